@@ -1,0 +1,1 @@
+//! slurm.conf, its sibling files and host lists.

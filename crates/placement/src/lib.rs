@@ -1,0 +1,1 @@
+//! What an allocation means on this node.

@@ -1,0 +1,3 @@
+//! Slurm's compute node daemon.
+
+fn main() {}

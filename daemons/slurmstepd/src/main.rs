@@ -1,0 +1,3 @@
+//! Slurm's job step supervisor.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The hash suites of both protocols.

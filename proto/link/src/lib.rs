@@ -1,0 +1,1 @@
+//! The formats between slurmd and slurmstepd, and in the spool.

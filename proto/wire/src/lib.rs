@@ -1,0 +1,1 @@
+//! Slurm's byte formats, at every protocol version.

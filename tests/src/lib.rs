@@ -1,0 +1,1 @@
+//! Real Slurm clusters in private namespaces.
