@@ -1,0 +1,197 @@
+//! Keys whose value is a list of options. Like Slurm, we pass over options that we do not know.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::diagnostic::{Error, Located, Warning};
+use crate::settings::Settings;
+use crate::syntax::Setting;
+
+const RELEASES: [&str; 8] =
+    ["22.05", "23.02", "23.11", "24.05", "24.11", "25.05", "25.11", "26.05"];
+
+fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AuthInfo {
+    /// munged's socket, where it is not MUNGE's default.
+    pub socket: Option<PathBuf>,
+    /// How long our tokens last, where it is not munged's default.
+    pub ttl: Option<Duration>,
+    /// How long a job credential is good for.
+    pub cred_expire: Duration,
+}
+
+impl AuthInfo {
+    pub(super) fn read(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
+        let mut info = Self { socket: None, ttl: None, cred_expire: seconds(120) };
+        let Some(setting) = settings.get("AuthInfo") else { return Ok(info) };
+        // The old form is the socket's path alone.
+        let bare = setting.value.contains('/') && !setting.value.contains('=');
+        info.socket = setting.option("socket").or(bare.then_some(&setting.value)).map(Into::into);
+        info.ttl = setting.option_number("ttl")?.filter(|&ttl| ttl != 0).map(seconds);
+        match setting.option_number("cred_expire")? {
+            Some(0..5) => warnings.push(setting.warning("cred_expire is under 5; using 120")),
+            Some(expire) => info.cred_expire = seconds(expire),
+            None => {}
+        }
+        Ok(info)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CommunicationParameters {
+    /// Off with `DisableIPv4`. One of the two families is always on.
+    pub ipv4: bool,
+    /// On with `EnableIPv6`.
+    pub ipv6: bool,
+    pub block_null_hash: bool,
+    pub block_zero_hash: bool,
+    /// Listen on the node's own address, not on all.
+    pub no_in_addr_any: bool,
+    /// `None` leaves each of these three to the kernel.
+    pub keepalive_time: Option<Duration>,
+    pub keepalive_interval: Option<Duration>,
+    pub keepalive_probes: Option<u32>,
+}
+
+impl CommunicationParameters {
+    pub(super) fn read(settings: &Settings) -> Result<Self, Error> {
+        let setting = settings.get("CommunicationParameters");
+        let has = |flag| setting.is_some_and(|setting| setting.has(flag));
+        let number = |name| setting.map_or(Ok(None), |setting| setting.option_number(name));
+        let (ipv4, ipv6) = (!has("DisableIPv4"), has("EnableIPv6"));
+        if let Some(setting) = setting.filter(|_| !ipv4 && !ipv6) {
+            return Err(setting.error("DisableIPv4 needs EnableIPv6"));
+        }
+        let keepalive_time = number("keepalivetime")?.or(settings.number("KeepAliveTime")?);
+        Ok(Self {
+            ipv4,
+            ipv6,
+            block_null_hash: has("block_null_hash"),
+            block_zero_hash: has("block_zero_hash"),
+            no_in_addr_any: has("NoInAddrAny") || settings.has("TopologyParam", "NoInAddrAny"),
+            keepalive_time: keepalive_time.map(seconds),
+            keepalive_interval: number("keepaliveinterval")?.map(seconds),
+            keepalive_probes: number("keepaliveprobes")?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SlurmdParameters {
+    pub config_overrides: bool,
+    pub l3cache_as_socket: bool,
+    /// Never set together with `l3cache_as_socket`, which wins.
+    pub numa_node_as_socket: bool,
+    pub allow_ecores: bool,
+    pub shutdown_on_reboot: bool,
+    /// Our own `protocol=24.05`: the release to speak, one of the eight from 22.05 to 26.05.
+    pub protocol: Option<Located<String>>,
+}
+
+impl SlurmdParameters {
+    pub(super) fn read(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
+        let setting = settings.get("SlurmdParameters");
+        setting.map_or(Ok(Self::default()), |setting| Self::parse(setting, warnings))
+    }
+
+    pub(crate) fn parse(setting: &Setting, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
+        let l3cache_as_socket = setting.has("l3cache_as_socket");
+        let numa_node_as_socket = setting.has("numa_node_as_socket");
+        if l3cache_as_socket && numa_node_as_socket {
+            warnings.push(setting.warning("l3cache_as_socket overrides numa_node_as_socket"));
+        }
+        let pinned = setting.option("protocol").or(setting.has("protocol").then_some(""));
+        let releases = RELEASES.map(|release| (release, release));
+        let release = pinned.map(|release| setting.choose(release, &releases)).transpose()?;
+        Ok(Self {
+            config_overrides: setting.has("config_overrides") || setting.has("config_override"),
+            l3cache_as_socket,
+            numa_node_as_socket: numa_node_as_socket && !l3cache_as_socket,
+            allow_ecores: setting.has("allow_ecores"),
+            shutdown_on_reboot: setting.has("shutdown_on_reboot"),
+            protocol: release
+                .map(|release| Located { value: release.to_owned(), location: setting.at.clone() }),
+        })
+    }
+
+    /// These parameters, with a node's `own` added.
+    pub(crate) fn with(&self, own: &Self) -> Self {
+        let l3cache_as_socket = self.l3cache_as_socket || own.l3cache_as_socket;
+        Self {
+            config_overrides: self.config_overrides || own.config_overrides,
+            l3cache_as_socket,
+            numa_node_as_socket: (self.numa_node_as_socket || own.numa_node_as_socket)
+                && !l3cache_as_socket,
+            allow_ecores: self.allow_ecores || own.allow_ecores,
+            shutdown_on_reboot: self.shutdown_on_reboot || own.shutdown_on_reboot,
+            protocol: own.protocol.as_ref().or(self.protocol.as_ref()).cloned(),
+        }
+    }
+}
+
+/// Declares a struct with one `bool` for each option of `$key`, named like the option.
+macro_rules! flags {
+    ($name:ident, $key:literal, $($field:ident: $($option:literal)|+,)+) => {
+        #[doc = concat!("The options of `", $key, "` that concern a node.")]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct $name {
+            $(pub $field: bool,)+
+        }
+
+        impl $name {
+            pub(super) fn read(settings: &Settings) -> Self {
+                Self { $($field: $(settings.has($key, $option))||+,)+ }
+            }
+        }
+    };
+}
+
+flags! {
+    SlurmctldParameters, "SlurmctldParameters",
+    cloud_dns: "cloud_dns",
+    cloud_reg_addrs: "cloud_reg_addrs",
+    enable_configless: "enable_configless",
+    enable_stepmgr: "enable_stepmgr",
+}
+
+flags! {
+    LaunchParameters, "LaunchParameters",
+    disable_send_gids: "disable_send_gids",
+    enable_nss_slurm: "enable_nss_slurm",
+    slurmstepd_memlock: "slurmstepd_memlock" | "slurmstepd_memlock_all",
+    slurmstepd_memlock_all: "slurmstepd_memlock_all",
+    ulimit_pam_adopt: "ulimit_pam_adopt",
+}
+
+flags! {
+    JobAcctGatherParams, "JobAcctGatherParams",
+    no_shared: "NoShared" | "NoShare",
+    use_pss: "UsePss",
+    over_memory_kill: "OverMemoryKill",
+}
+
+flags! {
+    TopologyParam, "TopologyParam",
+    route_part: "RoutePart",
+    route_tree: "RouteTree",
+}
+
+/// What users may not see of each other, as far as a node could show it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PrivateData {
+    pub jobs: bool,
+    pub nodes: bool,
+}
+
+impl PrivateData {
+    pub(super) fn read(settings: &Settings) -> Self {
+        // Slurm looks for these stems anywhere in the value, and we must hide no less.
+        let text = settings.text("PrivateData").unwrap_or_default().to_ascii_lowercase();
+        let hides = |stem| text.contains(stem) || text.contains("all");
+        Self { jobs: hides("job"), nodes: hides("node") }
+    }
+}

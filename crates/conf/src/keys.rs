@@ -1,0 +1,100 @@
+//! Every top-level key of slurm.conf from 22.05 to 26.05, by what a node does with it.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Single,
+    Repeated,
+    Node,
+    Foreign,
+    ForeignRecord,
+    Retired,
+}
+
+/// Read by the node. The last value counts.
+pub(crate) const SINGLE: &str = "\
+    AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInfinibandType \
+    AcctGatherInterconnectType AcctGatherProfileType AuthInfo AuthType BackupAddr \
+    BackupController BatchStartTimeout ClusterName CommunicationParameters ControlAddr \
+    ControlMachine CpuFreqDef CredType CryptoType EpilogMsgTime EpilogTimeout GetEnvTimeout \
+    GpuFreqDef GresTypes HashPlugin HealthCheckProgram JobAcctGatherParams JobAcctGatherType \
+    JobContainerType JobFileAppend KeepAliveTime KillWait LaunchParameters LogTimeFormat \
+    MessageTimeout MpiDefault NamespaceType NodeFeaturesPlugins PlugStackConfig PrEpPlugins \
+    PrivateData ProctrackType PrologEpilogTimeout PrologFlags PrologTimeout PropagatePrioProcess \
+    PropagateResourceLimits PropagateResourceLimitsExcept RebootProgram SelectType \
+    SelectTypeParameters SlurmctldAddr SlurmctldParameters SlurmctldPort SlurmctldTimeout \
+    SlurmdDebug SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir \
+    SlurmdSyslogDebug SlurmdTimeout SlurmdUser SlurmUser SwitchType TaskEpilog TaskPlugin \
+    TaskPluginParam TaskProlog TCPTimeout TLSType TmpFS TopologyParam TopologyPlugin TreeWidth \
+    UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor";
+
+/// Read by the node. Each line adds a value.
+pub(crate) const REPEATED: &str = "\
+    Epilog Prolog SlurmctldHost";
+
+/// For the controller and the commands, or tuning of features that have a key in `SINGLE`.
+const FOREIGN: &str = "\
+    AccountingStorageBackupHost AccountingStorageEnforce AccountingStorageExternalHost \
+    AccountingStorageHost AccountingStorageParameters AccountingStoragePass \
+    AccountingStoragePort AccountingStorageTRES AccountingStorageType AccountingStorageUser \
+    AccountingStoreFlags AcctGatherNodeFreq AllowSpecResourcesUsage AuthAltParameters \
+    AuthAltTypes BcastExclude BcastParameters BurstBufferParameters BurstBufferType \
+    CertgenParameters CertgenType CertmgrParameters CertmgrType CliFilterParameters \
+    CliFilterPlugins CompleteWait CpuFreqGovernors DataParserParameters DebugFlags DefMemPerCPU \
+    DefMemPerNode DependencyParameters DisableRootJobs EioTimeout EnforcePartLimits \
+    EpilogSlurmctld FairShareDampeningFactor FederationParameters FirstJobId GroupUpdateForce \
+    GroupUpdateTime HealthCheckInterval HealthCheckNodeState HealthCheckTimeout HttpParserType \
+    InactiveLimit InteractiveStepOptions JobAcctGatherFrequency JobCompHost JobCompLoc \
+    JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompType JobCompUser JobRequeue \
+    JobSubmitPlugins KillOnBadExit LaunchType LicenseParameters Licenses MailDomain MailProg \
+    MaxArraySize MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU MaxMemPerNode \
+    MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MCSPlugin MetricsAuthUsers \
+    MetricsParameters MetricsType MinJobAge MpiParams OverTimeLimit PluginDir PreemptExemptTime \
+    PreemptMode PreemptParameters PreemptType PrEpParameters PriorityCalcPeriod \
+    PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityParameters \
+    PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType PriorityUsageResetPeriod \
+    PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare PriorityWeightJobSize \
+    PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrologSlurmctld ReconfigFlags \
+    RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout \
+    ResvEpilog ResvOverRun ResvProlog ReturnToService RoutePlugin SbcastParameters \
+    SchedulerParameters SchedulerTimeSlice SchedulerType ScronParameters SlurmctldDebug \
+    SlurmctldHttpAuthParameters SlurmctldLogFile SlurmctldPidFile SlurmctldPrimaryOffProg \
+    SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters SlurmSchedLogFile \
+    SlurmSchedLogLevel SrunEpilog SrunPortRange SrunProlog StateSaveLocation SuspendExcNodes \
+    SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime SuspendTimeout \
+    SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime X11Parameters";
+
+/// For the controller, followed on their line by keys of their own.
+const FOREIGN_RECORDS: &str = "\
+    DownNodes FrontendName NodeSet PartitionName PowerAction";
+
+/// Dropped by Slurm, some long ago.
+const RETIRED: &str = "\
+    AccountingStorageLoc AccountingStoreJobComment CacheGroups CheckpointType ChosLoc \
+    CoreSpecPlugin DefaultStorageHost DefaultStorageLoc DefaultStoragePass DefaultStoragePort \
+    DefaultStorageType DefaultStorageUser ExtSensorsFreq ExtSensorsType FastSchedule \
+    JobCheckpointDir JobCredentialPrivateKey JobCredentialPublicCertificate Layouts \
+    MemLimitEnforce MsgAggregationParams PowerParameters PowerPlugin SallocDefaultCommand \
+    SchedulerAuth SchedulerPort SchedulerRootFilter SlurmctldPlugstack SlurmdPlugstack";
+
+/// The usual spelling of `key`, and its role.
+pub(crate) fn find(key: &str) -> Option<(&'static str, Role)> {
+    static KEYS: LazyLock<HashMap<String, (&str, Role)>> = LazyLock::new(|| {
+        let lists = [
+            (SINGLE, Role::Single),
+            (REPEATED, Role::Repeated),
+            ("NodeName", Role::Node),
+            (FOREIGN, Role::Foreign),
+            (FOREIGN_RECORDS, Role::ForeignRecord),
+            (RETIRED, Role::Retired),
+        ];
+        lists
+            .into_iter()
+            .flat_map(|(list, role)| list.split(' ').map(move |key| (key, role)))
+            .map(|(key, role)| (key.to_ascii_lowercase(), (key, role)))
+            .collect()
+    });
+    KEYS.get(&key.to_ascii_lowercase()).copied()
+}

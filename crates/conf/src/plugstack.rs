@@ -1,0 +1,73 @@
+//! Finds the SPANK plugins that plugstack.conf asks for. Its syntax is not slurm.conf's.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::diagnostic::{Error, Location, Warning, excerpt};
+use crate::reader::{Allowance, MAX_DEPTH};
+
+#[derive(Clone, Debug)]
+pub(crate) struct SpankLine {
+    pub required: bool,
+    pub at: Location,
+}
+
+/// A missing file has no lines.
+pub(crate) fn read(path: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<SpankLine>, Error> {
+    let mut stack = Stack { lines: Vec::new(), allowance: Allowance::default(), warnings };
+    stack.read(path, 0)?;
+    Ok(stack.lines)
+}
+
+struct Stack<'a> {
+    lines: Vec<SpankLine>,
+    allowance: Allowance,
+    warnings: &'a mut Vec<Warning>,
+}
+
+impl Stack<'_> {
+    fn read(&mut self, path: &Path, depth: usize) -> Result<(), Error> {
+        let file = Location::whole(path);
+        let bytes = match self.allowance.read(path) {
+            Ok(bytes) => bytes,
+            Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(e) => return Err(file.error(format!("cannot read: {e}"))),
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+            let at = Location { line: Some(number), ..file.clone() };
+            let code = line.split('#').next().unwrap_or_default();
+            let mut words = code.split_whitespace();
+            let Some(kind) = words.next() else { continue };
+            match (kind.to_ascii_lowercase().as_str(), words.next()) {
+                ("required", Some(_)) => self.lines.push(SpankLine { required: true, at }),
+                ("optional", Some(_)) => self.lines.push(SpankLine { required: false, at }),
+                ("include", Some(pattern)) => self.include(pattern, &at, depth + 1)?,
+                _ => self.warnings.push(at.warning(format!(
+                    "ignoring `{}`: expected required, optional or include, and a path",
+                    excerpt(code.trim())
+                ))),
+            }
+        }
+        Ok(())
+    }
+
+    fn include(&mut self, pattern: &str, at: &Location, depth: usize) -> Result<(), Error> {
+        let fail = |why: String| at.error(format!("include {}: {why}", excerpt(pattern)));
+        if depth > MAX_DEPTH {
+            return Err(fail(format!("nested more than {MAX_DEPTH} deep")));
+        }
+        let folder = glob::Pattern::escape(&at.file.with_file_name("").to_string_lossy());
+        let pattern = Path::new(&folder).join(pattern);
+        let like_the_shell =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let paths = glob::glob_with(&pattern.to_string_lossy(), like_the_shell);
+        for path in paths.map_err(|e| fail(e.to_string()))? {
+            let path = path.map_err(|e| fail(e.to_string()))?;
+            if !path.is_dir() {
+                self.read(&path, depth)?;
+            }
+        }
+        Ok(())
+    }
+}
