@@ -1,0 +1,186 @@
+//! Slurm's numbers: sentinels, return codes, pseudo-signals and states. None of them has
+//! changed between the supported releases.
+
+use std::fmt;
+
+use crate::Result;
+use crate::codec::{Codec, Layout};
+
+pub const NO_VAL8: u8 = 0xfe;
+pub const NO_VAL16: u16 = 0xfffe;
+pub const NO_VAL: u32 = 0xffff_fffe;
+pub const NO_VAL64: u64 = 0xffff_ffff_ffff_fffe;
+pub const INFINITE16: u16 = u16::MAX;
+pub const INFINITE: u32 = u32::MAX;
+pub const INFINITE64: u64 = u64::MAX;
+
+/// Set in a memory size that is for each CPU, not for each node.
+pub const MEM_PER_CPU: u64 = 1 << 63;
+/// Set in a core specialisation that counts threads, not cores.
+pub const CORE_SPEC_THREAD: u16 = 1 << 15;
+
+/// 0, -1, a system `errno`, or one of Slurm's own error numbers.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct ReturnCode(pub i32);
+
+macro_rules! return_codes {
+    ($($name:ident = $number:literal, $meaning:literal;)+) => {
+        impl ReturnCode {
+            $(#[doc = $meaning] pub const $name: Self = Self($number);)+
+
+            fn meaning(self) -> Option<&'static str> {
+                match self.0 {
+                    $($number => Some($meaning),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+return_codes! {
+    SUCCESS = 0, "success";
+    ERROR = -1, "unspecified error";
+    UNEXPECTED_MESSAGE = 1000, "unexpected message";
+    CONNECTION_ERROR = 1001, "cannot connect";
+    SEND_ERROR = 1002, "cannot send";
+    RECEIVE_ERROR = 1003, "cannot receive";
+    PROTOCOL_VERSION_ERROR = 1005, "incompatible protocol version";
+    AUTHENTICATION_ERROR = 1007, "authentication failed";
+    INSANE_MESSAGE_LENGTH = 1008, "the message is too long";
+    CONTROLLER_CONNECTION_ERROR = 1800, "cannot connect to the controller";
+    CONTROLLER_BACKOFF = 1804, "the controller is busy and asks for a later retry";
+    CONTROLLER_HARD_DROP = 1805, "the controller is overloaded and dropped the request";
+    ACCESS_DENIED = 2002, "access denied";
+    USER_ID_MISSING = 2010, "invalid user";
+    DUPLICATE_JOB_ID = 2011, "duplicate job id";
+    INVALID_JOB_ID = 2017, "invalid job id";
+    INVALID_NODE_NAME = 2018, "invalid node name";
+    TRANSITION_STATE_NO_UPDATE = 2020, "the job is changing state; try again later";
+    ALREADY_DONE = 2021, "the job or step has already ended";
+    JOB_PENDING = 2024, "the job is pending";
+    IN_STANDBY_MODE = 2027, "the controller is on standby";
+    NOT_SUPPORTED = 2036, "not supported";
+    DISABLED = 2037, "the operation is disabled";
+    BATCH_ONLY = 2039, "only batch jobs allow this";
+    PROLOG_RUNNING = 2061, "the prolog is still running";
+    INVALID_GRES = 2072, "invalid generic resource";
+    CONFIGLESS_DISABLED = 2126, "the controller does not serve its configuration";
+    IN_STANDBY_USE_BACKUP = 2131, "the controller is on standby; use the backup";
+    KILL_TASK_FAILED = 4001, "cannot kill a task";
+    KILL_JOB_ALREADY_COMPLETE = 4002, "the job is already complete on this node";
+    INVALID_ACCOUNTING_FREQUENCY = 4003, "invalid accounting frequency";
+    INVALID_JOB_CREDENTIAL = 4004, "invalid job credential";
+    CREDENTIAL_EXPIRED = 4007, "the job credential has expired";
+    CREDENTIAL_REVOKED = 4008, "the job credential was revoked";
+    CREDENTIAL_REPLAYED = 4009, "the job credential was used before";
+    CREATE_BATCH_DIR_ERROR = 4010, "cannot create the batch script or its folder";
+    SETUP_ENVIRONMENT_ERROR = 4014, "cannot set up the job's environment";
+    SET_UID_OR_GID_ERROR = 4016, "cannot become the job's user or group";
+    EXECVE_FAILED = 4020, "cannot execute the program";
+    IO_ERROR = 4021, "cannot set up standard input and output";
+    PROLOG_FAILED = 4022, "the prolog failed";
+    EPILOG_FAILED = 4023, "the epilog failed";
+    TOO_MANY_STEPS = 4025, "too many steps on the node";
+    STEP_EXISTS = 4026, "the step already exists";
+    STEP_NOT_RUNNING = 4027, "the step is not running";
+    STEP_SUSPENDED = 4028, "the step is suspended";
+    STEP_NOT_SUSPENDED = 4029, "the step is not suspended";
+    INVALID_SOCKET_NAME_LENGTH = 4030, "the socket's name is too long";
+    CONTAINER_RUNTIME_INVALID = 4031, "invalid container runtime";
+    CPU_BIND_ERROR = 4032, "cannot bind to the requested CPUs";
+    CPU_LAYOUT_ERROR = 4033, "cannot lay out the tasks on the CPUs";
+    INCOMPLETE_PACKET = 5003, "incomplete message";
+    SOCKET_TIMEOUT = 5004, "the connection timed out";
+    ZERO_BYTES_SENT = 5005, "the peer closed the connection";
+    AUTH_CREDENTIAL_INVALID = 6000, "invalid authentication token";
+}
+
+impl ReturnCode {
+    pub const fn is_success(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl fmt::Display for ReturnCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.meaning(), self.0) {
+            (Some(meaning), _) => f.write_str(meaning),
+            (None, errno @ 1..1000) => std::io::Error::from_raw_os_error(errno).fmt(f),
+            (None, number) => write!(f, "Slurm error {number}"),
+        }
+    }
+}
+
+impl fmt::Debug for ReturnCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({self})", self.0)
+    }
+}
+
+impl Layout for ReturnCode {
+    fn layout(&mut self, c: &mut Codec) -> Result<()> {
+        self.0 = c.pass(self.0.cast_unsigned())?.cast_signed();
+        Ok(())
+    }
+}
+
+/// Numbers sent in place of a signal, to tell a step why it is about to end.
+pub mod signal {
+    /// Not a signal, but the exit status of a task that ran out of memory.
+    pub const OUT_OF_MEMORY: u16 = 253;
+    /// SIGCONT and SIGTERM, then SIGKILL after `KillWait`.
+    pub const TERM_KILL: u16 = 991;
+    /// An uncorrectable memory error; up to 25.05.
+    pub const MEMORY_ERROR: u16 = 992;
+    pub const REQUEUED: u16 = 993;
+    pub const PREEMPTED: u16 = 994;
+    pub const DEBUG_WAKE: u16 = 995;
+    pub const TIME_LIMIT: u16 = 996;
+    pub const ABORT: u16 = 997;
+    pub const NODE_FAIL: u16 = 998;
+    pub const FAILURE: u16 = 999;
+}
+
+/// A job's state is one base state and any number of flags.
+pub mod job_state {
+    pub const BASE_MASK: u32 = 0xff;
+    pub const PENDING: u32 = 0;
+    pub const RUNNING: u32 = 1;
+    pub const SUSPENDED: u32 = 2;
+    pub const COMPLETE: u32 = 3;
+    pub const CANCELLED: u32 = 4;
+    pub const FAILED: u32 = 5;
+    pub const TIMEOUT: u32 = 6;
+    pub const NODE_FAIL: u32 = 7;
+    pub const PREEMPTED: u32 = 8;
+    pub const BOOT_FAIL: u32 = 9;
+    pub const DEADLINE: u32 = 10;
+    pub const OUT_OF_MEMORY: u32 = 11;
+
+    pub const LAUNCH_FAILED: u32 = 0x100;
+    /// From 25.05.
+    pub const GETENV_FAILED: u32 = 0x200;
+    pub const REQUEUE: u32 = 0x400;
+    pub const REQUEUE_HOLD: u32 = 0x800;
+    pub const SPECIAL_EXIT: u32 = 0x1000;
+    pub const RESIZING: u32 = 0x2000;
+    pub const CONFIGURING: u32 = 0x4000;
+    pub const COMPLETING: u32 = 0x8000;
+    pub const RECONFIG_FAIL: u32 = 0x2_0000;
+}
+
+/// States that a node may ask the controller to put it in.
+pub mod node_state {
+    pub const DOWN: u32 = 1;
+    pub const RESUME: u32 = 0x100;
+    pub const DRAIN: u32 = 0x200;
+}
+
+/// The `--mpi` type of a launch. Each later major version of PMIx has the next number.
+pub mod mpi_plugin {
+    pub const NONE: u32 = 101;
+    pub const PMI2: u32 = 102;
+    pub const CRAY_SHASTA: u32 = 103;
+    pub const PMIX2: u32 = 104;
+}

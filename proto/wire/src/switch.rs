@@ -1,0 +1,80 @@
+//! A switch plugin's data for a step, kept opaque. It has had three homes on the wire.
+
+use crate::codec::Codec;
+use crate::text::before_nul;
+use crate::{Problem, Result, Text, Version};
+
+/// The plugin id that stands for no switch plugin.
+const NONE: u32 = 100;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SwitchData {
+    pub plugin_id: u32,
+    pub data: Vec<u8>,
+}
+
+fn join(switch: Option<&SwitchData>) -> Vec<u8> {
+    switch.map_or_else(Vec::new, |switch| {
+        [&switch.plugin_id.to_be_bytes()[..], &switch.data].concat()
+    })
+}
+
+impl Codec<'_> {
+    fn split_switch(&self, bytes: &[u8]) -> Result<Option<SwitchData>> {
+        match bytes.split_first_chunk() {
+            Some((&id, data)) => {
+                let switch = SwitchData { plugin_id: u32::from_be_bytes(id), data: data.to_vec() };
+                Ok(Some(switch).filter(|switch| switch.plugin_id != NONE))
+            }
+            None if bytes.is_empty() => Ok(None),
+            None => Err(self.error(Problem::Invalid("the switch data has no plugin id"))),
+        }
+    }
+
+    /// After its length, at the end of a credential.
+    pub(crate) fn sized_switch(&mut self, switch: &mut Option<SwitchData>) -> Result<()> {
+        let mut bytes = join(switch.as_ref());
+        self.blob(&mut bytes)?;
+        *switch = self.split_switch(&bytes)?;
+        Ok(())
+    }
+
+    /// Inside an older credential's partition string, after the NUL that ends the name.
+    pub(crate) fn partition_with_switch(
+        &mut self,
+        partition: &mut Option<Text>,
+        switch: &mut Option<SwitchData>,
+    ) -> Result<()> {
+        let mut bytes = partition.take().map(Text::into_terminated).unwrap_or_default();
+        if switch.is_some() {
+            bytes = [before_nul(&bytes), &[0], &join(switch.as_ref()), &[0]].concat();
+        }
+        self.blob(&mut bytes)?;
+        match bytes.split_last() {
+            None => Ok(()),
+            Some((0, inner)) => {
+                let name = before_nul(inner);
+                *switch = self.split_switch(inner.get(name.len() + 1..).unwrap_or_default())?;
+                *partition = Some(name.into());
+                Ok(())
+            }
+            Some(_) => Err(self.error(Problem::Invalid("the text does not end with a NUL"))),
+        }
+    }
+
+    /// In an older launch, where it has no length and only the bytes that `follow` show its end.
+    pub(crate) fn unsized_switch(
+        &mut self,
+        switch: &mut Option<SwitchData>,
+        follow: &[u8],
+    ) -> Result<()> {
+        let mut bytes = match switch {
+            None if self.version <= Version::V23_02 => NONE.to_be_bytes().to_vec(),
+            _ => join(switch.as_ref()),
+        };
+        let end = self.left().windows(follow.len()).position(|window| window == follow);
+        self.raw(&mut bytes, end.unwrap_or_default())?;
+        *switch = self.split_switch(&bytes)?;
+        Ok(())
+    }
+}
