@@ -1,1 +1,29 @@
-//! The kernel, behind safe interfaces.
+//! The kernel, behind safe interfaces. No policy lives here.
+
+#![allow(unsafe_code)]
+
+pub mod child;
+pub mod daemon;
+pub mod descriptors;
+pub mod limits;
+pub mod pid_file;
+pub mod processes;
+pub mod terminal;
+
+use std::io;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Seconds since 1970.
+pub fn unix_time() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed())
+}
+
+/// The C library's text for an error, without the number that Rust appends.
+pub fn error_text(error: &io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error ").next().unwrap_or(&text).to_owned()
+}
+
+fn checked(result: impl Into<i64>) -> io::Result<()> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

@@ -1,1 +1,29 @@
-//! The formats between slurmd and slurmstepd, and in the spool.
+//! The formats between slurmd and slurmstepd, and in the spool. `docs/link.md` gives the bytes.
+//!
+//! Both ends may be any two builds, so nothing that has been released changes: a plain struct or
+//! enum here is frozen, and a `sections!` struct grows only by new tags.
+
+mod connection;
+mod frame;
+mod job;
+mod message;
+mod sections;
+mod settings;
+mod spool;
+mod work;
+
+pub use connection::{Agreement, Receiver, Sender, negotiate};
+pub use frame::{Error, Framed, VERSIONS};
+pub use job::{
+    Ending, EndingKind, EndingStage, JobRecord, NodeRecord, PrologState, Report, UsedCredential,
+};
+pub use message::{
+    Command, Description, Launch, Notice, Pids, RanksDone, Refusal, Reply, Signal, SignalScope,
+    StepState,
+};
+pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
+pub use spool::{Record, RecordError, Serial, Spool, Survey};
+pub use work::{
+    Batch, Hooks, Identity, Limit, OutputFiles, Payload, Policy, Process, Program, Progress, Role,
+    Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Work,
+};

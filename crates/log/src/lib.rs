@@ -1,0 +1,163 @@
+//! The log of both daemons: stock's lines, to a file, standard error and syslog.
+
+mod rate;
+
+use std::fmt::{self, Write as _};
+use std::fs::File;
+use std::io::{self, Write as _};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+pub use rate::RateLimit;
+use tracing::field::Field;
+use tracing::subscriber::Interest;
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+/// Slurm's level for ordinary messages. 0 is quiet and 9 the most detailed.
+pub const INFO: u8 = 3;
+
+/// Where lines go, and up to which level.
+#[derive(Clone, Debug, Default)]
+pub struct Outputs {
+    pub file: Option<PathBuf>,
+    pub file_level: u8,
+    pub stderr_level: u8,
+    /// Standard error is the systemd journal, which reads a priority from each line.
+    pub stderr_is_journal: bool,
+    pub syslog_level: u8,
+    /// A strftime pattern.
+    pub time_format: String,
+    /// Starts every message: the step that a slurmstepd runs.
+    pub prefix: String,
+}
+
+static PROGRAM: OnceLock<&str> = OnceLock::new();
+static MOST_DETAILED: AtomicU8 = AtomicU8::new(0);
+static SINKS: Mutex<Option<(Outputs, Option<File>)>> = Mutex::new(None);
+
+/// Starts the log, or redirects it. The file is opened anew, as log rotation needs. If it cannot
+/// be, the other outputs still change and the old file stays in use.
+pub fn configure(program: &'static str, outputs: Outputs) -> io::Result<()> {
+    PROGRAM.get_or_init(|| {
+        let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
+        program
+    });
+    let opened = outputs
+        .file
+        .as_ref()
+        .map(|path| File::options().append(true).create(true).mode(0o600).open(path));
+    let mut sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
+    let (file, result) = match opened.transpose() {
+        Ok(file) => (file, Ok(())),
+        Err(error) => (sinks.take().and_then(|(_, old)| old), Err(error)),
+    };
+    MOST_DETAILED.store(
+        outputs.file_level.max(outputs.stderr_level).max(outputs.syslog_level),
+        Ordering::Relaxed,
+    );
+    *sinks = Some((outputs, file));
+    result
+}
+
+/// The local time now, in a strftime pattern.
+pub fn local_time(format: &str) -> String {
+    let mut text = String::new();
+    let _ = write!(text, "{}", chrono::Local::now().format(format));
+    text
+}
+
+/// Slurm's level, its label and the syslog priority.
+fn severity(level: Level) -> (u8, &'static str, u8) {
+    match level {
+        Level::ERROR => (2, "error: ", 3),
+        Level::WARN => (INFO, "warning: ", 4),
+        Level::INFO => (INFO, "", 6),
+        Level::DEBUG => (5, "debug:  ", 7),
+        Level::TRACE => (6, "debug2: ", 7),
+    }
+}
+
+struct Lines;
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        severity(*metadata.level()).0 <= MOST_DETAILED.load(Ordering::Relaxed)
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let (level, label, priority) = severity(*event.metadata().level());
+        let mut message = OneLine(String::new());
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(message, "{value:?}"),
+                name => write!(message, " {name}={value:?}"),
+            };
+        });
+        let sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
+        let (Some((outputs, file)), Some(program)) = (&*sinks, PROGRAM.get()) else { return };
+        let line = format!("{}{label}{}", outputs.prefix, message.0);
+        if let Some(mut file) = file.as_ref().filter(|_| level <= outputs.file_level) {
+            let _ = file
+                .write_all(format!("[{}] {line}\n", local_time(&outputs.time_format)).as_bytes());
+        }
+        if level <= outputs.stderr_level {
+            let lead = if outputs.stderr_is_journal {
+                format!("<{priority}>")
+            } else {
+                format!("{program}: ")
+            };
+            let _ = io::stderr().write_all(format!("{lead}{line}\n").as_bytes());
+        }
+        if level <= outputs.syslog_level {
+            let _ = syslog(program, priority, &line);
+        }
+    }
+}
+
+/// Never waits: a stuck syslog daemon loses lines but stops nothing.
+fn syslog(program: &str, priority: u8, line: &str) -> io::Result<usize> {
+    const DAEMON_FACILITY: u8 = 3 << 3;
+    let socket = UnixDatagram::unbound()?;
+    socket.set_nonblocking(true)?;
+    let (time, pid) = (local_time("%b %e %T"), std::process::id());
+    socket.send_to(
+        format!("<{}>{time} {program}[{pid}]: {line}", DAEMON_FACILITY | priority).as_bytes(),
+        "/dev/log",
+    )
+}
+
+/// Escapes control characters, so that a user's text cannot forge a line or drive a terminal.
+struct OneLine(String);
+
+impl fmt::Write for OneLine {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for character in text.chars() {
+            if character.is_control() {
+                self.0.extend(character.escape_default())
+            } else {
+                self.0.push(character)
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_start_a_line_or_an_escape() {
+        let mut line = OneLine(String::new());
+        line.write_str("é\n[forged] \x1b[2J").unwrap();
+        assert_eq!(line.0, r"é\n[forged] \u{1b}[2J");
+    }
+}

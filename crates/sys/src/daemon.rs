@@ -1,0 +1,98 @@
+//! What a daemon does once, as it starts, while it still has a single thread.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fs, process};
+
+use nix::unistd::{self, ForkResult};
+use rustix::io::FdFlags;
+
+use crate::descriptors::open_descriptors;
+
+fn single_threaded() -> io::Result<()> {
+    match fs::read_dir("/proc/self/task")?.count() {
+        1 => Ok(()),
+        threads => Err(io::Error::other(format!("the process already has {threads} threads"))),
+    }
+}
+
+/// Owns the descriptors above standard error that came through `exec`. Dropping one closes it.
+///
+/// Everything that Rust opens is close-on-exec, so a descriptor without that flag has no owner yet.
+pub fn inherited_descriptors() -> BTreeMap<RawFd, OwnedFd> {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.swap(true, Ordering::Relaxed) {
+        return BTreeMap::new();
+    }
+    // SAFETY: asking for a descriptor's flags is harmless, open or not.
+    let unowned = open_descriptors()
+        .into_iter()
+        .filter(|&fd| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0);
+    unowned
+        .map(|fd| {
+            // SAFETY: it is open and, as said above, unowned; this happens once.
+            let owned = unsafe { OwnedFd::from_raw_fd(fd) };
+            let _ = rustix::io::fcntl_setfd(&owned, FdFlags::CLOEXEC);
+            (fd, owned)
+        })
+        .collect()
+}
+
+/// Takes variables out of the environment, so that no child inherits them.
+pub fn take_variables(wanted: impl Fn(&str) -> bool) -> io::Result<BTreeMap<String, OsString>> {
+    single_threaded()?;
+    let named = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    let taken: BTreeMap<_, _> = named.filter(|(name, _)| wanted(name)).collect();
+    for name in taken.keys() {
+        // SAFETY: no other thread exists to read the environment.
+        unsafe { env::remove_var(name) };
+    }
+    Ok(taken)
+}
+
+/// The command that started a detached daemon, still waiting to learn how the start went.
+pub struct Starter(PipeWriter);
+
+/// Goes on in a grandchild with a session of its own. The original process exits with 0 after
+/// [`Starter::release`], and with 1 if the daemon ends before that.
+pub fn detach() -> io::Result<Starter> {
+    single_threaded()?;
+    let (mut verdict, starter) = io::pipe()?;
+    // SAFETY: there is no other thread.
+    if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
+        drop(starter);
+        let _ = nix::sys::wait::waitpid(child, None);
+        process::exit(verdict.read_exact(&mut [0]).is_err().into());
+    }
+    unistd::setsid()?;
+    // SAFETY: there is no other thread.
+    if let ForkResult::Parent { .. } = unsafe { unistd::fork() }? {
+        process::exit(0);
+    }
+    Ok(Starter(starter))
+}
+
+impl Starter {
+    pub fn release(mut self) -> io::Result<()> {
+        silence_streams()?;
+        self.0.write_all(&[0])
+    }
+}
+
+/// Points the standard streams at /dev/null.
+pub fn silence_streams() -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    Ok(rustix::stdio::dup2_stderr(&null)?)
+}
+
+/// Keeps all of the process's memory, now and later, out of swap.
+pub fn lock_memory() -> io::Result<()> {
+    // SAFETY: it changes no memory's contents.
+    crate::checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) })
+}

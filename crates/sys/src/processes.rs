@@ -1,0 +1,180 @@
+//! Finding, signalling and awaiting processes that need not be our children.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use rustix::process::{Pid, PidfdFlags};
+
+use crate::checked;
+use crate::descriptors::Watched;
+
+/// One process, as `/proc/<pid>/stat` shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub pid: u32,
+    pub name: String,
+    pub state: char,
+    pub parent: u32,
+    pub session: u32,
+    pub threads: u32,
+    pub start_ticks: u64,
+}
+
+impl Status {
+    pub fn of(pid: u32) -> Option<Self> {
+        let mut text = [0; 1024];
+        let len = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut text).ok()?;
+        Self::parse(pid, &String::from_utf8_lossy(text.get(..len)?))
+    }
+
+    fn parse(pid: u32, text: &str) -> Option<Self> {
+        // The name is the process's own choice, and may hold brackets and spaces.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let field = |number: usize| rest.split(' ').nth(number - 3);
+        Some(Self {
+            pid,
+            name: name.to_owned(),
+            state: field(3)?.chars().next()?,
+            parent: field(4)?.parse().ok()?,
+            session: field(6)?.parse().ok()?,
+            threads: field(20)?.parse().ok()?,
+            start_ticks: field(22)?.parse().ok()?,
+        })
+    }
+
+    /// A main thread that has exited looks like a zombie while the other threads run on.
+    pub fn is_alive(&self) -> bool {
+        !matches!(self.state, 'Z' | 'X') || self.threads > 1
+    }
+
+    pub fn owner(&self) -> Option<u32> {
+        fs::metadata(format!("/proc/{}", self.pid)).ok().map(|folder| folder.uid())
+    }
+
+    /// The `NAME=value` entries that it was started with.
+    pub fn environment(&self) -> Vec<Vec<u8>> {
+        let bytes = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
+        bytes.split(|byte| *byte == 0).map(<[u8]>::to_vec).collect()
+    }
+}
+
+/// Every process at one moment.
+pub struct Table(pub Vec<Status>);
+
+impl Table {
+    pub fn read() -> Self {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        Self(
+            entries
+                .filter_map(|entry| Status::of(entry.file_name().to_str()?.parse().ok()?))
+                .collect(),
+        )
+    }
+
+    /// The living processes below `root`, each after its parent, without those from `spared` down.
+    pub fn descendants(&self, root: u32, spared: Option<u32>) -> Vec<&Status> {
+        let mut children: HashMap<u32, Vec<&Status>> = HashMap::new();
+        for process in self.0.iter().filter(|process| Some(process.pid) != spared) {
+            children.entry(process.parent).or_default().push(process);
+        }
+        let mut found = children.remove(&root).unwrap_or_default();
+        let mut next = 0;
+        while let Some(pid) = found.get(next).map(|process| process.pid) {
+            found.extend(children.remove(&pid).unwrap_or_default());
+            next += 1;
+        }
+        found.retain(|process| process.is_alive());
+        found
+    }
+}
+
+/// 0, 1 and what wraps to a negative number would mean many processes or init.
+fn single(pid: u32) -> io::Result<i32> {
+    i32::try_from(pid).ok().filter(|pid| *pid > 1).ok_or_else(|| io::ErrorKind::InvalidInput.into())
+}
+
+/// Sends any signal, real-time ones too.
+pub fn signal(pid: u32, number: i32) -> io::Result<()> {
+    // SAFETY: `kill` touches no memory.
+    checked(unsafe { libc::kill(single(pid)?, number) })
+}
+
+pub fn signal_group(leader: u32, number: i32) -> io::Result<()> {
+    // SAFETY: `killpg` touches no memory.
+    checked(unsafe { libc::killpg(single(leader)?, number) })
+}
+
+/// The C library's name for a signal, such as "Terminated".
+pub fn signal_text(number: i32) -> String {
+    // SAFETY: `strsignal` always returns a string, which is copied before this thread calls it again.
+    unsafe { std::ffi::CStr::from_ptr(libc::strsignal(number)) }.to_string_lossy().into_owned()
+}
+
+/// Returns once the process has exited.
+pub async fn exited(pid: u32) {
+    let Some(started) = Status::of(pid).map(|status| status.start_ticks) else { return };
+    if let Ok(watch) = pidfd(pid) {
+        return watch.ready().await;
+    }
+    // Kernels before 5.3 have no pidfd.
+    while Status::of(pid).is_some_and(|status| status.is_alive() && status.start_ticks == started) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+fn pidfd(pid: u32) -> io::Result<Watched> {
+    let pid = Pid::from_raw(single(pid)?).ok_or(io::ErrorKind::InvalidInput)?;
+    Watched::new(rustix::process::pidfd_open(pid, PidfdFlags::empty())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn process(pid: u32, parent: u32, state: char) -> Status {
+        Status { pid, name: String::new(), state, parent, session: 0, threads: 1, start_ticks: 0 }
+    }
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let status =
+            Status::parse(7, "7 (a) Z 1 (b) S 5 7 6 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 991 0")
+                .unwrap();
+        let expected = Status {
+            name: "a) Z 1 (b".into(),
+            session: 6,
+            threads: 3,
+            start_ticks: 991,
+            ..process(7, 5, 'S')
+        };
+        assert_eq!(status, expected);
+    }
+
+    #[test]
+    fn descendants_come_parents_first_and_alive() {
+        let rows = [
+            (13, 12, 'S'),
+            (12, 10, 'S'),
+            (11, 10, 'Z'),
+            (20, 1, 'S'),
+            (14, 10, 'R'),
+            (15, 14, 'S'),
+        ];
+        let table = Table(rows.map(|(pid, parent, state)| process(pid, parent, state)).into());
+        let pids = |spared| {
+            table.descendants(10, spared).iter().map(|process| process.pid).collect::<Vec<_>>()
+        };
+        assert_eq!(pids(None), [12, 14, 13, 15]);
+        assert_eq!(pids(Some(14)), [12, 13]);
+    }
+
+    #[test]
+    fn pids_that_mean_everyone_are_refused() {
+        for pid in [0, 1, u32::MAX] {
+            assert_eq!(signal(pid, 0).unwrap_err().kind(), io::ErrorKind::InvalidInput);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What slurmd remembers of the node and of each job.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sections::sections;
+
+sections! {
+    #[derive(Default)]
+    pub struct NodeRecord {
+        /// The kernel's boot id. Under another one, nothing in the spool is still running.
+        1 required boot: String,
+        /// The protocol version last agreed with the controller.
+        2 optional protocol: Option<u16>,
+        /// The protocol version whose `cred_state` format the replaced stock slurmd reads.
+        3 optional stock_format: Option<u16>,
+    }
+}
+
+sections! {
+    /// Times are seconds since 1970.
+    #[derive(Default)]
+    pub struct JobRecord {
+        1 required job: u32,
+        2 required sluid: u64,
+        /// The heterogeneous job that this one is part of.
+        3 required leader: Option<u32>,
+        /// When the controller issued this run's first work, by its clock; 0 if there is none.
+        4 required issued: i64,
+        /// Credentials issued at or before this are void.
+        5 required revoked: i64,
+        6 required prolog: PrologState,
+        /// The controller waits to be told of the prolog's end.
+        7 required prolog_awaited: bool,
+        8 required ending: Option<Ending>,
+        9 required used: Vec<UsedCredential>,
+        /// What the controller has yet to acknowledge, oldest first.
+        10 required owed: Vec<Report>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PrologState {
+    #[default]
+    NotAsked,
+    Pending,
+    Passed,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub kind: EndingKind,
+    pub stage: EndingStage,
+    /// The pseudo-signal that tells the steps why.
+    pub reason: Option<u16>,
+    pub details: Option<OsString>,
+    /// This node's turn to report, in microseconds after the epilog.
+    pub stagger: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EndingKind {
+    Terminate,
+    /// The controller has written the job off and wants no report.
+    Abort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EndingStage {
+    /// The steps have not been told yet.
+    Ordered,
+    Signalled {
+        kill_at: i64,
+    },
+    Epilog,
+    Over {
+        forget_at: i64,
+    },
+}
+
+/// A credential that has launched its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UsedCredential {
+    pub role: crate::Role,
+    pub issued: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    PrologEnded {
+        passed: bool,
+    },
+    /// Requeue the job, or kill it if it cannot be. `code` is Slurm's number for the cause.
+    LaunchFailed {
+        code: u32,
+    },
+    /// Drain the node.
+    PrologFailed,
+    EpilogEnded {
+        passed: bool,
+    },
+}

@@ -1,0 +1,127 @@
+//! What slurmd and a slurmstepd say to each other. Each command gets one reply, in order.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sections::{kinds, sections};
+use crate::{Identity, Progress, Serial, Settings, Work};
+
+kinds! {
+    /// From slurmd to a slurmstepd.
+    pub enum Command {
+        /// The first command that a new slurmstepd gets, and only then.
+        0x0101 Launch(Box<Launch>),
+        0x0102 Configure(Box<Settings>),
+        0x0103 Signal(Signal),
+        0x0104 Notify(Notice),
+        0x0105 RanksDone(RanksDone),
+        ;
+        0x0106 Describe,
+        0x0107 ListPids,
+        /// Kill everything now.
+        0x0108 Terminate,
+        0x0109 Suspend,
+        0x010a Resume,
+        /// The controller answers again, so a waiting result can be sent.
+        0x010b ControllerBack,
+    }
+}
+
+kinds! {
+    /// From a slurmstepd to slurmd.
+    pub enum Reply {
+        0x0201 Description(Description),
+        0x0202 Pids(Pids),
+        0x0203 Refused(Refusal),
+        ;
+        0x0204 Done,
+        /// The step's processes are gone, or it is too late to count other ranks.
+        0x0205 NotRunning,
+        0x0206 Suspended,
+        0x0207 NotSuspended,
+        /// Answers no command, like every kind from 0x0280: the slurmstepd holds a result that the
+        /// controller has not taken.
+        0x0280 AwaitingController,
+    }
+}
+
+sections! {
+    pub struct Launch {
+        1 required serial: Serial,
+        2 required settings: Settings,
+        3 required work: Work,
+        /// Run nothing: end and report the work of this slurmstepd, which has died.
+        4 binding salvage: Option<Progress>,
+    }
+}
+
+sections! {
+    pub struct Signal {
+        /// A signal, or one of Slurm's pseudo-signals.
+        1 required number: u16,
+        2 required scope: SignalScope,
+        /// The job is over, so srun can no longer keep the step waiting.
+        3 required job_ended: bool,
+        /// Tasks that die of a signal count as successful.
+        4 required excused: bool,
+        /// The reason, for the user.
+        5 optional details: Option<OsString>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SignalScope {
+    Everything,
+    BatchShell,
+    BatchGroup,
+}
+
+sections! {
+    /// Text for the job's standard error.
+    pub struct Notice {
+        1 required text: OsString,
+    }
+}
+
+sections! {
+    /// Nodes further down the completion tree have finished.
+    pub struct RanksDone {
+        1 required first: u32,
+        2 required last: u32,
+        3 required status: u32,
+    }
+}
+
+sections! {
+    pub struct Description {
+        1 required identity: Identity,
+        2 required pid: u32,
+        3 required build: String,
+        4 required state: StepState,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum StepState {
+    Starting,
+    Running,
+    /// Its tasks have exited.
+    Ending,
+    AwaitingController,
+}
+
+sections! {
+    pub struct Pids {
+        1 required pids: Vec<u32>,
+    }
+}
+
+sections! {
+    /// Why a command was not carried out.
+    pub struct Refusal {
+        /// Slurm's number for the error.
+        1 required code: u32,
+        2 required cause: String,
+    }
+}

@@ -1,0 +1,230 @@
+//! The whole specification of what one slurmstepd runs, and how far it has come.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sections::sections;
+
+pub type Variable = (OsString, OsString);
+
+sections! {
+    /// A step, a prolog or an epilog. It is stored before its request is acknowledged.
+    pub struct Work {
+        1 required identity: Identity,
+        2 required payload: Payload,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub job: u32,
+    /// Slurm's unique id for this run of the job, or 0 where the release has none.
+    pub sluid: u64,
+    pub role: Role,
+    /// The job's owner.
+    pub uid: u32,
+    /// When the controller issued it, by the controller's clock.
+    pub issued: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Prolog,
+    Epilog,
+    Batch,
+    Step { step: u32, het_component: Option<u32> },
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.", self.job)?;
+        match self.role {
+            Role::Prolog => f.write_str("prolog"),
+            Role::Epilog => f.write_str("epilog"),
+            Role::Batch => f.write_str("batch"),
+            Role::Step { step, het_component: None } => write!(f, "{step}"),
+            Role::Step { step, het_component: Some(component) } => write!(f, "{step}+{component}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Payload {
+    Script(Script),
+    Step(Box<Step>),
+}
+
+sections! {
+    /// The site's prolog or epilog, run as root.
+    pub struct Script {
+        /// Glob patterns, in configuration order.
+        1 required patterns: Vec<OsString>,
+        2 required environment: Vec<Variable>,
+        /// For each file that the patterns match.
+        3 binding timeout: Option<Duration>,
+    }
+}
+
+sections! {
+    pub struct Step {
+        1 required user: User,
+        2 required program: Program,
+        3 required tasks: Vec<Task>,
+        4 required output: OutputFiles,
+        5 required hooks: Hooks,
+        6 required policy: Policy,
+        /// The protocol version of the release whose wording and defaults the user sees.
+        7 required release: u16,
+        8 binding batch: Option<Batch>,
+        9 binding srun: Option<Srun>,
+        10 binding terminal: Option<Terminal>,
+        /// Absent where the controller does not know of the step.
+        11 binding tree: Option<Tree>,
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub name: OsString,
+}
+
+/// What all of the step's tasks on this node have in common.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub arguments: Vec<OsString>,
+    pub environment: Vec<Variable>,
+    pub folder: OsString,
+    pub umask: Option<u32>,
+    pub nice: Option<i32>,
+    pub limits: Vec<Limit>,
+}
+
+/// A resource limit, named as in `RLIMIT_<name>`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Limit {
+    /// Sets the soft limit. Above the hard limit it is cut down, or reported if the user `insists`.
+    Soft { name: String, value: u64, insists: bool },
+    /// Lowers both limits.
+    Ceiling { name: String, value: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    /// The task's number in the step, as srun knows it.
+    pub id: u32,
+    /// Set on top of the program's environment.
+    pub environment: Vec<Variable>,
+    /// In place of the program's arguments.
+    pub arguments: Option<Vec<OsString>>,
+    pub stdin: Stream,
+    pub stdout: Stream,
+    pub stderr: Stream,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Null,
+    Srun,
+    File(OsString),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OutputFiles {
+    pub append: bool,
+    pub create_folders: bool,
+    /// Label each line with its task's number plus this.
+    pub label_offset: Option<u32>,
+}
+
+/// Scripts that run as the user around each task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hooks {
+    pub site_prolog: Option<OsString>,
+    pub user_prolog: Option<OsString>,
+    pub user_epilog: Option<OsString>,
+    pub site_epilog: Option<OsString>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub tracking: Tracking,
+    pub kill_wait: Duration,
+    pub suspend_grace: Duration,
+    pub unkillable_timeout: Duration,
+    pub unkillable_program: Option<OsString>,
+    /// One node of each step tells the user why it was killed.
+    pub announces_kill: bool,
+}
+
+/// Which processes an ordinary signal reaches. At the end all descendants are killed either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tracking {
+    #[default]
+    Descendants,
+    ProcessGroup,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    #[serde(with = "serde_bytes")]
+    pub script: Vec<u8>,
+    /// How long the user's login shell gets to supply the variables that the job does not set.
+    pub login_environment: Option<Duration>,
+}
+
+sections! {
+    pub struct Srun {
+        1 required protocol: u16,
+        /// Who may read the messages sent to it.
+        2 required uid: u32,
+        3 required messages: SocketAddr,
+        4 required stdio: Option<SocketAddr>,
+        5 required stdio_key: OsString,
+        /// This node's place in the step.
+        6 required node_index: u32,
+        7 required line_buffered: bool,
+    }
+}
+
+/// A pseudo-terminal for task 0.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terminal {
+    /// Where srun sends changes of size.
+    pub resizes: Option<SocketAddr>,
+    pub columns: u16,
+    pub rows: u16,
+}
+
+/// This node's place in the tree that step completions travel up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tree {
+    pub rank: u32,
+    /// The ranks that follow this one and report to it, directly or not.
+    pub descendants: u32,
+    pub wait: Duration,
+    /// The parent's slurmd. Empty where the report goes to the controller.
+    pub parent: Vec<SocketAddr>,
+}
+
+/// A pid, with the start time that tells it from a later process of that number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+sections! {
+    /// Written by the slurmstepd before it runs anything, so that nothing runs twice.
+    pub struct Progress {
+        1 required stepd: Process,
+        /// The wait status, once it is known and until it is delivered.
+        2 binding status: Option<u32>,
+    }
+}
