@@ -14,7 +14,7 @@ pub(crate) enum Role {
 }
 
 /// Read by the node. The last value counts.
-pub(crate) const SINGLE: &str = "\
+const SINGLE: &str = "\
     AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInfinibandType \
     AcctGatherInterconnectType AcctGatherProfileType AuthInfo AuthType BackupAddr \
     BackupController BatchStartTimeout ClusterName CommunicationParameters ControlAddr \
@@ -31,7 +31,7 @@ pub(crate) const SINGLE: &str = "\
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor";
 
 /// Read by the node. Each line adds a value.
-pub(crate) const REPEATED: &str = "\
+const REPEATED: &str = "\
     Epilog Prolog SlurmctldHost";
 
 /// For the controller and the commands, or tuning of features that have a key in `SINGLE`.
@@ -42,29 +42,30 @@ const FOREIGN: &str = "\
     AccountingStoreFlags AcctGatherNodeFreq AllowSpecResourcesUsage AuthAltParameters \
     AuthAltTypes BcastExclude BcastParameters BurstBufferParameters BurstBufferType \
     CertgenParameters CertgenType CertmgrParameters CertmgrType CliFilterParameters \
-    CliFilterPlugins CompleteWait CpuFreqGovernors DataParserParameters DebugFlags DefMemPerCPU \
-    DefMemPerNode DependencyParameters DisableRootJobs EioTimeout EnforcePartLimits \
-    EpilogSlurmctld FairShareDampeningFactor FederationParameters FirstJobId GroupUpdateForce \
-    GroupUpdateTime HealthCheckInterval HealthCheckNodeState HealthCheckTimeout HttpParserType \
-    InactiveLimit InteractiveStepOptions JobAcctGatherFrequency JobCompHost JobCompLoc \
-    JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompType JobCompUser JobRequeue \
-    JobSubmitPlugins KillOnBadExit LaunchType LicenseParameters Licenses MailDomain MailProg \
-    MaxArraySize MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU MaxMemPerNode \
-    MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MCSPlugin MetricsAuthUsers \
-    MetricsParameters MetricsType MinJobAge MpiParams OverTimeLimit PluginDir PreemptExemptTime \
-    PreemptMode PreemptParameters PreemptType PrEpParameters PriorityCalcPeriod \
-    PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityParameters \
-    PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType PriorityUsageResetPeriod \
-    PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare PriorityWeightJobSize \
-    PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrologSlurmctld ReconfigFlags \
-    RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout \
-    ResvEpilog ResvOverRun ResvProlog ReturnToService RoutePlugin SbcastParameters \
-    SchedulerParameters SchedulerTimeSlice SchedulerType ScronParameters SlurmctldDebug \
-    SlurmctldHttpAuthParameters SlurmctldLogFile SlurmctldPidFile SlurmctldPrimaryOffProg \
-    SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters SlurmSchedLogFile \
-    SlurmSchedLogLevel SrunEpilog SrunPortRange SrunProlog StateSaveLocation SuspendExcNodes \
-    SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime SuspendTimeout \
-    SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime X11Parameters";
+    CliFilterPlugins CompleteWait CpuFreqGovernors DataParserParameters DebugFlags DefCPUPerGPU \
+    DefMemPerCPU DefMemPerGPU DefMemPerNode DependencyParameters DisableRootJobs EioTimeout \
+    EnforcePartLimits EpilogSlurmctld FairShareDampeningFactor FederationParameters FirstJobId \
+    GroupUpdateForce GroupUpdateTime HealthCheckInterval HealthCheckNodeState HealthCheckTimeout \
+    HttpParserType InactiveLimit InteractiveStepOptions JobAcctGatherFrequency JobCompHost \
+    JobCompLoc JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompType JobCompUser \
+    JobRequeue JobSubmitPlugins KillOnBadExit LaunchType LicenseParameters Licenses MailDomain \
+    MailProg MaxArraySize MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU \
+    MaxMemPerNode MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MCSPlugin \
+    MetricsAuthUsers MetricsParameters MetricsType MinJobAge MpiParams OverTimeLimit PluginDir \
+    PreemptExemptTime PreemptMode PreemptParameters PreemptType PrEpParameters \
+    PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge \
+    PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType \
+    PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare \
+    PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES \
+    PrologSlurmctld ReconfigFlags RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram \
+    ResumeRate ResumeTimeout ResvEpilog ResvOverRun ResvProlog ReturnToService RoutePlugin \
+    SbcastParameters SchedulerParameters SchedulerTimeSlice SchedulerType ScronParameters \
+    SlurmctldDebug SlurmctldHttpAuthParameters SlurmctldLogFile SlurmctldPidFile \
+    SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters \
+    SlurmSchedLogFile SlurmSchedLogLevel SrunEpilog SrunPortRange SrunProlog StateSaveLocation \
+    SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime \
+    SuspendTimeout SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime \
+    X11Parameters";
 
 /// For the controller, followed on their line by keys of their own.
 const FOREIGN_RECORDS: &str = "\
@@ -97,4 +98,25 @@ pub(crate) fn find(key: &str) -> Option<(&'static str, Role)> {
             .collect()
     });
     KEYS.get(&key.to_ascii_lowercase()).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_key_has_two_roles() {
+        let lists = [SINGLE, REPEATED, FOREIGN, FOREIGN_RECORDS, RETIRED].join(" ").to_lowercase();
+        let mut keys: Vec<_> = lists.split(' ').collect();
+        keys.sort_unstable();
+        assert_eq!(keys.windows(2).find(|pair| pair[0] == pair[1]), None);
+    }
+
+    #[test]
+    fn the_manual_names_every_key_that_is_read() {
+        let manual = include_str!("../../../docs/configuration.md");
+        for key in SINGLE.split(' ').chain(REPEATED.split(' ')) {
+            assert!(manual.contains(&format!("`{key}`")), "{key}");
+        }
+    }
 }

@@ -76,6 +76,9 @@ impl Reader {
     }
 
     fn feed(&mut self, bytes: &[u8], path: &Path, sink: &mut impl Sink) -> Result<(), Error> {
+        if bytes.trim_ascii().contains(&b'\r') && !bytes.trim_ascii().contains(&b'\n') {
+            return Err(Location::whole(path).error("lines end in CR alone; use LF or CRLF"));
+        }
         self.open.push(real_path(path));
         let file: Arc<Path> = path.into();
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n').zip(1..).peekable();

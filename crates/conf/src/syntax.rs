@@ -45,8 +45,8 @@ impl Setting {
         if value.contains(char::REPLACEMENT_CHARACTER) {
             return Err(setting.error("not valid UTF-8"));
         }
-        if value.starts_with('"') {
-            return Err(setting.error("the quotes do not enclose the whole value"));
+        if value.matches('"').count() % 2 == 1 {
+            return Err(setting.error("a quote is not closed"));
         }
         Ok(setting)
     }
@@ -59,13 +59,18 @@ impl Setting {
         self.at.warning(format!("{}={}: {why}", self.key, excerpt(&self.value)))
     }
 
-    /// The comma-separated items.
+    /// The comma-separated items, which some sites quote one by one.
     pub fn words(&self) -> impl Iterator<Item = &str> {
-        self.value.split(',').map(str::trim).filter(|word| !word.is_empty())
+        self.value
+            .split(',')
+            .map(|word| word.trim_matches([' ', '\t', '"']))
+            .filter(|word| !word.is_empty())
     }
 
+    /// Slurm finds a flag anywhere in the value, so any separator will do.
     pub fn has(&self, flag: &str) -> bool {
-        self.words().any(|word| word.eq_ignore_ascii_case(flag))
+        let mut words = self.value.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        words.any(|word| word.eq_ignore_ascii_case(flag))
     }
 
     /// The value of the item `name=value`.

@@ -176,3 +176,25 @@ fn gres_autodetect(config: &Config, node: &Node) -> Option<Location> {
     let line = choices.min_by_key(|line| line.is_for_all_nodes())?;
     line.autodetect?.then(|| line.at.clone())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_exactly_the_table() {
+        let manual = include_str!("../../../docs/configuration.md");
+        for (heading, severity) in
+            [("### Refused", Severity::Refuse), ("### Warned", Severity::Warn)]
+        {
+            let section = manual.lines().skip_while(|line| *line != heading).skip(1);
+            let section = section.take_while(|line| !line.starts_with('#'));
+            let rows = section.filter(|line| line.starts_with('|')).skip(2);
+            let listed: Vec<_> = rows.map(|row| row.replace('`', "")).collect();
+            let rows = TABLE.iter().filter(|row| row.severity == severity);
+            let expected: Vec<_> =
+                rows.map(|row| format!("| {} | {} |", row.setting, row.consequence)).collect();
+            assert_eq!(listed, expected, "{heading}");
+        }
+    }
+}

@@ -67,6 +67,9 @@ impl NodeLines {
         if name.value.eq_ignore_ascii_case("ALL") {
             return Err(name.error("the name is reserved"));
         }
+        if name.value.contains('=') {
+            return Err(name.error("the name is missing, or its quotes enclose other keys"));
+        }
         let names = name.hosts()?;
         if names.is_empty() {
             return Err(name.error("names no node"));

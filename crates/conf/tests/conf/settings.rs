@@ -1,0 +1,178 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use slurmd_conf::*;
+
+use crate::{assert_error, config, warnings};
+
+const fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+#[test]
+fn defaults_are_slurms() {
+    let c = config("");
+    assert_eq!((c.controllers.ports, c.slurmd_port), (6817..=6817, 6818));
+    assert_eq!((&*c.slurm_user, &*c.slurmd_user), ("root", "root"));
+    assert_eq!(
+        [c.spool_dir.as_str(), c.pid_file.as_str(), c.tmp_fs.as_str()],
+        ["/var/spool/slurmd", "/var/run/slurmd.pid", "/tmp"]
+    );
+    assert_eq!(
+        [c.message_timeout, c.tcp_timeout, c.slurmctld_timeout, c.slurmd_timeout, c.kill_wait],
+        [10, 2, 120, 300, 30].map(secs)
+    );
+    assert_eq!((c.epilog_msg_time.as_micros(), c.auth_info.cred_expire), (2000, secs(120)));
+    assert_eq!((c.slurmd_debug, c.slurmd_syslog_debug), (LogLevel::Info, None));
+    assert_eq!((c.auth_type, c.hash_plugin), (AuthType::Munge, HashPlugin::K12));
+    assert_eq!((c.communication.ipv4, c.communication.ipv6), (true, false));
+    assert_eq!(c.proctrack_type, ProctrackType::Cgroup);
+    assert_eq!((c.tree_width, c.select_type, c.unkillable_step_timeout), (None, None, None));
+    assert_eq!((c.prolog, c.propagate_limits.len()), (Scripts::default(), 10));
+    assert_eq!(c.plug_stack_config, Path::new("/nonexistent/plugstack.conf"));
+}
+
+#[test]
+fn controllers_in_both_forms() {
+    let hosts = |text: &str| {
+        let loaded = Config::parse(format!("ClusterName=a\n{text}"), "/nonexistent/s").unwrap();
+        let hosts = loaded.config.controllers.hosts;
+        hosts.iter().map(|c| format!("{}@{}", c.hostname, c.address)).collect::<Vec<_>>()
+    };
+    assert_eq!(hosts("SlurmctldHost=a(fd00::1)\nSlurmctldHost=b"), ["a@fd00::1", "b@b"]);
+    assert_eq!(hosts("BackupController=c\nControlMachine=a,b\nControlAddr=v"), ["a,b@v", "c@c"]);
+    assert_eq!(
+        warnings("ControlMachine=x"),
+        ["slurm.conf:1: ControlMachine=x: ignored, because SlurmctldHost is set"]
+    );
+    let controllers = config("SlurmctldPort=7000-7003\nSlurmctldAddr=vip").controllers;
+    assert_eq!((controllers.ports, &*controllers.floating_address.unwrap()), (7000..=7003, "vip"));
+}
+
+#[test]
+fn paths_expand_the_first_of_each_mark() {
+    let spool = config("SlurmdSpoolDir=/s/%h/%n/%n").spool_dir;
+    assert_eq!(spool.expand("n1", "host"), Path::new("/s/host/n1/%n"));
+}
+
+#[test]
+fn logging() {
+    let c = config("SlurmdDebug=4\nSlurmdSyslogDebug=Debug2\nLogTimeFormat=rfc5424,format_stderr");
+    assert_eq!(
+        (c.slurmd_debug, c.slurmd_syslog_debug),
+        (LogLevel::Verbose, Some(LogLevel::Debug2))
+    );
+    assert_eq!(c.log_time_format, LogTimeFormat::Rfc5424);
+    assert_eq!(config("SlurmdDebug=12").slurmd_debug, LogLevel::Debug5);
+}
+
+#[test]
+fn auth_info() {
+    let info = |text: &str| config(format!("AuthInfo={text}")).auth_info;
+    let expected =
+        AuthInfo { socket: Some("/m".into()), ttl: Some(secs(9)), cred_expire: secs(60) };
+    assert_eq!(info("socket=/m,ttl=9,cred_expire=60"), expected);
+    assert_eq!(info(r#""cred_expire=60","ttl=9","socket=/m""#), expected);
+    assert_eq!(info("/m").socket, expected.socket);
+    assert_eq!(info("use_client_ids").socket, None);
+}
+
+#[test]
+fn option_lists() {
+    let c = config(
+        "CommunicationParameters=\"enableipv6, DisableIPv4 block_null_hash,keepalivetime=5,novel\"\n\
+         KeepAliveTime=9\nTopologyParam=NoInAddrAny\nPrivateData=usage,job\n\
+         SlurmdParameters=config_override,protocol=24.05\nLaunchParameters=slurmstepd_memlock_all",
+    );
+    let expected = CommunicationParameters {
+        ipv4: false,
+        ipv6: true,
+        block_null_hash: true,
+        block_zero_hash: false,
+        no_in_addr_any: true,
+        keepalive_time: Some(secs(5)),
+        keepalive_interval: None,
+        keepalive_probes: None,
+    };
+    assert_eq!(c.communication, expected);
+    assert_eq!(c.private_data, PrivateData { jobs: true, nodes: false });
+    assert!(c.slurmd_parameters.config_overrides && c.launch_parameters.slurmstepd_memlock);
+    let protocol = c.slurmd_parameters.protocol.unwrap();
+    assert_eq!((&*protocol.value, protocol.location.line), ("24.05", Some(5)));
+}
+
+#[test]
+fn prologs_and_their_timeouts() {
+    let c = config("Prolog=/a\nProlog=/b/*\nPrologEpilogTimeout=5\nEpilogTimeout=6");
+    assert_eq!(c.prolog.patterns, ["/a", "/b/*"].map(PathBuf::from));
+    assert_eq!((c.prolog.timeout, c.epilog.timeout), (Some(secs(5)), Some(secs(6))));
+    for never in ["0", "65534", "UNLIMITED"] {
+        assert_eq!(config(format!("PrologEpilogTimeout={never}")).epilog.timeout, None);
+    }
+}
+
+#[test]
+fn prolog_flags_imply_others() {
+    for (flag, alloc, contain) in [
+        ("Serial", false, false),
+        ("DeferBatch", false, false),
+        ("nohold", true, false),
+        ("ForceRequeueOnFail", true, false),
+        ("X11", true, true),
+        ("RunInJob", true, true),
+    ] {
+        let flags = config(format!("PrologFlags={flag}")).prolog_flags;
+        assert_eq!((flags.alloc, flags.contain), (alloc, contain), "{flag}");
+    }
+}
+
+#[test]
+fn propagated_limits() {
+    let limits = |text: &str| config(format!("PropagateResourceLimits{text}")).propagate_limits;
+    assert_eq!(limits("=RLIMIT_CORE,CPU"), [Rlimit::Cpu, Rlimit::Core]);
+    assert_eq!((limits("=NONE"), limits("Except=ALL")), (vec![], vec![]));
+    let except = limits("Except=MEMLOCK\nPropagateResourceLimits=NONE");
+    assert!(except.len() == 9 && !except.contains(&Rlimit::Memlock));
+}
+
+#[test]
+fn plugins_with_or_without_their_prefix() {
+    let c = config(
+        "ProctrackType=pgid\nHashPlugin=hash/sha3\nCryptoType=crypto/munge\nMpiDefault=pmix_v4\n\
+         TaskPlugin=affinity,task/none\nSelectType=select/cons_tres\n\
+         SelectTypeParameters=CR_Core_Memory,CR_LLN\nTaskPluginParam=Cores,autobind=threads",
+    );
+    assert_eq!((c.proctrack_type, c.hash_plugin), (ProctrackType::Pgid, HashPlugin::Sha3));
+    assert_eq!(c.plugins.mpi_default.unwrap(), "pmix_v4");
+    assert_eq!(c.task_plugins, TaskPlugins { affinity: true, ..Default::default() });
+    assert_eq!(c.select_type, Some(SelectType::ConsTres));
+    let select = c.select_parameters.unwrap();
+    assert_eq!((select.unit, select.memory), (Some(SelectUnit::Core), true));
+    let param = c.task_plugin_param;
+    assert_eq!((param.bind, param.autobind), (Some(BindUnit::Cores), Some(BindUnit::Threads)));
+}
+
+#[test]
+fn bad_values() {
+    for (line, cause) in [
+        ("SlurmctldHost=a(b", "HOST(ADDRESS)"),
+        ("SlurmctldHost=a,b", "exactly one address"),
+        ("SlurmctldPort=9-8", "must rise"),
+        ("SlurmdPort=0", "1 to 65535"),
+        ("SlurmdDebug=loud", "not one of quiet, fatal"),
+        ("SlurmdParameters=protocol=24.5", "not one of 22.05, 23.02"),
+        ("SlurmdParameters=protocol", "not one of 22.05, 23.02"),
+        ("AuthType=auth/mung", "not one of munge"),
+        ("AuthInfo=ttl=long", "ttl needs a whole number"),
+        ("CommunicationParameters=DisableIPv4", "needs EnableIPv6"),
+        ("PrologFlags=Aloc", "`Aloc` is not one of"),
+        ("PrologFlags=NoHold,X11", "NoHold cannot go with"),
+        ("PropagateResourceLimits=FILES", "`FILES` is not one of"),
+        ("PropagatePrioProcess=3", "not one of 0, 1, 2"),
+        ("TaskPluginParam=cores,threads", "more than one"),
+        ("SelectTypeParameters=CR_CPU,CR_Core", "more than one"),
+        ("UsePAM=maybe", "not one of yes"),
+    ] {
+        assert_error(line, 1, cause);
+    }
+}
