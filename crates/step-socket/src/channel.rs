@@ -1,0 +1,58 @@
+//! Whole messages from a stream that has no framing.
+
+use std::time::Duration;
+
+use slurmd_wire::step_socket::Decoded;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use crate::Error;
+
+#[derive(Debug)]
+pub(crate) struct Channel {
+    stream: UnixStream,
+    /// Bounded, because a decoder rejects an excessive length as soon as it sees one.
+    unread: Vec<u8>,
+}
+
+impl Channel {
+    pub(crate) fn new(stream: UnixStream) -> Self {
+        Self { stream, unread: Vec::new() }
+    }
+
+    pub(crate) async fn send(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        Ok(self.stream.write_all(bytes).await?)
+    }
+
+    /// The next message, or `None` if the peer hung up before its first byte. Cancel safe.
+    pub(crate) async fn receive<T>(
+        &mut self,
+        decode: impl Fn(&[u8]) -> Decoded<T>,
+    ) -> Result<Option<T>, Error> {
+        loop {
+            if let Some((message, length)) = decode(&self.unread)? {
+                self.unread.drain(..length);
+                return Ok(Some(message));
+            }
+            if self.stream.read_buf(&mut self.unread).await.or_else(reset_as_end)? == 0 {
+                return if self.unread.is_empty() { Ok(None) } else { Err(Error::Closed) };
+            }
+        }
+    }
+}
+
+/// Stock clients leave part of some answers unread, which turns their hang-up into a reset.
+fn reset_as_end(error: std::io::Error) -> std::io::Result<usize> {
+    match error.kind() {
+        std::io::ErrorKind::ConnectionReset => Ok(0),
+        _ => Err(error),
+    }
+}
+
+/// One deadline for all of `work`, so that a peer gains nothing by dribbling.
+pub(crate) async fn within<T>(
+    patience: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::time::timeout(patience, work).await.unwrap_or(Err(Error::TimedOut(patience)))
+}

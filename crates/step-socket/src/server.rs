@@ -1,0 +1,80 @@
+//! The answering end.
+
+use std::time::Duration;
+
+use slurmd_wire::Version;
+use slurmd_wire::step_socket::{FormatError, Request, Response, handshake};
+use tokio::net::UnixStream;
+
+use crate::Error;
+use crate::channel::{Channel, within};
+
+/// Who is at the other end, according to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub uid: u32,
+    /// Absent if the process is outside our PID namespace.
+    pub pid: Option<u32>,
+}
+
+impl Peer {
+    /// Needs no word from the peer, so a listener can ration connections by user.
+    pub fn of(stream: &UnixStream) -> Result<Self, Error> {
+        let credentials = stream.peer_cred()?;
+        let pid = credentials.pid().and_then(|pid| u32::try_from(pid).ok());
+        Ok(Self { uid: credentials.uid(), pid: pid.filter(|&pid| pid != 0) })
+    }
+}
+
+/// One caller's connection. Drop it after any error.
+#[derive(Debug)]
+pub struct Server {
+    channel: Channel,
+    version: Version,
+    peer: Peer,
+    patience: Duration,
+}
+
+impl Server {
+    /// Shakes hands in the caller's version, or in our newest if the caller's is newer.
+    ///
+    /// The peer has `patience` for the handshake, for each whole request with the silence before
+    /// it, and for taking each answer. A stock slurmd keeps silent while it waits for the job's
+    /// other stepds, so a privileged peer deserves minutes.
+    pub async fn accept(stream: UnixStream, patience: Duration) -> Result<Self, Error> {
+        let peer = Peer::of(&stream)?;
+        let mut channel = Channel::new(stream);
+        let version = within(patience, async {
+            let greeting = channel.receive(handshake::decode).await;
+            if let Err(Error::Format(FormatError::Version(_))) = greeting {
+                // The version is the error to report, whether or not the peer still listens.
+                let _ = channel.send(&handshake::REJECTION).await;
+            }
+            let version = greeting?.ok_or(Error::Closed)?;
+            channel.send(&handshake::encode(version)).await?;
+            Ok(version)
+        })
+        .await?;
+        Ok(Self { channel, version, peer, patience })
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    /// The next request, from whoever it may be, or `None` once the peer has hung up. Cancel safe.
+    pub async fn next_request(&mut self) -> Result<Option<Request>, Error> {
+        let version = self.version;
+        within(self.patience, self.channel.receive(|bytes| Request::decode(bytes, version))).await
+    }
+
+    /// Answers `request`. A response of the wrong kind is an error, and nothing is sent.
+    pub async fn respond(&mut self, request: &Request, response: &Response) -> Result<(), Error> {
+        let bytes = response.encode(request, self.version)?;
+        within(self.patience, self.channel.send(&bytes)).await
+    }
+}
