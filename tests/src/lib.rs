@@ -1,1 +1,33 @@
 //! Real Slurm clusters in private namespaces.
+//!
+//! A test is a plain function. [`run_tests`] gives each one a [`sandbox`] whose root is a cached
+//! [`Debian`] tree, and calls it there. Inside, failures are panics.
+
+pub mod basics;
+mod cluster;
+mod debian;
+mod files;
+pub mod frame;
+mod host;
+mod job;
+mod nodes;
+mod processes;
+mod runner;
+pub mod sandbox;
+mod shell;
+mod terminal;
+mod text;
+mod wait;
+
+pub use cluster::{CONF, Cluster, LOGS};
+pub use debian::{Debian, Release};
+pub use files::{append, exists, read, script, write};
+pub use job::Job;
+pub use nodes::{Daemons, install};
+pub use processes::{Process, Signal, kill, processes};
+pub use runner::{Suite, Test, needs_release, run_tests, skip};
+pub use sandbox::{release, release_of};
+pub use shell::{Finished, Running, Shell, out, root, run, sh, spawn};
+pub use terminal::Terminal;
+pub use text::{assert_contains, assert_matches, sorted_lines};
+pub use wait::{until, until_contains, until_eq};

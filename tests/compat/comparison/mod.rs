@@ -1,0 +1,103 @@
+//! The same submissions on stock nodes and on the tested ones start processes in the same state.
+
+mod cases;
+mod facts;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use facts::Facts;
+use slurmd_tests::*;
+
+pub const TESTS: &[Test] = &[
+    test!(srun).on(Debian::ALL),
+    test!(sbatch).on(Debian::ALL),
+    test!(salloc).on(Debian::ALL),
+    test!(with_site_settings).on(Debian::ALL),
+];
+
+const DIFFERENCES_SHOWN: usize = 60;
+
+fn srun() {
+    compare(probed_cluster(), cases::SRUN);
+}
+
+fn sbatch() {
+    compare(probed_cluster(), cases::SBATCH);
+}
+
+fn salloc() {
+    compare(probed_cluster(), cases::SALLOC);
+}
+
+fn with_site_settings() {
+    let cluster = probed_cluster()
+        .set("PrologFlags", "Alloc")
+        .set("ProctrackType", "proctrack/pgid")
+        .set("SelectTypeParameters", "CR_Core_Memory")
+        .set("DefMemPerCPU", "100")
+        .set("PropagatePrioProcess", "1")
+        .set("PropagateResourceLimitsExcept", "STACK")
+        .set("Licenses", "solver:4")
+        .set("GresTypes", "seat")
+        .node_keys("CPUs=8 Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 Gres=seat:4 Features=fast");
+    compare(cluster, cases::WITH_SITE_SETTINGS);
+}
+
+fn probed_cluster() -> Cluster {
+    facts::install_probes();
+    Cluster::new(3)
+        .set("Prolog", "/probe/prolog")
+        .set("Epilog", "/probe/epilog")
+        .set("TaskProlog", "/probe/task-prolog")
+        .set("TaskEpilog", "/probe/task-epilog")
+        .line("PartitionName=other Nodes=n[2-3] MaxTime=60")
+}
+
+fn compare(mut cluster: Cluster, cases: &[&str]) {
+    let mut seen = Vec::new();
+    for daemons in [Daemons::Stock, Daemons::Tested] {
+        install(daemons);
+        cluster = cluster.start();
+        seen.push(cases.iter().map(|case| observe(&cluster, case)).collect::<Vec<_>>());
+        cluster.wipe();
+    }
+
+    // One fault shows in many cases and tasks, so each fact is listed once, with a count.
+    let mut differences: BTreeMap<(&str, &str), Vec<String>> = BTreeMap::new();
+    for ((case, stock), tested) in cases.iter().zip(&seen[0]).zip(&seen[1]) {
+        for key in stock.keys().chain(tested.keys()).collect::<BTreeSet<_>>() {
+            let (process, name) = key;
+            let (stock, tested) = (stock.get(key), tested.get(key));
+            if stock != tested {
+                let kind = process.split(' ').next().unwrap_or_default();
+                let show = |value: Option<&String>| {
+                    value.map_or("absent".into(), |v| format!("{v:.200?}"))
+                };
+                differences.entry((name, kind)).or_default().push(format!(
+                    "stock {}, tested {}\n      in {process} of: {case}",
+                    show(stock),
+                    show(tested)
+                ));
+            }
+        }
+    }
+    let list: Vec<String> = differences
+        .iter()
+        .take(DIFFERENCES_SHOWN)
+        .map(|((name, kind), all)| format!("  {name} ({kind}, {}x): {}", all.len(), all[0]))
+        .collect();
+    assert!(list.is_empty(), "{} differences:\n{}", differences.len(), list.join("\n"));
+}
+
+/// Runs one case on an idle cluster, so that its placement is the same each time.
+fn observe(cluster: &Cluster, case: &str) -> Facts {
+    match case.strip_prefix("root: ") {
+        Some(case) => drop(root(case)),
+        // srun takes the size of its terminal, and gives --pty up without one.
+        None if case.contains("--pty") => assert_eq!(Terminal::open(sh(case), 31, 97).wait(), 0),
+        None => drop(out(case)),
+    }
+    until_eq(|| out("squeue -h -o %i:%T:%r"), "");
+    cluster.wait_no_steps();
+    facts::collect()
+}

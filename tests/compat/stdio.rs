@@ -1,0 +1,194 @@
+//! A task's input and output: through srun, to files, and on a terminal.
+
+use slurmd_tests::*;
+
+pub const TESTS: &[Test] = &[
+    test!(binary_streams_arrive_whole),
+    test!(input_and_output_flow_while_the_task_runs),
+    test!(input_goes_to_the_chosen_tasks),
+    test!(labelled_lines_stay_whole_and_in_order),
+    test!(unbuffered_output_needs_no_newline),
+    test!(a_slow_reader_loses_nothing),
+    test!(step_file_names_are_expanded),
+    test!(batch_file_names_are_expanded),
+    test!(files_are_truncated_or_appended_to),
+    test!(an_unwritable_output_fails_the_job_and_spares_the_node),
+    test!(pty_is_a_controlling_terminal_that_follows_resizes),
+    test!(pty_goes_to_the_first_task_only),
+];
+
+fn binary_streams_arrive_whole() {
+    let _cluster = Cluster::new(2).start();
+    let digest = out("head -c 5M /dev/urandom | tee blob | sha256sum");
+    assert_eq!(out("srun cat blob | sha256sum"), digest);
+    assert_eq!(out("srun -Q sh -c 'cat blob >&2' 2>&1 >/dev/null | sha256sum"), digest);
+    assert_eq!(out("srun cat <blob | sha256sum"), digest);
+    assert_eq!(sorted_lines(&out("srun -N2 -n3 sha256sum <blob")), [digest.as_str(); 3]);
+    assert_eq!(out("yes | srun head -n1; true"), "y");
+}
+
+fn input_and_output_flow_while_the_task_runs() {
+    let _cluster = Cluster::new(1).start();
+    let mut step =
+        spawn("srun sh -c 'while read x; do echo out $x; echo err $x >&2; done; printf end'");
+    for word in ["one", "two"] {
+        step.send(&format!("{word}\n"));
+        until_contains(|| step.stdout(), &format!("out {word}\n"));
+        until_contains(|| step.stderr(), &format!("err {word}\n"));
+    }
+    assert_eq!(step.wait().exits(0).stdout, "out one\nout two\nend");
+}
+
+fn input_goes_to_the_chosen_tasks() {
+    let _cluster = Cluster::new(2).start();
+    let counts =
+        |options| sorted_lines(&out(&format!("echo hi | srun -N2 -n3 -l {options} wc -c")));
+    assert_eq!(counts(""), ["0: 3", "1: 3", "2: 3"]);
+    assert_eq!(counts("-i none"), ["0: 0", "1: 0", "2: 0"]);
+    out("echo shared >whole; for t in 0 1 2; do head -c $((t + 10)) /dev/zero >part$t; done");
+    assert_eq!(counts("-i whole"), ["0: 7", "1: 7", "2: 7"]);
+    assert_eq!(counts("-i part%t"), ["0: 10", "1: 11", "2: 12"]);
+    // The other tasks may never see an end of file.
+    let one = out(
+        "echo hi | srun -N2 -n3 -l -i2 bash -c 'read -t $((SLURM_PROCID == 2 ? 50 : 1)) x; echo \"[$x]\"'",
+    );
+    assert_eq!(sorted_lines(&one), ["0: []", "1: []", "2: [hi]"]);
+}
+
+fn labelled_lines_stay_whole_and_in_order() {
+    let _cluster = Cluster::new(2).start();
+    let numbers: Vec<String> = (1..=5000).map(|number| number.to_string()).collect();
+    let output = out("srun -N2 -n4 -l seq 5000");
+    for rank in 0..4 {
+        let label = format!("{rank}: ");
+        let lines: Vec<&str> =
+            output.lines().filter_map(|line| line.strip_prefix(&label)).collect();
+        assert_eq!(lines, numbers);
+    }
+    let halves = out("srun -N2 -n4 sh -c 'printf left-; sleep 0.3; echo right'");
+    assert_eq!(sorted_lines(&halves), ["left-right"; 4]);
+
+    // The node labels the files that it writes, to the width of the highest rank.
+    out("srun -N2 -O -n11 -m block -l -o task%t -e node%n sh -c 'echo a; echo b >&2; printf c'");
+    assert_eq!(read("task3"), " 3: a\n 3: c\n");
+    assert_contains(&read("node1"), "10: b\n");
+}
+
+fn unbuffered_output_needs_no_newline() {
+    let _cluster = Cluster::new(1).start();
+    // sed holds back what it writes to a pipe, but not to a terminal.
+    let mut step = spawn("srun -u sh -c 'printf prompt; sed s/a/b/'");
+    until_eq(|| step.stdout(), "prompt");
+    step.send("a\n");
+    until_eq(|| step.stdout(), "promptb\n");
+    step.wait().exits(0);
+}
+
+fn a_slow_reader_loses_nothing() {
+    let _cluster = Cluster::new(1).start();
+    // The first fits the buffers on the way, so its task is long gone when reading starts.
+    for size in ["300K", "24M"] {
+        let digest = out(&format!("head -c {size} /dev/urandom | tee blob | sha256sum"));
+        assert_eq!(out("srun cat blob | { sleep 5; sha256sum; }"), digest);
+    }
+}
+
+fn step_file_names_are_expanded() {
+    let _cluster = Cluster::new(2).start();
+    out("mkdir o; srun -N2 -n3 -m block -J name -o o/%x-%u-%j-%J-%s-%N-%n-%3t-%% -e o/err-%N \
+         sh -c 'echo $SLURM_PROCID; echo e >&2'");
+    assert_eq!(
+        sorted_lines(&out("cd o; grep . *")),
+        [
+            "err-n1:e",
+            "err-n1:e",
+            "err-n2:e",
+            "name-alice-1-1.0-0-n1-0-000-%:0",
+            "name-alice-1-1.0-0-n1-0-001-%:1",
+            "name-alice-1-1.0-0-n2-1-002-%:2",
+        ]
+    );
+    assert_eq!(out("stat -c %U o/* | uniq"), "alice");
+    assert_eq!(out("srun -N2 -o none echo hidden"), "");
+    assert_eq!(out("srun -N2 -o 1 printenv SLURM_PROCID"), "1");
+    out("srun -D o -o both%t sh -c 'echo out; echo err >&2'");
+    assert_eq!(read("o/both0"), "out\nerr\n");
+}
+
+fn batch_file_names_are_expanded() {
+    let _cluster = Cluster::new(1).start();
+    let cases = [
+        ("-o %J_%s_%N_%n_%t_%4j_%%_%q", "1_batch_n1_0_0_0001_%_%q"),
+        ("-o %A_%a", "2_4294967294"),
+        (r"-o 'plain\%j'", "plain%j"),
+        ("--array=17 -J 'a b' -o %x_%3A_%3a_%b", "a b_004_017_7"),
+        ("-o made/on/demand/%j", "made/on/demand/5"),
+    ];
+    for (options, name) in cases {
+        Job::submit(options, "echo here").wait_state("COMPLETED");
+        assert_eq!(read(name), "here\n", "{options} made one of:\n{}", out("ls"));
+    }
+}
+
+fn files_are_truncated_or_appended_to() {
+    let check = |mode: &str, expected: &str| {
+        out("echo old | tee batch step0");
+        Job::submit(&format!("{mode} -o batch"), "echo new").wait_state("COMPLETED");
+        out(&format!("srun {mode} -o step%t echo new"));
+        assert_eq!([read("batch"), read("step0")], [expected; 2], "{mode}");
+    };
+    let cluster = Cluster::new(1).start();
+    check("", "new\n");
+    check("--open-mode=append", "old\nnew\n");
+    cluster.wait_idle();
+    cluster.wipe();
+    let _cluster = cluster.set("JobFileAppend", "1").start();
+    check("", "old\nnew\n");
+    check("--open-mode=truncate", "new\n");
+}
+
+fn an_unwritable_output_fails_the_job_and_spares_the_node() {
+    let cluster = Cluster::new(1).start();
+    write("/etc/precious", "kept");
+    out("ln -s /etc/precious link; ln -s /etc/precious link0");
+    for options in ["-o link", "-e /etc/new", "-o /etc/folder/new", "-i /etc/shadow"] {
+        let job = Job::submit(options, "touch ran").wait_state("FAILED");
+        assert_eq!(job.field("ExitCode"), "0:53", "{options}");
+    }
+    let said = run("srun -o link%t touch ran").fails().stderr;
+    assert_contains(&said, "Slurmd could not connect IO");
+    cluster.wait_idle();
+    assert_eq!(read("/etc/precious"), "kept");
+    assert!(!exists("ran") && !exists("/etc/new") && !exists("/etc/folder"));
+}
+
+fn pty_is_a_controlling_terminal_that_follows_resizes() {
+    let _cluster = Cluster::new(1).start();
+    script(
+        "session",
+        r#"echo "owner $(stat -c %U "$(tty)")" >/dev/tty
+        stty size
+        read -r line; echo "got <$line>"
+        trap 'stty size' WINCH
+        trap 'echo interrupted; exit 5' INT
+        echo waiting
+        while :; do sleep 0.1; done"#,
+    );
+    let mut terminal = Terminal::open(sh("srun --pty ./session"), 31, 97);
+    assert_contains(&terminal.wait_for("31 97\r\n"), "owner alice\r\n");
+    terminal.type_in("typed\r");
+    assert_contains(&terminal.wait_for("waiting"), "typed\r\ngot <typed>\r\n");
+    terminal.resize(50, 132);
+    terminal.wait_for("50 132");
+    terminal.type_in("\x03");
+    terminal.wait_for("interrupted");
+    assert_eq!(terminal.wait(), 5);
+}
+
+fn pty_goes_to_the_first_task_only() {
+    let _cluster = Cluster::new(2).start();
+    script("where", "to=$(readlink /proc/$$/fd/{0,1,2}); echo $to >fds$SLURM_PROCID");
+    assert_eq!(Terminal::open(sh("srun -N2 -n3 --pty ./where"), 24, 80).wait(), 0);
+    assert_matches(&read("fds0"), r"^(/dev/pts/\d+ ?){3}$");
+    assert_eq!([read("fds1"), read("fds2")], ["/dev/null /dev/null /dev/null\n"; 2]);
+}

@@ -1,0 +1,38 @@
+//! Files in the sandbox. Relative paths start at alice's home, where commands run too.
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+/// A file's text, or nothing while it does not exist.
+pub fn read(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+pub fn exists(path: impl AsRef<Path>) -> bool {
+    path.as_ref().exists()
+}
+
+/// Writes a file, and any folders above it.
+#[track_caller]
+pub fn write(path: &str, text: &str) {
+    if let Some(folder) = Path::new(path).parent() {
+        fs::create_dir_all(folder).expect("make a folder");
+    }
+    fs::write(path, text).expect("write a file");
+}
+
+#[track_caller]
+pub fn append(path: &str, text: &str) {
+    let mut file = File::options().append(true).open(path).expect("open a file");
+    file.write_all(text.as_bytes()).expect("append to a file");
+}
+
+/// Writes an executable bash script, and returns its path.
+#[track_caller]
+pub fn script<'a>(path: &'a str, body: &str) -> &'a str {
+    write(path, &format!("#!/bin/bash\n{body}\n"));
+    fs::set_permissions(path, Permissions::from_mode(0o755)).expect("make a script executable");
+    path
+}

@@ -1,0 +1,151 @@
+//! Runs each test in a sandbox of its own, behind the usual `cargo test` command line.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::ops::RangeBounds;
+use std::process::{ExitCode, Stdio};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use crate::sandbox::{self, Factory};
+use crate::{Debian, Release, nodes};
+
+/// The exit status of a body that skipped itself.
+pub const SKIPPED: u8 = 77;
+const DEADLINE: Duration = Duration::from_secs(240);
+/// Tests mostly wait.
+const TESTS_PER_CORE: usize = 4;
+
+/// A function to call inside a sandbox. Made by [`test!`](crate::test).
+pub struct Test {
+    path: &'static str,
+    body: fn(),
+    debians: Option<&'static [Debian]>,
+    guests: &'static [Debian],
+}
+
+/// The [`Test`] for a function in this module.
+#[macro_export]
+macro_rules! test {
+    ($body:ident) => {
+        $crate::Test::new(concat!(module_path!(), "::", stringify!($body)), $body)
+    };
+}
+
+impl Test {
+    pub const fn new(path: &'static str, body: fn()) -> Self {
+        Self { path, body, debians: None, guests: &[] }
+    }
+
+    /// Runs the test once on each of these, instead of on the default one.
+    pub const fn on(self, debians: &'static [Debian]) -> Self {
+        Self { debians: Some(debians), ..self }
+    }
+
+    /// Puts more trees in the sandbox, for [`Shell::on`](crate::Shell::on).
+    pub const fn with(self, guests: &'static [Debian]) -> Self {
+        Self { guests, ..self }
+    }
+
+    fn name(&self, debian: Debian) -> String {
+        let name = self.path.split_once("::").map_or(self.path, |(_binary, name)| name);
+        format!("{name}@{}", debian.suite())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Suite {
+    /// What stock nodes do too.
+    Compatibility,
+    /// What only our nodes do.
+    Ours,
+}
+
+/// The `main` of a test program.
+pub fn run_tests(suite: Suite, topics: &[&'static [Test]]) -> ExitCode {
+    let tests: Vec<&Test> = topics.iter().copied().flatten().collect();
+    sandbox::dispatch(
+        || run_selected(suite, &tests),
+        |path| (tests.iter().find(|test| test.path == path).expect("a known test").body)(),
+    )
+}
+
+/// Ends the test as ignored.
+pub fn skip(reason: &str) -> ! {
+    eprintln!("{reason}");
+    std::process::exit(SKIPPED.into())
+}
+
+/// Skips the test unless the sandbox's Slurm is one of `releases`.
+pub fn needs_release(releases: impl RangeBounds<Release>) {
+    if !releases.contains(&sandbox::release()) {
+        skip(&format!("not for Slurm {}", sandbox::release()));
+    }
+}
+
+fn run_selected(suite: Suite, tests: &[&'static Test]) -> Result<ExitCode> {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(default_threads());
+    let default = default_debians()?;
+    let ignored = suite == Suite::Ours && nodes::stock_is_chosen();
+    let factory = Arc::new(OnceLock::new());
+    let (mut trials, mut needed) = (Vec::new(), BTreeSet::new());
+    for &test in tests {
+        for &debian in test.debians.unwrap_or(default) {
+            let factory = Arc::clone(&factory);
+            let trial = Trial::ignorable_test(test.name(debian), move || {
+                run_one(factory.get().ok_or("no sandbox was prepared")?, test, debian)
+            })
+            .with_ignored_flag(ignored);
+            if !arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial) {
+                needed.extend(test.guests.iter().chain([&debian]));
+            }
+            trials.push(trial);
+        }
+    }
+    if !arguments.list && !needed.is_empty() {
+        let prepared = Factory::prepare(needed)?;
+        factory.get_or_init(|| prepared);
+    }
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}
+
+fn default_threads() -> usize {
+    let asked = std::env::var("RUST_TEST_THREADS").ok().and_then(|count| count.parse().ok());
+    asked.unwrap_or(std::thread::available_parallelism().map_or(1, usize::from) * TESTS_PER_CORE)
+}
+
+fn default_debians() -> Result<&'static [Debian]> {
+    match std::env::var("SLURMD_TEST_DEBIAN").as_deref() {
+        Err(_) => Ok(&[Debian::Trixie]),
+        Ok("all") => Ok(Debian::ALL),
+        Ok(suite) => Debian::ALL
+            .iter()
+            .find(|debian| debian.suite() == suite)
+            .map(std::slice::from_ref)
+            .context("SLURMD_TEST_DEBIAN must be bookworm, trixie, testing or all"),
+    }
+}
+
+fn run_one(factory: &Factory, test: &Test, debian: Debian) -> Result<Completion, Failed> {
+    let (mut reader, writer) = std::io::pipe()?;
+    let mut sandbox = factory
+        .command(test.path, debian, test.guests, Some(DEADLINE))?
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .spawn()?;
+    let mut said = Vec::new();
+    reader.read_to_end(&mut said)?;
+    let said = String::from_utf8_lossy(&said);
+    match sandbox.wait()?.code() {
+        Some(0) => Ok(Completion::Completed),
+        Some(code) if code == i32::from(SKIPPED) => {
+            Ok(Completion::ignored_with(said.lines().last().unwrap_or_default()))
+        }
+        _ => Err(said.trim().into()),
+    }
+}

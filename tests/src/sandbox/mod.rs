@@ -1,0 +1,117 @@
+//! A throwaway machine: private mounts, processes, network and host name on an overlay root.
+//!
+//! The running program executes itself twice more: as the sandbox's init, and below that as the
+//! body. When init ends the kernel removes everything, and init dies with the program outside.
+
+mod init;
+mod rootfs;
+
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::debian::{Debian, Release, Tree};
+use crate::{host, nodes};
+
+const AS_INIT: &str = "--sandbox-init";
+const AS_BODY: &str = "--sandbox-body";
+pub(crate) const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+
+static CURRENT: OnceLock<Sandbox> = OnceLock::new();
+
+/// Sandboxes' ingredients, made ready on the host.
+pub struct Factory {
+    trees: Vec<Tree>,
+    daemons: Option<PathBuf>,
+}
+
+impl Factory {
+    /// Builds the daemons and installs the trees, where that is still to do.
+    pub fn prepare(debians: impl IntoIterator<Item = Debian>) -> Result<Self> {
+        host::require_root()?;
+        let daemons = nodes::chosen()?;
+        Ok(Self { trees: debians.into_iter().map(Tree::get).collect::<Result<_>>()?, daemons })
+    }
+
+    /// A command that makes a sandbox of `debian`, with the `guests` trees at hand, and in it
+    /// hands `body` to this program's [`dispatch`]. Its status is the body's.
+    pub fn command(
+        &self,
+        body: &str,
+        debian: Debian,
+        guests: &[Debian],
+        deadline: Option<Duration>,
+    ) -> Result<Command> {
+        let sandbox = Sandbox {
+            body: body.to_owned(),
+            tree: find(&self.trees, debian).clone(),
+            guests: guests.iter().map(|&guest| find(&self.trees, guest).clone()).collect(),
+            daemons: self.daemons.clone(),
+            deadline,
+        };
+        let mut command = host::unshared(&["--net", "--uts", "--ipc"]);
+        // Not the path: a build may replace the file while we run.
+        command.arg(format!("/proc/{}/exe", std::process::id()));
+        command.arg(AS_INIT).arg(serde_json::to_string(&sandbox)?);
+        Ok(command)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sandbox {
+    body: String,
+    tree: Tree,
+    guests: Vec<Tree>,
+    daemons: Option<PathBuf>,
+    deadline: Option<Duration>,
+}
+
+/// The whole of a `main`: calls `outside` on the host, and `inside` with the body's name in
+/// each sandbox that `outside` makes.
+pub fn dispatch(outside: impl FnOnce() -> Result<ExitCode>, inside: impl FnOnce(&str)) -> ExitCode {
+    let args: Vec<String> = std::env::args().collect();
+    let result = match &args[..] {
+        [_, stage, json] if stage == AS_INIT => init::run(enter(json), json),
+        [_, stage, json] if stage == AS_BODY => {
+            inside(&enter(json).body);
+            Ok(ExitCode::SUCCESS)
+        }
+        _ => outside(),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn enter(json: &str) -> &'static Sandbox {
+    CURRENT.get_or_init(|| serde_json::from_str(json).expect("a sandbox's description"))
+}
+
+fn current() -> &'static Sandbox {
+    CURRENT.get().expect("this works only inside a sandbox")
+}
+
+fn find(trees: &[Tree], debian: Debian) -> &Tree {
+    let found = trees.iter().find(|tree| tree.debian == debian);
+    found.unwrap_or_else(|| panic!("Debian {} was not asked for", debian.suite()))
+}
+
+/// The Slurm release that this sandbox has installed.
+pub fn release() -> Release {
+    current().tree.release
+}
+
+/// The Slurm release of a guest tree.
+pub fn release_of(guest: Debian) -> Release {
+    find(&current().guests, guest).release
+}
+
+/// Where a guest tree lies inside the sandbox.
+pub(crate) fn guest_root(guest: Debian) -> String {
+    format!("/opt/debian/{}", guest.suite())
+}
