@@ -1,1 +1,28 @@
-//! Verified senders and credentials.
+//! The one gate for trust. Only an [`Authenticator`] can make a [`Sender`] or a
+//! [`VerifiedCredential`].
+
+mod authenticator;
+mod backend;
+mod credential;
+mod error;
+mod message;
+mod munge;
+mod replay;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use authenticator::{Authenticator, Reader, Settings};
+pub use backend::Backend;
+pub use credential::VerifiedCredential;
+pub use error::{AuthError, CredentialError, SelfTestError, TokenError};
+pub use message::Sender;
+pub use slurmd_hash::Suite;
+
+/// The uid and gid by which Slurm means "not set", and which it therefore refuses.
+const NOBODY: u32 = 99;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,109 @@
+use std::io;
+use std::path::PathBuf;
+
+use slurmd_hash::BindingError;
+use slurmd_wire::ReturnCode;
+
+/// Why a token could not be made or opened.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("munged does not answer on {}: {cause}", socket.display())]
+    DaemonDown { socket: PathBuf, cause: io::Error },
+    #[error("munged failed with error {code}: {text}")]
+    DaemonFailed { code: u8, text: String },
+    #[error("the token or its payload is larger than munged allows")]
+    TooLarge,
+    #[error("the token is malformed: {0}")]
+    Malformed(String),
+    #[error("the token was made with another MUNGE key, or was damaged")]
+    OtherKey,
+    #[error("the token is {age} s old but lives {ttl} s; check that the clocks agree")]
+    Expired { age: u32, ttl: u32 },
+    #[error("the token was made {ahead} s in the future; check that the clocks agree")]
+    Rewound { ahead: u32 },
+    #[error("the token was used before")]
+    Replayed,
+    #[error("the token is meant for another user; check SlurmdUser")]
+    WrongReader,
+}
+
+/// Why a message is not authentic.
+#[derive(Debug, thiserror::Error)]
+pub enum AuthError {
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error("the message has no authentication token")]
+    Missing,
+    #[error("the message uses {}, but AuthType is {}", plugin_name(*found), plugin_name(*ours))]
+    OtherPlugin { found: u32, ours: u32 },
+    #[error("uid {uid}, gid {gid} is refused: Slurm reserves 99 for nobody")]
+    Nobody { uid: u32, gid: u32 },
+    #[error("from uid {uid}: {cause}")]
+    Binding { uid: u32, cause: BindingError },
+    #[error("uid {uid} sent no hash, which CommunicationParameters={setting} forbids")]
+    Unhashed { uid: u32, setting: &'static str },
+}
+
+impl AuthError {
+    /// What stock answers.
+    pub fn return_code(&self) -> ReturnCode {
+        match self {
+            Self::Binding { .. } | Self::Unhashed { .. } => ReturnCode::INCOMPLETE_PACKET,
+            _ => ReturnCode::AUTHENTICATION_ERROR,
+        }
+    }
+}
+
+fn plugin_name(id: u32) -> String {
+    use slurmd_wire::AuthBlock;
+    match id {
+        AuthBlock::NONE => "auth/none".into(),
+        AuthBlock::MUNGE => "auth/munge".into(),
+        AuthBlock::JWT => "auth/jwt".into(),
+        AuthBlock::SLURM => "auth/slurm".into(),
+        _ => format!("authentication plugin {id}"),
+    }
+}
+
+/// Why a job credential or a table of node addresses is not the controller's word.
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialError {
+    #[error("the credential is not signed")]
+    Unsigned,
+    #[error("the credential's signature is not valid: {0}")]
+    Token(#[from] TokenError),
+    #[error("the credential was signed by uid {0}, who is neither root nor SlurmUser")]
+    Signer(u32),
+    #[error("the credential differs from what was signed")]
+    Altered,
+    #[error("the credential is {age} s old but lives {lifetime} s (AuthInfo=cred_expire)")]
+    Expired { age: u64, lifetime: u64 },
+    #[error("the credential is for uid or gid 99, which Slurm reserves for nobody")]
+    Nobody,
+    #[error("uid {0} is neither root nor SlurmUser, and so needs a signed credential")]
+    Unprivileged(u32),
+    #[error("the credential's content is malformed: {0}")]
+    Malformed(#[from] slurmd_wire::Error),
+}
+
+impl CredentialError {
+    /// What stock answers.
+    pub fn return_code(&self) -> ReturnCode {
+        match self {
+            Self::Expired { .. } | Self::Token(TokenError::Expired { .. }) => {
+                ReturnCode::CREDENTIAL_EXPIRED
+            }
+            Self::Token(TokenError::Replayed) => ReturnCode::CREDENTIAL_REPLAYED,
+            Self::Unprivileged(_) => ReturnCode::ACCESS_DENIED,
+            _ => ReturnCode::INVALID_JOB_CREDENTIAL,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SelfTestError {
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error("munged lets this user open tokens that are meant for others; Slurm forbids that")]
+    ReaderNotEnforced,
+}
