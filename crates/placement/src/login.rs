@@ -1,0 +1,55 @@
+//! The user's login environment, for `--get-user-env` and `--export=NONE`.
+
+use slurmd_wire::BatchLaunch;
+
+use crate::environment::{Environment, split_entry};
+
+/// A command for `su - USER -c`, which should be started with only `ENVIRONMENT=BATCH` set. The marks
+/// set the variables apart from whatever the login and logout scripts print.
+pub const LOGIN_COMMAND: &str =
+    "/bin/echo SLURMD_ENVIRONMENT_BEGINS; /usr/bin/env -0; /bin/echo SLURMD_ENVIRONMENT_ENDS";
+const BEGINS: &[u8] = b"SLURMD_ENVIRONMENT_BEGINS\n";
+const ENDS: &[u8] = b"SLURMD_ENVIRONMENT_ENDS\n";
+
+/// These describe the login session, not the user.
+const DROPPED: [&[u8]; 3] = [b"DISPLAY", b"ENVIRONMENT", b"HOSTNAME"];
+
+pub fn wants_login_environment(launch: &BatchLaunch) -> bool {
+    launch.env.iter().any(|entry| *entry == "SLURM_GET_USER_ENV=1")
+}
+
+/// Reads the standard output of [`LOGIN_COMMAND`]. `None` if the shell did not get to its end.
+pub fn parse_login_environment(output: &[u8]) -> Option<Environment> {
+    let start = output.windows(BEGINS.len()).position(|window| window == BEGINS)? + BEGINS.len();
+    let mut environment = Environment::default();
+    for entry in output.get(start..)?.split(|&byte| byte == 0) {
+        if entry.starts_with(ENDS) {
+            return Some(environment);
+        }
+        if let Some((name, value)) = split_entry(entry).filter(|(name, _)| !DROPPED.contains(name))
+        {
+            environment.insert(name, value);
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OUTPUT: &[u8] = b"MOTD=hello\nno newline: SLURMD_ENVIRONMENT_BEGINS\n\
+        HOME=/h\0HOSTNAME=x\0BASH_FUNC_m%%=() { a\nB=1\n}\0SLURMD_ENVIRONMENT_ENDS\nbye=1\n";
+
+    #[test]
+    fn takes_only_what_lies_between_the_marks() {
+        let expected = Environment::from_entries(["HOME=/h", "BASH_FUNC_m%%=() { a\nB=1\n}"]);
+        assert_eq!(parse_login_environment(OUTPUT), Some(expected));
+    }
+
+    #[test]
+    fn a_shell_that_stops_early_gives_nothing() {
+        assert_eq!(parse_login_environment(&OUTPUT[..60]), None);
+        assert_eq!(parse_login_environment(b"This account is currently not available.\n"), None);
+    }
+}

@@ -1,0 +1,124 @@
+//! The one table of what users can see change between releases.
+
+use std::ops::RangeBounds;
+use std::time::Duration;
+
+use slurmd_conf::{Config, SelectType};
+use slurmd_wire::Version;
+
+macro_rules! traits {
+    ($($(#[$doc:meta])* $visibility:vis $name:ident: $($from:ident)? $(..= $to:ident)?;)+) => {
+        /// How stock behaves in one release.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct Release {
+            pub version: Version,
+            $($(#[$doc])* $visibility $name: bool,)+
+        }
+
+        impl Release {
+            pub fn new(version: Version) -> Self {
+                Self { version, $($name: within(version, traits!(@range $($from)? $(..= $to)?)),)+ }
+            }
+        }
+    };
+    (@range $from:ident) => { Version::$from.. };
+    (@range $($from:ident)? ..= $to:ident) => { $(Version::$from)?..=Version::$to };
+}
+
+fn within(version: Version, range: impl RangeBounds<Version>) -> bool {
+    range.contains(&version)
+}
+
+// A lone version means that release and all later ones.
+traits! {
+    /// Tasks get `SLURM_WORKING_CLUSTER`.
+    pub(crate) working_cluster_variable: ..=V23_02;
+    /// Batch scripts and prologs get `SLURM_NODE_ALIASES`.
+    pub(crate) node_aliases_variable: ..=V23_02;
+    /// Tasks get `SLURM_OOM_KILL_STEP`.
+    pub(crate) oom_kill_variable: V24_11;
+    /// Tasks get `SLURM_JOB_SLUID`.
+    pub(crate) task_sluid_variable: V26_05;
+    /// Batch and interactive steps get their negative numbers in `SLURM_STEP_ID`.
+    pub(crate) numbers_special_steps: V26_05;
+    /// `SLURM_CPU_BIND_LIST` is filled even for a kind of binding that takes no list.
+    pub(crate) lists_any_cpu_binding: ..=V24_05;
+    /// There is `--mem-bind=sort`.
+    pub(crate) sorts_memory: ..=V25_05;
+
+    /// A batch job's `SLURM_NTASKS` replaces the submitter's, and may come from `--ntasks-per-node`.
+    pub(crate) derives_task_count: V23_02;
+    /// The node works out a batch job's `SLURM_TASKS_PER_NODE`; later the controller does.
+    pub(crate) lays_out_batch_tasks: ..=V25_11;
+    /// The node corrects the CPU count in a batch job's `SLURM_TRES_PER_TASK`.
+    pub(crate) corrects_tres_per_task: V24_11..=V24_11;
+
+    /// Prologs and epilogs get `SLURM_JOB_NODELIST`, `_OVERSUBSCRIBE` and `_CORE_SPEC_*`.
+    pub(crate) script_allocation_variables: V23_02;
+    /// Prologs and epilogs get `SLURM_JOB_SLUID` and `_SELINUX_CONTEXT`.
+    pub(crate) script_identity_variables: V25_11;
+    /// Prologs and epilogs get `SLURM_JOB_EXCLUSIVE`, which takes over part of `_OVERSUBSCRIBE`.
+    pub(crate) script_exclusive_variable: V26_05;
+
+    /// Missing folders above an output file are made.
+    pub(crate) creates_output_folders: V23_02;
+    /// File names know `%b`.
+    pub(crate) array_digit_in_file_names: V24_11;
+    /// Batch jobs and steps share one syntax of file names, with `%r` and `%S`. `%N` is the node's name
+    /// in place of its host's.
+    pub(crate) uniform_file_names: V25_11;
+
+    /// Lines in a job's standard error start with the time, not with `slurmstepd`.
+    pub(crate) timestamps_errors: V25_05;
+    /// The notice of a plain cancel names the signal.
+    pub(crate) names_kill_signal: V25_05;
+
+    /// `SelectType` defaults to cons_tres, not linear.
+    selects_cores_by_default: V23_11;
+    /// `UnkillableStepTimeout` defaults to five times `MessageTimeout` where that is above a minute.
+    scales_unkillable_timeout: V24_05;
+    /// `TreeWidth` defaults to 16, not 50.
+    narrow_tree: V23_11;
+    /// Efficiency cores count only with `allow_ecores`.
+    pub(crate) hides_efficiency_cores: V23_02;
+    /// A `NodeName` line that gives only the right `CPUs` counts as matching the hardware.
+    pub(crate) keeps_flat_geometry: V23_11;
+    /// The hardware's division of cores into sockets wins over the configured one.
+    pub(crate) follows_socket_boundaries: ..=V25_05;
+}
+
+impl Release {
+    pub fn select_type(self, config: &Config) -> SelectType {
+        let default =
+            if self.selects_cores_by_default { SelectType::ConsTres } else { SelectType::Linear };
+        config.select_type.unwrap_or(default)
+    }
+
+    pub fn tree_width(self, config: &Config) -> u16 {
+        config.tree_width.unwrap_or(if self.narrow_tree { 16 } else { 50 })
+    }
+
+    pub fn unkillable_step_timeout(self, config: &Config) -> Duration {
+        let factor = if self.scales_unkillable_timeout { 5 } else { 0 };
+        let default = config.message_timeout.saturating_mul(factor).max(Duration::from_secs(60));
+        config.unkillable_step_timeout.unwrap_or(default)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{config, release};
+
+    #[test]
+    fn defaults_follow_the_release() {
+        let config = config("MessageTimeout=30");
+        let defaults = |name| {
+            let release = release(name);
+            let timeout = release.unkillable_step_timeout(&config).as_secs();
+            (release.select_type(&config), release.tree_width(&config), timeout)
+        };
+        assert_eq!(defaults("22.05"), (SelectType::Linear, 50, 60));
+        assert_eq!(defaults("26.05"), (SelectType::ConsTres, 16, 150));
+    }
+}

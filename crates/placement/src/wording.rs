@@ -1,0 +1,90 @@
+//! What slurmstepd writes to a job's standard error, in the words that scripts search for.
+
+use crate::Release;
+
+/// What comes before `error: ` on each line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ErrorPrefix {
+    /// Printed as it is, such as `slurmstepd: `.
+    Program(String),
+    /// `[`, the time in `LogTimeFormat`, and `] `.
+    Timestamp,
+}
+
+/// Why a job or step is being ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KillCause {
+    Sigterm,
+    Sigkill,
+    /// `--kill-on-bad-exit` and the like: SIGTERM, then SIGKILL after `KillWait`.
+    TaskFailure,
+    TimeLimit,
+    Preemption,
+    Requeue,
+    NodeFailure,
+    /// Another part of the job failed.
+    JobFailure,
+}
+
+impl Release {
+    /// Stock builds that let several nodes share a host, as Debian's do, add the node's name. We add it
+    /// where the node is not named after its host.
+    pub fn error_prefix(self, node: &str, hostname: &str) -> ErrorPrefix {
+        if self.timestamps_errors {
+            ErrorPrefix::Timestamp
+        } else if node == hostname {
+            ErrorPrefix::Program("slurmstepd: ".into())
+        } else {
+            ErrorPrefix::Program(format!("slurmstepd-{node}: "))
+        }
+    }
+
+    /// `subject` is `JOB 12` for a batch script, else `STEP 12.0` or `STEP 12.0+1`; `time` is local, as
+    /// `2026-12-25T10:26:50`. Where the controller gives details, `*** REASON: details ***` follows.
+    pub fn kill_notice(self, subject: &str, node: &str, time: &str, cause: KillCause) -> String {
+        let reason = match cause {
+            KillCause::JobFailure => {
+                return format!(
+                    "*** {subject} ON {node} FAILED (non-zero exit code or other failure mode) ***"
+                );
+            }
+            KillCause::TimeLimit => " DUE TO TIME LIMIT",
+            KillCause::Preemption => " DUE TO PREEMPTION",
+            KillCause::Requeue => " DUE TO JOB REQUEUE",
+            KillCause::NodeFailure => " DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS",
+            _ if !self.names_kill_signal => "",
+            KillCause::Sigterm => " DUE to SIGNAL Terminated",
+            KillCause::Sigkill => " DUE to SIGNAL Killed",
+            KillCause::TaskFailure => " DUE TO TASK FAILURE",
+        };
+        format!("*** {subject} ON {node} CANCELLED AT {time}{reason} ***")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::release;
+
+    #[test]
+    fn the_prefix_becomes_a_time_in_25_05() {
+        let program = |text: &str| ErrorPrefix::Program(text.into());
+        assert_eq!(release("22.05").error_prefix("n1", "n1"), program("slurmstepd: "));
+        assert_eq!(release("24.11").error_prefix("n1", "ctl"), program("slurmstepd-n1: "));
+        assert_eq!(release("25.05").error_prefix("n1", "ctl"), ErrorPrefix::Timestamp);
+    }
+
+    #[test]
+    fn a_cancel_names_its_signal_from_25_05() {
+        let notice = |name, cause| release(name).kill_notice("JOB 48", "n1", "T", cause);
+        assert_eq!(notice("24.11", KillCause::Sigterm), "*** JOB 48 ON n1 CANCELLED AT T ***");
+        assert_eq!(
+            notice("25.05", KillCause::Sigterm),
+            "*** JOB 48 ON n1 CANCELLED AT T DUE to SIGNAL Terminated ***"
+        );
+        assert_eq!(
+            notice("22.05", KillCause::TimeLimit),
+            "*** JOB 48 ON n1 CANCELLED AT T DUE TO TIME LIMIT ***"
+        );
+    }
+}
