@@ -1,0 +1,158 @@
+//! What this machine has, in the figures and units that Slurm uses.
+
+mod cpus;
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::system::{sysinfo, uname};
+use slurmd_placement::Geometry;
+
+pub use cpus::geometry;
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HardwareError {
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{} holds {text:?}, which is not a list of numbers", path.display())]
+    Malformed { path: PathBuf, text: String },
+    #[error("{} describes {count} usable CPUs; Slurm needs 1 to 65535", path.display())]
+    CpuCount { path: PathBuf, count: usize },
+}
+
+/// The kernel's memory and load counters at one instant.
+#[derive(Clone, Copy, Debug)]
+pub struct Vitals {
+    pub real_memory_mb: u64,
+    pub free_memory_mb: u64,
+    /// The five-minute load average, in hundredths.
+    pub cpu_load: u32,
+    /// Whole seconds, time spent suspended included.
+    pub uptime: Duration,
+}
+
+impl Vitals {
+    pub fn now() -> Self {
+        let info = sysinfo();
+        let bytes = |units| u64::saturating_mul(units, info.mem_unit.into());
+        Self {
+            real_memory_mb: real_memory_mb(bytes(info.totalram)),
+            free_memory_mb: bytes(info.freeram) / MIB,
+            // Load averages have 16 fractional bits.
+            cpu_load: u32::try_from(info.loads[1].saturating_mul(100) >> 16).unwrap_or(u32::MAX),
+            uptime: Duration::from_secs(info.uptime.try_into().unwrap_or(0)),
+        }
+    }
+
+    pub fn boot_time(&self) -> SystemTime {
+        SystemTime::now().checked_sub(self.uptime).unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+}
+
+/// Stock rounds through single precision, which above 64 GiB can add a megabyte. Sites paste its figure
+/// into `RealMemory`, and a node that registers one less is drained.
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "the value is a whole number that came from a u64"
+)]
+fn real_memory_mb(bytes: u64) -> u64 {
+    (bytes as f32) as u64 / MIB
+}
+
+/// The size of the file system that holds `tmp_fs`; 0 if there is no such folder.
+pub fn tmp_disk_mb(tmp_fs: &Path) -> Result<u32, HardwareError> {
+    match rustix::fs::statvfs(tmp_fs) {
+        Ok(fs) => {
+            Ok(u32::try_from(fs.f_blocks.saturating_mul(fs.f_frsize) / MIB).unwrap_or(u32::MAX))
+        }
+        Err(rustix::io::Errno::NOENT) => Ok(0),
+        Err(errno) => Err(HardwareError::Read { path: tmp_fs.into(), source: errno.into() }),
+    }
+}
+
+/// The host name up to its first dot.
+pub fn short_hostname() -> String {
+    let names = uname();
+    names.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned()
+}
+
+/// As `uname -m`, unless `SLURM_ARCH` says otherwise.
+pub fn architecture() -> String {
+    overridden("SLURM_ARCH").unwrap_or_else(|| uname().machine().to_string_lossy().into_owned())
+}
+
+/// As `uname -srv`, unless `SLURM_OS` says otherwise.
+pub fn operating_system() -> String {
+    overridden("SLURM_OS").unwrap_or_else(|| {
+        let names = uname();
+        [names.sysname(), names.release(), names.version()]
+            .map(|part| part.to_string_lossy())
+            .join(" ")
+    })
+}
+
+fn overridden(variable: &str) -> Option<String> {
+    std::env::var_os(variable).as_deref().map(OsStr::to_string_lossy).map(String::from)
+}
+
+/// The output of `slurmd -C`. `parameters` is the argument of `--parameters`.
+pub fn describe(
+    hostname: &str,
+    cpus: Geometry,
+    vitals: Vitals,
+    parameters: Option<&str>,
+) -> String {
+    let seconds = vitals.uptime.as_secs();
+    format!(
+        "NodeName={hostname} CPUs={} Boards={} SocketsPerBoard={} CoresPerSocket={} ThreadsPerCore={} \
+         RealMemory={}{}\nUpTime={}-{:02}:{:02}:{:02}\n",
+        cpus.cpus,
+        cpus.boards,
+        cpus.sockets_per_board(),
+        cpus.cores_per_socket,
+        cpus.threads_per_core,
+        vitals.real_memory_mb,
+        parameters.map(|text| format!(" Parameters={text}")).unwrap_or_default(),
+        seconds / 86400,
+        seconds / 3600 % 24,
+        seconds / 60 % 60,
+        seconds % 60,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn describes_the_node_as_a_config_line() {
+        let cpus =
+            Geometry { cpus: 64, boards: 2, sockets: 4, cores_per_socket: 8, threads_per_core: 2 };
+        let uptime = Duration::from_secs(12 * 86400 + 3 * 3600 + 4 * 60 + 5);
+        let vitals = Vitals { real_memory_mb: 24102, free_memory_mb: 1, cpu_load: 0, uptime };
+        assert_eq!(
+            describe("n1", cpus, vitals, None),
+            "NodeName=n1 CPUs=64 Boards=2 SocketsPerBoard=2 CoresPerSocket=8 ThreadsPerCore=2 \
+             RealMemory=24102\nUpTime=12-03:04:05\n"
+        );
+        let text = describe("n1", cpus, vitals, Some("allow_ecores"));
+        assert!(text.contains("RealMemory=24102 Parameters=allow_ecores\n"));
+    }
+
+    #[test]
+    fn large_memories_round_as_in_stock() {
+        assert_eq!(real_memory_mb(24_681_188 * 1024), 24102);
+        assert_eq!(real_memory_mb(515_000 * MIB - 4096), 515_000);
+        assert_eq!(real_memory_mb(16_000 * MIB - 4096), 15_999);
+    }
+
+    #[test]
+    fn a_missing_tmp_fs_has_no_space() {
+        assert_eq!(tmp_disk_mb(Path::new("/no/such/folder")).unwrap(), 0);
+        assert!(tmp_disk_mb(Path::new("/dev/null/below")).is_err());
+    }
+}
