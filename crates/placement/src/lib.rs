@@ -33,10 +33,16 @@
 //!
 //! # Where this differs from stock
 //!
-//! - Before 25.11, stock leaves the second of two adjacent fields (`%n%t`) in a step's file name
-//!   unexpanded, and drops the slash between the working folder and a name with a backslash.
+//! - Before 25.11, stock garbles some file names of steps (`%n%t`, `%2u`, `%%%%`, `%%2t`), and drops the
+//!   slash between the working folder and a name with a backslash.
+//! - Before 26.05, stock leaves `SLURM_TASKS_PER_NODE` and `SLURM_MEM_PER_*` out of a batch job whose
+//!   `--distribution=arbitrary` it fails to lay out.
+//! - A job number from 2^31 up, as under `--no-allocate`, is absent or negative in stock's `SLURM_JOB_ID`.
+//! - Stock makes an empty argument of a continued, indented line in a `--multi-prog` file.
 //! - Stock cuts a variable of the login environment at its first line break.
 //! - Stock's task prologs and epilogs still see `SLURM_RLIMIT_*`.
+//!
+//! The plans have been compared with stock 22.05, 24.11 and 26.05. The releases between have not been run.
 
 mod batch;
 mod binding;
