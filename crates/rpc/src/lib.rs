@@ -1,1 +1,37 @@
-//! Slurm's RPC transport.
+//! Slurm's RPC transport on tokio: the server side with its forwarding tree, calls to one peer,
+//! and calls to the controllers.
+//!
+//! Nothing here starts a thread or looks up a name.
+
+mod backoff;
+mod client;
+mod controller;
+mod framing;
+mod relay;
+mod responder;
+mod server;
+
+use std::time::Duration;
+
+pub use backoff::Backoff;
+pub use client::{CallError, Client, Peer};
+pub use controller::{Answer, Controller, ControllerAddress, ControllerError, VersionChoice};
+pub use framing::FrameError;
+pub use relay::{NodeListError, NodeResolver};
+pub use responder::{Delivery, Responder};
+pub use server::{ReceiveError, Request, Server, ServerSettings};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    /// `TCPTimeout`: for making a connection.
+    pub connect: Duration,
+    /// `MessageTimeout`: for a message to arrive, or to be answered.
+    pub message: Duration,
+}
+
+/// Slurm's defaults.
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { connect: Duration::from_secs(2), message: Duration::from_secs(10) }
+    }
+}

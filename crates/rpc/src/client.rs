@@ -1,0 +1,141 @@
+//! One call to one address.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use slurmd_auth::{AuthError, Authenticator, Reader, TokenError};
+use slurmd_wire::{Frame, HeaderFlags, Message, ReturnCode, Version};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+
+use crate::framing::{self, FrameError};
+
+/// Where a message goes, and in which form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub version: Version,
+    /// Who runs the peer: srun's user, or SlurmdUser.
+    pub reader: Reader,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error(transparent)]
+    Unsupported(slurmd_wire::Error),
+    #[error("cannot connect: {0}")]
+    Connect(io::Error),
+    #[error("cannot sign: {0}")]
+    Sign(TokenError),
+    #[error("cannot send: {0}")]
+    Send(io::Error),
+    /// The peer may or may not have acted on the message.
+    #[error("no reply: {0}")]
+    NoReply(FrameError),
+    /// The peer did not accept our token or our version, and has not acted.
+    #[error("refused: {0}")]
+    Refused(ReturnCode),
+    #[error("malformed reply: {0}")]
+    Malformed(slurmd_wire::Error),
+    #[error("the reply is not authentic: {0}")]
+    NotAuthentic(AuthError),
+}
+
+/// Each call is one try, on a new connection and with a fresh token. `timeout` covers all of it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    auth: Authenticator,
+}
+
+impl Client {
+    pub fn new(auth: Authenticator) -> Self {
+        Self { auth }
+    }
+
+    pub async fn call(
+        &self,
+        peer: Peer,
+        message: &Message,
+        timeout: Duration,
+    ) -> Result<Message, CallError> {
+        let deadline = Instant::now() + timeout;
+        let stream = framing::connect(peer.address, deadline).await.map_err(CallError::Connect)?;
+        self.call_on(stream, peer.version, peer.reader, message, deadline).await
+    }
+
+    /// Sends a message and awaits no reply, so success does not tell that the peer has read it.
+    pub async fn send(
+        &self,
+        peer: Peer,
+        message: &Message,
+        timeout: Duration,
+    ) -> Result<(), CallError> {
+        let deadline = Instant::now() + timeout;
+        let mut stream =
+            framing::connect(peer.address, deadline).await.map_err(CallError::Connect)?;
+        self.send_on(&mut stream, peer.version, peer.reader, message, deadline).await
+    }
+
+    pub(crate) async fn call_on(
+        &self,
+        mut stream: TcpStream,
+        version: Version,
+        reader: Reader,
+        message: &Message,
+        deadline: Instant,
+    ) -> Result<Message, CallError> {
+        self.send_on(&mut stream, version, reader, message, deadline).await?;
+        let bytes = framing::receive(&mut stream, Frame::MAX_LENGTH, deadline)
+            .await
+            .map_err(CallError::NoReply)?;
+        drop(stream);
+        let frame = Frame::decode(&bytes).map_err(|error| match error {
+            // A peer answers in a version other than ours only to say that it cannot read ours.
+            slurmd_wire::Error::UnknownVersion(_) => {
+                CallError::Refused(ReturnCode::PROTOCOL_VERSION_ERROR)
+            }
+            _ => CallError::Malformed(error),
+        })?;
+        let reply = frame.message().map_err(CallError::Malformed)?;
+        // A peer that could not authenticate us has nobody to sign for.
+        if let Message::ReturnCode(
+            code @ (ReturnCode::AUTHENTICATION_ERROR | ReturnCode::PROTOCOL_VERSION_ERROR),
+        ) = reply
+        {
+            return Err(CallError::Refused(code));
+        }
+        let may_lack_token =
+            version >= Version::V23_02 && frame.header.flags.contains(HeaderFlags::NO_AUTH);
+        if !may_lack_token {
+            timeout_at(deadline, self.auth.verify(&frame))
+                .await
+                .map_err(|_| CallError::NoReply(FrameError::TimedOut))?
+                .map_err(CallError::NotAuthentic)?;
+        }
+        Ok(reply)
+    }
+
+    async fn send_on(
+        &self,
+        stream: &mut TcpStream,
+        version: Version,
+        reader: Reader,
+        message: &Message,
+        deadline: Instant,
+    ) -> Result<(), CallError> {
+        let msg_type = message.msg_type();
+        if !msg_type.exists_in(version) {
+            let error = slurmd_wire::Error::TypeNotInVersion { msg_type, version };
+            return Err(CallError::Unsupported(error));
+        }
+        let mut frame = Frame::new(version, message);
+        timeout_at(deadline, self.auth.sign(&mut frame, reader))
+            .await
+            .map_err(|_| {
+                CallError::Send(io::Error::new(ErrorKind::TimedOut, "no token came in time"))
+            })?
+            .map_err(CallError::Sign)?;
+        framing::send(stream, &frame.encode_with_length(), deadline).await.map_err(CallError::Send)
+    }
+}

@@ -1,0 +1,136 @@
+//! A frame on a stream: a 32-bit length, then that many bytes.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+
+/// The room that a peer gets on its word alone. It fits most messages.
+const FIRST_ALLOCATION: usize = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error("the peer closed the connection without sending anything")]
+    Closed,
+    #[error("the peer closed the connection in the middle of a message")]
+    Truncated,
+    #[error("the peer announced a message of {len} bytes; the limit is {limit}")]
+    TooLarge { len: u32, limit: u32 },
+    #[error("timed out")]
+    TimedOut,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub(crate) async fn connect(address: SocketAddr, deadline: Instant) -> io::Result<TcpStream> {
+    let stream = timeout_at(deadline, TcpStream::connect(address)).await??;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+pub(crate) async fn send(
+    stream: &mut TcpStream,
+    bytes: &[u8],
+    deadline: Instant,
+) -> io::Result<()> {
+    timeout_at(deadline, stream.write_all(bytes)).await?
+}
+
+/// Reads one frame without its length.
+pub(crate) async fn receive(
+    stream: &mut TcpStream,
+    limit: u32,
+    deadline: Instant,
+) -> Result<Vec<u8>, FrameError> {
+    timeout_at(deadline, read_frame(stream, limit)).await.unwrap_or(Err(FrameError::TimedOut))
+}
+
+/// Memory grows only with the bytes that really arrive.
+async fn read_frame(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: u32,
+) -> Result<Vec<u8>, FrameError> {
+    let mut prefix = [0; 4];
+    let got = match stream.read(&mut prefix).await {
+        Ok(0) => return Err(FrameError::Closed),
+        Err(error) if error.kind() == ErrorKind::ConnectionReset => return Err(FrameError::Closed),
+        other => other?,
+    };
+    stream.read_exact(&mut prefix[got..]).await.map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof => FrameError::Truncated,
+        _ => error.into(),
+    })?;
+    let len = u32::from_be_bytes(prefix);
+    if len > limit {
+        return Err(FrameError::TooLarge { len, limit });
+    }
+    let mut frame = Vec::with_capacity(FIRST_ALLOCATION.min(len as usize));
+    let mut rest = stream.take(len.into());
+    while rest.limit() > 0 {
+        if rest.read_buf(&mut frame).await? == 0 {
+            return Err(FrameError::Truncated);
+        }
+    }
+    Ok(frame)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use slurmd_wire::Frame;
+    use tokio::io::ReadBuf;
+
+    use super::*;
+
+    /// Hands out one byte a read, and notes the most room that it was offered.
+    struct Dribble<'a> {
+        bytes: &'a [u8],
+        most_room: usize,
+    }
+
+    impl AsyncRead for Dribble<'_> {
+        fn poll_read(
+            mut self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            buf: &mut ReadBuf<'_>,
+        ) -> Poll<io::Result<()>> {
+            self.most_room = self.most_room.max(buf.remaining());
+            buf.put_slice(self.bytes.split_off(..1).unwrap_or_default());
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    async fn read(bytes: &[u8], limit: u32) -> Result<Vec<u8>, FrameError> {
+        read_frame(&mut Dribble { bytes, most_room: 0 }, limit).await
+    }
+
+    #[tokio::test]
+    async fn a_frame_is_read_to_its_end_and_no_further() {
+        assert_eq!(read(b"\0\0\0\x03abcdef", 3).await.unwrap(), b"abc");
+        assert_eq!(read(b"\0\0\0\0", 3).await.unwrap(), b"");
+        let long = [&10_000_u32.to_be_bytes()[..], &[7; 10_001]].concat();
+        assert_eq!(read(&long, Frame::MAX_LENGTH).await.unwrap(), [7; 10_000]);
+    }
+
+    #[tokio::test]
+    async fn failures_are_told_apart() {
+        assert!(matches!(read(b"", 9).await, Err(FrameError::Closed)));
+        assert!(matches!(read(b"\0\0", 9).await, Err(FrameError::Truncated)));
+        assert!(matches!(read(b"\0\0\0\x03ab", 9).await, Err(FrameError::Truncated)));
+        assert!(matches!(read(b"\0\0\0\x0a", 9).await, Err(FrameError::TooLarge { len: 10, .. })));
+    }
+
+    #[tokio::test]
+    async fn a_claimed_length_reserves_nothing() {
+        let mut peer = Dribble { bytes: b"\x40\0\0\0abc", most_room: 0 };
+        assert!(matches!(
+            read_frame(&mut peer, Frame::MAX_LENGTH).await,
+            Err(FrameError::Truncated)
+        ));
+        assert!(peer.most_room <= FIRST_ALLOCATION);
+    }
+}

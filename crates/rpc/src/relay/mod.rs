@@ -1,0 +1,147 @@
+//! Passing a request down the forwarding tree, and gathering one reply for each node.
+
+mod branch;
+mod shape;
+
+use std::collections::{HashSet, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slurmd_auth::Authenticator;
+use slurmd_conf::{HostList, HostListError};
+use slurmd_wire::{Forward, Frame, Message, NodeReply, Version};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::Instant;
+
+use self::branch::{AddressTable, Relay};
+use self::shape::Plan;
+use crate::{Server, ServerSettings};
+
+/// The most connections that one request holds open.
+const MAX_FAN_OUT: usize = 256;
+
+/// Finds other nodes' slurmd. The relay puts a deadline on each look-up.
+pub trait NodeResolver: Send + Sync + 'static {
+    fn resolve(&self, node: &str) -> impl Future<Output = Option<SocketAddr>> + Send;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeListError {
+    #[error("bad node list: {0}")]
+    Syntax(#[from] HostListError),
+    #[error("its node list has {0} names, more than a reply can hold")]
+    TooLong(usize),
+}
+
+/// `frame` is authentic, and `forward` was taken from its header.
+pub(crate) fn start<R: NodeResolver>(
+    server: &Server<R>,
+    mut frame: Frame,
+    forward: Forward,
+    arrived: Instant,
+) -> Result<JoinHandle<Vec<NodeReply>>, NodeListError> {
+    let nodes = distinct_nodes(&forward.nodes)?;
+    let server = server.clone();
+    frame.header.replies.clear();
+    Ok(tokio::spawn(async move {
+        let version = frame.header.version;
+        let (plan, tree_width) = plan(&server.settings, version, &forward, nodes.len());
+        let mut nodes = nodes.into_iter();
+        let branches =
+            plan.branches.iter().map(|&size| nodes.by_ref().take(size).collect()).collect();
+        let relay = Relay {
+            table: address_table(&server.auth, &forward, version).await,
+            resolver: server.resolver,
+            settings: server.settings,
+            deadline: arrived + plan.budget,
+            forward: Forward {
+                timeout_ms: plan.timeout.as_millis().try_into().unwrap_or(u32::MAX),
+                tree_width,
+                tree_depth: plan.depth,
+                net_cred: forward.net_cred,
+                ..Forward::default()
+            },
+            plan,
+            frame,
+        };
+        gather(Arc::new(relay), branches).await
+    }))
+}
+
+fn distinct_nodes(list: &str) -> Result<Vec<String>, NodeListError> {
+    let list = HostList::parse(list)?;
+    if list.len() > usize::from(u16::MAX) {
+        return Err(NodeListError::TooLong(list.len()));
+    }
+    let mut seen = HashSet::new();
+    Ok(list.iter().filter(|node| seen.insert(node.clone())).collect())
+}
+
+fn plan(
+    settings: &ServerSettings,
+    version: Version,
+    forward: &Forward,
+    nodes: usize,
+) -> (Plan, u16) {
+    let message_timeout = settings.timeouts.message;
+    let width = if forward.tree_width == 0 { settings.tree_width } else { forward.tree_width };
+    let (timeout, depth) = match forward.timeout_ms {
+        0 => (message_timeout, 0),
+        millis => (Duration::from_millis(millis.into()), forward.tree_depth),
+    };
+    if version >= Version::V24_11 {
+        (Plan::balanced(nodes, width, timeout, depth), width)
+    } else {
+        (Plan::dealt(nodes, width, timeout, message_timeout), width)
+    }
+}
+
+/// Without a good table, the nodes that we know ourselves can still be reached.
+async fn address_table(auth: &Authenticator, forward: &Forward, version: Version) -> AddressTable {
+    let Some(net_cred) = &forward.net_cred else {
+        return AddressTable::default();
+    };
+    let table = match auth.verify_addresses(net_cred, version).await {
+        Ok(signed) => HostList::parse(&signed.nodes)
+            .map(|nodes| AddressTable { nodes, addresses: signed.addresses })
+            .map_err(|error| error.to_string()),
+        Err(error) => Err(error.to_string()),
+    };
+    table.unwrap_or_else(|error| {
+        tracing::warn!("ignoring the node addresses that came with a request: {error}");
+        AddressTable::default()
+    })
+}
+
+async fn gather<R: NodeResolver>(
+    relay: Arc<Relay<R>>,
+    mut waiting: VecDeque<Vec<String>>,
+) -> Vec<NodeReply> {
+    let mut replies = Vec::new();
+    let mut running = JoinSet::new();
+    loop {
+        while running.len() < MAX_FAN_OUT
+            && let Some(branch) = waiting.pop_front()
+        {
+            let relay = Arc::clone(&relay);
+            running.spawn(async move { relay.serve(branch).await });
+        }
+        let Some(finished) = running.join_next().await else { break };
+        if let Ok(outcome) = finished {
+            replies.extend(outcome.replies);
+            waiting.extend(outcome.branches);
+        }
+    }
+    let failed = || replies.iter().filter(|reply| reply.message == Message::ForwardFailed);
+    if let Some(first) = failed().next() {
+        tracing::warn!(
+            "cannot relay {} to {} ({}: {})",
+            relay.frame.header.msg_type,
+            failed().map(|reply| &reply.node).collect::<HostList>(),
+            first.node,
+            first.error
+        );
+    }
+    replies
+}

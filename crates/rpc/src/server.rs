@@ -1,0 +1,178 @@
+//! From an accepted connection to a verified request.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use slurmd_auth::{AuthError, Authenticator, Sender};
+use slurmd_wire::{Frame, HeaderFlags, Message, MsgType, ReturnCode, Version};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+use crate::framing::{self, FrameError};
+use crate::relay::{self, NodeListError, NodeResolver};
+use crate::{Responder, Timeouts};
+
+const EINVAL: ReturnCode = ReturnCode(22);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ServerSettings {
+    pub timeouts: Timeouts,
+    /// `TreeWidth`, for requests that name none.
+    pub tree_width: u16,
+    pub max_frame_len: u32,
+}
+
+/// Slurm's defaults.
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self { timeouts: Timeouts::default(), tree_width: 16, max_frame_len: Frame::MAX_LENGTH }
+    }
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub sender: Sender,
+    pub version: Version,
+    /// Where the first sender is, such as srun. No token covers it, so it proves nothing.
+    pub origin: SocketAddr,
+    /// The other end of the connection: the first sender, or the node that relayed.
+    pub peer: SocketAddr,
+    pub message: Message,
+}
+
+/// Why a connection gave no request. Its peer gets whatever refusal it can understand.
+#[derive(Debug, thiserror::Error)]
+pub enum ReceiveError {
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(
+        "the peer speaks protocol version {}.{}, but this slurmd reads {}.0 to {}.0 (Slurm {} to {})",
+        .0 >> 8,
+        .0 & 0xff,
+        Version::OLDEST.to_wire() >> 8,
+        Version::NEWEST.to_wire() >> 8,
+        Version::OLDEST,
+        Version::NEWEST
+    )]
+    Version(u16),
+    #[error("malformed message: {0}")]
+    Header(slurmd_wire::Error),
+    #[error("{msg_type} is not authentic: {cause}")]
+    Auth { msg_type: MsgType, cause: AuthError },
+    #[error("cannot relay {msg_type} from uid {uid}: {cause}")]
+    NodeList { msg_type: MsgType, uid: u32, cause: NodeListError },
+    #[error("cannot read a request of Slurm {version} from uid {uid}: {cause}")]
+    Body { version: Version, uid: u32, cause: slurmd_wire::Error },
+}
+
+impl From<io::Error> for ReceiveError {
+    fn from(error: io::Error) -> Self {
+        Self::Frame(error.into())
+    }
+}
+
+/// Holds no state of its own, so a new one can take over at any time.
+pub struct Server<R> {
+    pub(crate) auth: Authenticator,
+    pub(crate) resolver: Arc<R>,
+    pub(crate) settings: ServerSettings,
+}
+
+impl<R> Clone for Server<R> {
+    fn clone(&self) -> Self {
+        Self { auth: self.auth.clone(), resolver: self.resolver.clone(), settings: self.settings }
+    }
+}
+
+impl<R: NodeResolver> Server<R> {
+    pub fn new(auth: Authenticator, resolver: Arc<R>, settings: ServerSettings) -> Self {
+        Self { auth, resolver, settings }
+    }
+
+    /// Reads and authenticates one request, and starts relaying it if it names other nodes.
+    pub async fn receive(
+        &self,
+        mut stream: TcpStream,
+    ) -> Result<(Request, Responder), ReceiveError> {
+        let arrived = Instant::now();
+        let peer = stream.peer_addr()?;
+        // On a dual-stack socket an IPv4 peer has a mapped address, useless to IPv4-only nodes.
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let (mut frame, sender) = self.read_authentic(&mut stream, arrived).await?;
+
+        let (version, msg_type, uid) = (frame.header.version, frame.header.msg_type, sender.uid());
+        let origin = *frame.header.orig_addr.get_or_insert(peer);
+        let mut responder = Responder {
+            stream,
+            auth: self.auth.clone(),
+            requester: sender,
+            peer,
+            origin,
+            version,
+            flags: frame.header.flags,
+            timeout: self.settings.timeouts.message,
+            relay: None,
+        };
+        let message = frame.message();
+        if let Some(forward) = frame.header.forward.take() {
+            match relay::start(self, frame, forward, arrived) {
+                Ok(relay) => responder.relay = Some(relay),
+                Err(cause) => {
+                    responder.reply_code(EINVAL);
+                    return Err(ReceiveError::NodeList { msg_type, uid, cause });
+                }
+            }
+        }
+        match message {
+            Ok(message) => Ok((Request { sender, version, origin, peer, message }, responder)),
+            Err(cause) => {
+                responder.reply_code(match cause {
+                    slurmd_wire::Error::UnknownType(_) => EINVAL,
+                    slurmd_wire::Error::Malformed { .. } => ReturnCode::INCOMPLETE_PACKET,
+                    _ => ReturnCode::PROTOCOL_VERSION_ERROR,
+                });
+                Err(ReceiveError::Body { version, uid, cause })
+            }
+        }
+    }
+
+    async fn read_authentic(
+        &self,
+        stream: &mut TcpStream,
+        arrived: Instant,
+    ) -> Result<(Frame, Sender), ReceiveError> {
+        let deadline = arrived + self.settings.timeouts.message;
+        let bytes = framing::receive(stream, self.settings.max_frame_len, deadline).await?;
+        if let Some(theirs) = Frame::peek_version(&bytes)
+            && Version::from_wire(theirs).is_err()
+        {
+            // A newer peer reads our newest version. An older one reads none of ours, but then
+            // reports a version error of its own.
+            let newer = theirs > Version::NEWEST.to_wire();
+            let nearest = if newer { Version::NEWEST } else { Version::V20_11 };
+            self.refuse(stream, nearest, ReturnCode::PROTOCOL_VERSION_ERROR).await;
+            return Err(ReceiveError::Version(theirs));
+        }
+        let frame = Frame::decode(&bytes).map_err(ReceiveError::Header)?;
+        drop(bytes);
+        match self.auth.verify(&frame).await {
+            Ok(sender) => Ok((frame, sender)),
+            Err(cause) => {
+                // Older peers read only signed replies, and a stranger gets no token.
+                if frame.header.version >= Version::V23_02 {
+                    self.refuse(stream, frame.header.version, cause.return_code()).await;
+                }
+                Err(ReceiveError::Auth { msg_type: frame.header.msg_type, cause })
+            }
+        }
+    }
+
+    async fn refuse(&self, stream: &mut TcpStream, version: Version, code: ReturnCode) {
+        let mut frame = Frame::new(version, &Message::ReturnCode(code));
+        frame.header.flags = HeaderFlags::NO_AUTH;
+        let deadline = Instant::now() + self.settings.timeouts.message;
+        // The caller reports the refusal's cause, which matters more than its delivery.
+        let _ = framing::send(stream, &frame.encode_with_length(), deadline).await;
+    }
+}
