@@ -1,0 +1,229 @@
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use slurmd_auth::Reader;
+use slurmd_auth::testing::FakeMunged;
+use slurmd_conf::HostList;
+use slurmd_rpc::{Request, Server, ServerSettings};
+use slurmd_wire::{
+    Forward, Frame, HeaderFlags, Message, MsgType, NodeAddresses, ReturnCodeWithText, Version, Wire,
+};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+
+use crate::support::*;
+
+/// Nodes n0, n1 and so on. Each answers with its own number, and requests enter at n0.
+struct Cluster {
+    munged: FakeMunged,
+    addresses: Arc<Addresses>,
+    handled: mpsc::UnboundedReceiver<Request>,
+}
+
+impl Cluster {
+    async fn start(count: i32) -> Self {
+        let (munged, addresses) = (FakeMunged::start().unwrap(), Arc::<Addresses>::default());
+        let (report, handled) = mpsc::unbounded_channel();
+        for number in 0..count {
+            let (listener, address) = listen().await;
+            addresses.0.lock().unwrap().insert(format!("n{number}"), address);
+            let server =
+                Server::new(daemon_auth(&munged), addresses.clone(), ServerSettings::default());
+            let report = report.clone();
+            tokio::spawn(async move {
+                while let Ok((stream, _)) = listener.accept().await {
+                    let Ok((request, responder)) = server.receive(stream).await else { continue };
+                    if request.message != Message::Reconfigure {
+                        responder.reply(code(number));
+                    }
+                    let _ = report.send(request);
+                }
+            });
+        }
+        Self { munged, addresses, handled }
+    }
+
+    fn place(&self, node: &str, address: SocketAddr) {
+        self.addresses.0.lock().unwrap().insert(node.into(), address);
+    }
+
+    async fn request(&self, version: Version, message: &Message, nodes: &str) -> Frame {
+        let mut frame = signed(&self.munged, version, message).await;
+        frame.header.forward = Some(Forward {
+            count: HostList::parse(nodes).map_or(1, |list| list.len().try_into().unwrap_or(1)),
+            nodes: nodes.into(),
+            timeout_ms: 600_000,
+            tree_width: 2,
+            net_cred: None,
+            tree_depth: 6,
+        });
+        frame
+    }
+
+    async fn send(&self, frame: &Frame) -> TcpStream {
+        let entry = self.addresses.0.lock().unwrap()["n0"];
+        send(entry, &frame.encode_with_length()).await
+    }
+
+    /// The code of each node below n0, or the error that stands for it.
+    async fn results(&self, frame: &Frame) -> BTreeMap<String, Result<i32, i32>> {
+        let replies = read(&mut self.send(frame).await).await.unwrap().header.replies;
+        let count = replies.len();
+        let results: BTreeMap<_, _> = (replies.into_iter())
+            .map(|reply| match reply.message {
+                Message::ReturnCode(code) => (reply.node, Ok(code.0)),
+                _ => (reply.node, Err(reply.error.0)),
+            })
+            .collect();
+        assert_eq!(results.len(), count, "a node has two entries");
+        results
+    }
+}
+
+fn all_well(last: i32) -> BTreeMap<String, Result<i32, i32>> {
+    (1..=last).map(|number| (format!("n{number}"), Ok(number))).collect()
+}
+
+#[tokio::test]
+async fn every_node_answers_once_and_learns_the_origin() {
+    let mut cluster = Cluster::start(21).await;
+    for version in [Version::V20_11].into_iter().chain(Version::ALL) {
+        let request = cluster.request(version, &Message::Ping, "n[1-20],n7").await;
+        assert_eq!(cluster.results(&request).await, all_well(20));
+        let first = cluster.handled.recv().await.unwrap();
+        for _ in 1..=20 {
+            let relayed = cluster.handled.recv().await.unwrap();
+            assert_eq!((relayed.origin, relayed.version), (first.peer, version));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_head_gets_its_branch_and_the_same_token_and_body() {
+    let cluster = Cluster::start(1).await;
+    let (head, address) = listen().await;
+    cluster.place("n1", address);
+    let text = Some("x".repeat(100_000).into());
+    let large = Message::ReturnCodeWithText(ReturnCodeWithText { text, ..Default::default() });
+    let cases =
+        [(Version::V24_05, 4, "n[2-5]", 600_000, 0), (Version::V24_11, 3, "n[2-4]", 300_000, 3)];
+    for (version, count, nodes, timeout_ms, tree_depth) in cases {
+        let request = cluster.request(version, &large, "n[1-8]").await;
+        let _stream = cluster.send(&request).await;
+        let relayed = read(&mut head.accept().await.unwrap().0).await.unwrap();
+        let expected = Forward {
+            count,
+            nodes: nodes.into(),
+            timeout_ms,
+            tree_width: 2,
+            net_cred: None,
+            tree_depth,
+        };
+        assert_eq!(relayed.header.forward, Some(expected));
+        assert!(relayed.auth == request.auth && relayed.body == request.body);
+    }
+}
+
+#[tokio::test]
+async fn nodes_behind_a_failed_head_are_still_reached() {
+    for version in [Version::V22_05, Version::NEWEST] {
+        let cluster = Cluster::start(13).await;
+        let mut expected = all_well(12);
+        let mut fails = |node: &str, error| {
+            expected.insert(node.into(), Err(error));
+            expected.clone()
+        };
+        let ping = async || {
+            cluster.results(&cluster.request(version, &Message::Ping, "n[1-12]").await).await
+        };
+
+        let (_socket, dead) = dead_port();
+        cluster.place("n1", dead);
+        assert_eq!(ping().await, fails("n1", 1001));
+
+        cluster.addresses.0.lock().unwrap().remove("n1");
+        assert_eq!(ping().await, fails("n1", 1012));
+
+        let (rude, address) = listen().await;
+        cluster.place("n1", address);
+        let hang_up = async { read(&mut rude.accept().await.unwrap().0).await };
+        assert_eq!(tokio::join!(ping(), hang_up).0, fails("n1", 5005));
+    }
+}
+
+#[tokio::test]
+async fn a_head_that_refuses_keeps_its_answer_and_is_bypassed() {
+    let (cluster, foreign) = (Cluster::start(7).await, Cluster::start(1).await);
+    cluster.place("n1", foreign.addresses.0.lock().unwrap()["n0"]);
+    let mut expected = all_well(6);
+    expected.insert("n1".into(), Ok(1007));
+    let request = cluster.request(Version::NEWEST, &Message::Ping, "n[1-6]").await;
+    assert_eq!(cluster.results(&request).await, expected);
+}
+
+#[tokio::test]
+async fn a_stuck_child_times_out_and_does_not_hold_up_the_handler() {
+    let mut cluster = Cluster::start(1).await;
+    let (_never_accepts, address) = listen().await;
+    cluster.place("n1", address);
+    let mut request = cluster.request(Version::NEWEST, &Message::Ping, "n1").await;
+    let _stream = cluster.send(&request).await;
+    assert_eq!(cluster.handled.recv().await.unwrap().message, Message::Ping);
+
+    request.auth = signed(&cluster.munged, Version::NEWEST, &Message::Ping).await.auth;
+    let forward = request.header.forward.as_mut().unwrap();
+    (forward.timeout_ms, forward.tree_depth) = (100_000, 1000);
+    // On a starved machine the same short wait can end the attempt to connect.
+    assert!(matches!(cluster.results(&request).await["n1"], Err(5004 | 1001)));
+}
+
+#[tokio::test]
+async fn an_unanswered_request_reaches_every_node() {
+    let mut cluster = Cluster::start(9).await;
+    let request = cluster.request(Version::NEWEST, &Message::Reconfigure, "n[1-8]").await;
+    assert_eq!(read(&mut cluster.send(&request).await).await, None);
+    for _ in 0..9 {
+        assert_eq!(cluster.handled.recv().await.unwrap().message, Message::Reconfigure);
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_type_is_relayed_too() {
+    let cluster = Cluster::start(4).await;
+    let mut request = cluster.request(Version::NEWEST, &Message::Ping, "n[1-3]").await;
+    request.header.msg_type = MsgType(4242);
+    daemon_auth(&cluster.munged).sign(&mut request, Reader::Any).await.unwrap();
+    assert_eq!(cluster.results(&request).await.into_values().collect::<Vec<_>>(), [Ok(22); 3]);
+}
+
+#[tokio::test]
+async fn nothing_is_relayed_for_a_stranger_or_with_a_bad_list() {
+    let (mut cluster, foreign) = (Cluster::start(2).await, Cluster::start(0).await);
+    let cases = [
+        (foreign.request(Version::NEWEST, &Message::Ping, "n1").await, 1007),
+        (cluster.request(Version::NEWEST, &Message::Ping, "n[1").await, 22),
+        (cluster.request(Version::NEWEST, &Message::Ping, "n[1-65536]").await, 22),
+    ];
+    for (request, refusal) in cases {
+        let reply = read(&mut cluster.send(&request).await).await.unwrap();
+        assert_eq!((reply.message().unwrap(), reply.header.replies), (code(refusal), vec![]));
+    }
+    assert!(cluster.handled.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn signed_addresses_reach_nodes_that_nobody_knows() {
+    let cluster = Cluster::start(7).await;
+    let forget = |number| cluster.addresses.0.lock().unwrap().remove(&format!("n{number}"));
+    let table = NodeAddresses { addresses: (1..=6).map(forget).collect(), nodes: "n[1-6]".into() };
+    for (signer, reached) in [(0, true), (1000, false)] {
+        cluster.munged.act_as(signer, signer);
+        let net_cred = cluster.munged.token(&table.to_bytes(Version::NEWEST)).await.unwrap();
+        let mut request = cluster.request(Version::NEWEST, &Message::Ping, "n[1-6]").await;
+        request.header.flags = HeaderFlags::PACK_ADDRESSES;
+        request.header.forward.as_mut().unwrap().net_cred = Some(net_cred.into());
+        let results = cluster.results(&request).await;
+        assert_eq!(results.values().map(Result::is_ok).collect::<Vec<_>>(), [reached; 6]);
+    }
+}
