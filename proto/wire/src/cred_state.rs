@@ -7,13 +7,15 @@
 //! | 25.11 | Sluids for jobs | 26.05 |
 //! | 26.05 | `reject_before` | |
 
+use std::ops::Range;
+
 use crate::codec::{Codec, Layout, layout};
 use crate::{Result, StepId, Version};
 
 /// Every stock release stops reading after the second list, and writes the file anew.
 const OUR_MARK: &[u8] = b"slurmd-rs\n";
 
-const FIRST_PREFIX: u16 = Version::V24_11.to_wire();
+const PREFIXES: Range<u16> = Version::V24_11.to_wire()..u16::MAX;
 
 /// Stock's time for what has not been set: the last second of a 32-bit clock.
 const NEVER: i64 = i32::MAX as i64;
@@ -85,7 +87,7 @@ impl StateFile {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         // Without a version the file opens with a count of jobs: a small one, or `NO_VAL`.
         let format = match bytes.first_chunk().copied().map(u16::from_be_bytes) {
-            Some(first @ FIRST_PREFIX..u16::MAX) => Version::from_wire(first)?,
+            Some(first) if PREFIXES.contains(&first) => Version::from_wire(first)?,
             _ => Version::V22_05,
         };
         Codec::read(format, bytes, |c| {

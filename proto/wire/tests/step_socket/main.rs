@@ -1,0 +1,6 @@
+//! The stock step socket's formats.
+
+#[cfg(target_endian = "little")]
+mod golden;
+mod properties;
+mod rules;
