@@ -190,7 +190,9 @@ impl<'a> Codec<'a> {
         value: &mut T,
         how: impl FnOnce(&mut Self, &mut T) -> Result<()>,
     ) -> Result<()> {
-        how(self, value).map_err(|error| error.within(name))
+        #[cfg(test)]
+        crate::properties::vary(name, value);
+        self.named(name, |c| how(c, value))
     }
 
     /// Names a part of a layout that no field of the type holds.
@@ -300,6 +302,16 @@ impl<'a> Codec<'a> {
             output[start - size_of::<u32>()..start].copy_from_slice(&length.to_be_bytes());
         }
         self.expect(length as u64, stated.into())
+    }
+
+    /// Runs `inner`, and goes back to where it began if it fails.
+    pub(crate) fn attempt(&mut self, inner: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let start = self.left();
+        let outcome = inner(self);
+        if let (Err(_), Direction::Read { left, .. }) = (&outcome, &mut self.direction) {
+            *left = start;
+        }
+        outcome
     }
 
     /// Lays out a part that has a version of its own.

@@ -60,9 +60,14 @@ impl Layout for SignedCredential {
 }
 
 impl Codec<'_> {
-    /// A credential after its own version number.
-    pub(crate) fn versioned_credential(&mut self, credential: &mut SignedCredential) -> Result<()> {
-        let version = self.pass(credential.version)?;
+    /// A credential after its own version number, which `actual` overrides.
+    pub(crate) fn versioned_credential(
+        &mut self,
+        credential: &mut SignedCredential,
+        actual: Option<Version>,
+    ) -> Result<()> {
+        let stated = self.pass(credential.version)?;
+        let version = actual.unwrap_or(stated);
         if self.is_reading() && version < Version::OLDEST {
             return Err(self.error(Problem::Invalid("its version is older than Slurm 22.05")));
         }
@@ -119,9 +124,9 @@ pub struct Credential {
     pub step_cores: Option<Bitmap>,
     /// Per job node.
     pub job_cpus: Runs<u16>,
-    /// Cores kept for the system, or threads with `CORE_SPEC_THREAD`.
+    /// Cores kept for the system, or threads with `CORE_SPEC_THREAD`. None may also come as 0.
     pub core_spec: Option<u16>,
-    /// Per job node, in MiB.
+    /// Per job node, in MiB; 0 is no limit. In a batch launch it has only the batch node.
     pub job_memory: Runs<u64>,
     /// Per *step* node, in MiB.
     pub step_memory: Runs<u64>,

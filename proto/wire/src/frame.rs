@@ -111,7 +111,7 @@ impl Frame {
         Message::decode(self.header.msg_type, self.header.version, &self.body)
     }
 
-    fn layout(&mut self, c: &mut Codec) -> Result<()> {
+    pub(crate) fn layout(&mut self, c: &mut Codec) -> Result<()> {
         let header = &mut self.header;
         fields!(c, header; version);
         c.version = header.version;

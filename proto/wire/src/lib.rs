@@ -22,6 +22,8 @@ mod frame;
 mod gres;
 mod message;
 mod primitive;
+#[cfg(test)]
+mod properties;
 mod runs;
 pub mod stdio;
 mod step_id;

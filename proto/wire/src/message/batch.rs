@@ -93,7 +93,7 @@ impl Layout for BatchLaunch {
             spank_env,
             env => Codec::recounted,
             job_memory,
-            credential => Codec::versioned_credential,
+            credential => |c, credential| c.versioned_credential(credential, None),
             select_plugin_id until V22_05, account, qos, reservation, profile, tres_bind,
             tres_frequency, tres_per_task since V25_05, cpu_frequency since V24_11,
             oom_kill_step since V24_11,

@@ -6,7 +6,7 @@ use crate::codec::{Codec, Layout, fields, layout};
 use crate::{
     AcceleratorBindFlags, ClaimedUser, CpuBindFlags, CpuFrequency, Identity, LaunchFlags,
     MemoryBindFlags, NO_VAL, OpenMode, Problem, Result, ReturnCode, Runs, SignedCredential, StepId,
-    SwitchData, Text, X11Forwarding,
+    SwitchData, Text, Version, X11Forwarding,
 };
 
 /// The string "job_options", as it is sent before them.
@@ -42,6 +42,7 @@ pub struct LaunchTasks {
     pub task_count: u32,
     /// Slurm's `SLURM_DIST_*` number.
     pub task_distribution: u32,
+    /// These four, and `threads_per_core`, are 0, `NO_VAL16` or `INFINITE16` when unset.
     pub tasks_per_board: u16,
     pub tasks_per_core: u16,
     pub tasks_per_socket: u16,
@@ -111,7 +112,25 @@ impl LaunchTasks {
 }
 
 impl Layout for LaunchTasks {
+    /// In a job that was queued before it got nodes of an older release, srun 26.05 passes on a
+    /// credential in their version but states its own. A launch that cannot be read as stated is
+    /// therefore tried with each older credential that its sender could hold. This trusts nothing
+    /// new: the stated version is not signed either.
     fn layout(&mut self, c: &mut Codec) -> Result<()> {
+        let Err(error) = c.attempt(|c| self.layout_with(c, None)) else { return Ok(()) };
+        let older = *c.version.window().start()..c.version;
+        for version in Version::ALL.into_iter().rev().filter(|version| older.contains(version)) {
+            *self = Self::default();
+            if c.attempt(|c| self.layout_with(c, Some(version))).is_ok() {
+                return Ok(());
+            }
+        }
+        Err(error)
+    }
+}
+
+impl LaunchTasks {
+    fn layout_with(&mut self, c: &mut Codec, credential_version: Option<Version>) -> Result<()> {
         fields!(c, self;
             step_id,
             claimed_user until V23_02 => |c, user| c.claimed_user(user, &self.credential.identity),
@@ -122,7 +141,7 @@ impl Layout for LaunchTasks {
         fields!(c, self;
             cpus_per_task, node_cpus_per_task since V23_11, tres_per_task, threads_per_core,
             task_distribution, node_cpus, core_spec, accelerator_bind_flags,
-            credential => Codec::versioned_credential,
+            credential => |c, credential| c.versioned_credential(credential, credential_version),
             task_ids => |c, nodes| c.items_with(nodes, node_count, Codec::node_tasks),
             response_ports => Codec::short_array,
             orig_addr, env, spank_env, container, work_dir, cpu_bind_flags, cpu_bind,
@@ -156,7 +175,8 @@ impl Codec<'_> {
     }
 }
 
-/// A step's place in a heterogeneous step. The default is an ordinary step.
+/// A step's place in a heterogeneous step. An ordinary step has no `offset`, but may have a
+/// `node_offset` of 0 and a `step_count` of 1.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HetLaunch {
     pub job_id: Option<u32>,

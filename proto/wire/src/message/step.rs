@@ -72,7 +72,7 @@ pub struct Reattach {
     pub response_ports: Vec<u16>,
     pub io_ports: Vec<u16>,
     pub tls_certificate: Option<Text>,
-    /// From 23.11. Use [`io_key`](Self::io_key).
+    /// From 23.11, and stock sattach may send just a NUL. Use [`io_key`](Self::io_key).
     pub key: Vec<u8>,
     /// Up to 23.02. sattach makes it up, only to carry the key as its signature.
     pub key_credential: Option<SignedCredential>,
