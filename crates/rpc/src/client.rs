@@ -11,6 +11,9 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::framing::{self, FrameError};
 
+/// Daemons that also serve HTTP take a version that they do not read for a bad HTTP request.
+const HTTP_ANSWER: u32 = u32::from_be_bytes(*b"HTTP");
+
 /// Where a message goes, and in which form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
@@ -86,9 +89,15 @@ impl Client {
         deadline: Instant,
     ) -> Result<Message, CallError> {
         self.send_on(&mut stream, version, reader, message, deadline).await?;
-        let bytes = framing::receive(&mut stream, Frame::MAX_LENGTH, deadline)
-            .await
-            .map_err(CallError::NoReply)?;
+        let bytes =
+            framing::receive(&mut stream, Frame::MAX_LENGTH, deadline).await.map_err(|error| {
+                match error {
+                    FrameError::TooLarge { len: HTTP_ANSWER, .. } => {
+                        CallError::Refused(ReturnCode::PROTOCOL_VERSION_ERROR)
+                    }
+                    _ => CallError::NoReply(error),
+                }
+            })?;
         drop(stream);
         let frame = Frame::decode(&bytes).map_err(|error| match error {
             // A peer answers in a version other than ours only to say that it cannot read ours.

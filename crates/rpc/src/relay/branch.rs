@@ -111,7 +111,7 @@ impl<R: NodeResolver> Relay<R> {
         if header.version != self.frame.header.version {
             return Err(ReturnCode::PROTOCOL_VERSION_ERROR);
         }
-        Ok((message, header.replies))
+        Ok((without_text(head, message), header.replies))
     }
 
     async fn connect(&self, node: &str) -> Result<TcpStream, ReturnCode> {
@@ -148,6 +148,16 @@ impl<R: NodeResolver> Relay<R> {
         bytes.shrink_to_fit();
         (bytes, body)
     }
+}
+
+/// Among a relay's replies, a return code with text crashes stock slurmd and srun. Stock relays
+/// therefore keep only the code.
+fn without_text(node: &str, message: Message) -> Message {
+    let Message::ReturnCodeWithText(status) = message else { return message };
+    if let Some(text) = status.text.filter(|text| !text.is_empty()) {
+        tracing::debug!("{node} answered {:?}: {text:?}", status.code);
+    }
+    Message::ReturnCode(status.code)
 }
 
 fn answered(node: &str, message: Message) -> NodeReply {

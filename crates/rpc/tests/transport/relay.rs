@@ -7,7 +7,8 @@ use slurmd_auth::testing::FakeMunged;
 use slurmd_conf::HostList;
 use slurmd_rpc::{Request, Server, ServerSettings};
 use slurmd_wire::{
-    Forward, Frame, HeaderFlags, Message, MsgType, NodeAddresses, ReturnCodeWithText, Version, Wire,
+    Forward, Frame, HeaderFlags, Message, MsgType, NodeAddresses, ReturnCode, ReturnCodeWithText,
+    Version, Wire,
 };
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -34,8 +35,10 @@ impl Cluster {
             tokio::spawn(async move {
                 while let Ok((stream, _)) = listener.accept().await {
                     let Ok((request, responder)) = server.receive(stream).await else { continue };
-                    if request.message != Message::Reconfigure {
-                        responder.reply(code(number));
+                    match request.message {
+                        Message::Reconfigure => drop(responder),
+                        Message::HealthCheck => drop(responder.reply(with_text(number, "text"))),
+                        _ => drop(responder.reply(code(number))),
                     }
                     let _ = report.send(request);
                 }
@@ -81,6 +84,11 @@ impl Cluster {
     }
 }
 
+fn with_text(code: i32, text: &str) -> Message {
+    let status = ReturnCodeWithText { code: ReturnCode(code), text: Some(text.into()) };
+    Message::ReturnCodeWithText(status)
+}
+
 fn all_well(last: i32) -> BTreeMap<String, Result<i32, i32>> {
     (1..=last).map(|number| (format!("n{number}"), Ok(number))).collect()
 }
@@ -104,8 +112,7 @@ async fn a_head_gets_its_branch_and_the_same_token_and_body() {
     let cluster = Cluster::start(1).await;
     let (head, address) = listen().await;
     cluster.place("n1", address);
-    let text = Some("x".repeat(100_000).into());
-    let large = Message::ReturnCodeWithText(ReturnCodeWithText { text, ..Default::default() });
+    let large = with_text(0, &"x".repeat(100_000));
     let cases =
         [(Version::V24_05, 4, "n[2-5]", 600_000, 0), (Version::V24_11, 3, "n[2-4]", 300_000, 3)];
     for (version, count, nodes, timeout_ms, tree_depth) in cases {
@@ -123,6 +130,13 @@ async fn a_head_gets_its_branch_and_the_same_token_and_body() {
         assert_eq!(relayed.header.forward, Some(expected));
         assert!(relayed.auth == request.auth && relayed.body == request.body);
     }
+}
+
+#[tokio::test]
+async fn relayed_return_codes_lose_their_text() {
+    let cluster = Cluster::start(7).await;
+    let request = cluster.request(Version::NEWEST, &Message::HealthCheck, "n[1-6]").await;
+    assert_eq!(cluster.results(&request).await, all_well(6));
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use slurmd_rpc::{
     CallError, Client, FrameError, Peer, ReceiveError, Server, ServerSettings, Timeouts,
 };
 use slurmd_wire::{Frame, HeaderFlags, Message, MsgType, PingResponse, ReturnCode, Version};
+use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
 
@@ -135,14 +136,20 @@ async fn a_client_tells_its_failures_apart() {
     let (answer, _) = tokio::join!(call(address, Version::NEWEST), serve);
     assert!(matches!(answer, Err(CallError::Refused(ReturnCode::AUTHENTICATION_ERROR))));
 
+    let answer_in_http = async {
+        let mut stream = listener.accept().await.unwrap().0;
+        read(&mut stream).await;
+        stream.write_all(b"HTTP/1.1 400 BAD REQUEST\r\n").await.unwrap();
+    };
+    let (answer, ()) = tokio::join!(call(address, Version::V22_05), answer_in_http);
+    assert!(matches!(answer, Err(CallError::Refused(ReturnCode::PROTOCOL_VERSION_ERROR))));
+
     let answer_unsigned = async {
         let mut stream = listener.accept().await.unwrap().0;
         read(&mut stream).await;
         let mut reply = Frame::new(Version::V22_05, &code(0));
         reply.header.flags = HeaderFlags::NO_AUTH;
-        tokio::io::AsyncWriteExt::write_all(&mut stream, &reply.encode_with_length())
-            .await
-            .unwrap();
+        stream.write_all(&reply.encode_with_length()).await.unwrap();
     };
     let (answer, ()) = tokio::join!(call(address, Version::V22_05), answer_unsigned);
     assert!(matches!(answer, Err(CallError::NotAuthentic(_))));
