@@ -207,6 +207,7 @@ fn defer_batch_waits_for_every_nodes_prolog() {
 }
 
 fn force_requeue_on_fail_overrides_no_requeue() {
+    needs_release(Release(23, 2)..);
     let cluster = with_prolog(1, "exit 1").set("PrologFlags", "Alloc,ForceRequeueOnFail").start();
     let job = Job::submit("--no-requeue", "touch ran");
     expect_drained(&cluster, "prolog");

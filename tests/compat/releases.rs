@@ -30,13 +30,16 @@ fn a_node_that_never_registered_holds_up_no_other() {
         cluster.start_node(node, "");
     }
     until_eq(|| out("sinfo -h -t idle -r -o %N"), "n[1-3]");
-    // A restarted controller asks the whole group to register.
+    // A controller without state has to ask the whole group to register.
     cluster.stop_controller(Signal::TERM);
+    root("rm -r /var/lib/slurm/slurmctld/*");
     cluster.start_controller();
-    until_eq(|| cluster.state("n4"), "down*");
-    assert_eq!(live.map(|node| cluster.state(node)), ["idle"; 3]);
-    assert_matches(&out("scontrol show node n2"), r"FreeMem=[1-9]");
-    assert_eq!(out("srun -N3 echo fine | uniq -c | xargs"), "3 fine");
+    until_eq(|| out("sinfo -h -t idle -r -o %N"), "n[1-3]");
+    // By the time that it gives one node up, only pings have kept the others.
+    cluster.stop_node("n3", Signal::KILL);
+    until_eq(|| cluster.state("n3"), "down*");
+    assert_eq!([cluster.state("n1"), cluster.state("n2")], ["idle"; 2]);
+    assert_eq!(out("srun -N2 echo fine"), "fine\nfine");
 }
 
 fn sha3_hashes() {
@@ -65,7 +68,8 @@ fn the_controller_is_upgraded_under_running_jobs() {
     cluster.start_controller_of(Debian::Testing);
     let new = |command: &str| sh(command).on(Debian::Testing);
     assert_matches(&new("scontrol show config").out(), &format!("^SLURM_VERSION += {newer}"));
-    assert_eq!(new("srun -N2 echo beside").out(), "beside\nbeside");
+    // The old srun: stock nodes serve none that is newer than they are.
+    assert_eq!(out("srun -N2 echo beside"), "beside\nbeside");
 
     write("go", "");
     assert_eq!(step.wait().exits(5).stdout, "up\nup\ndown\ndown\n");

@@ -80,7 +80,10 @@ fn each_form_of_scancel_reaches_its_own_targets() {
     assert_eq!(job.field("JobState"), "RUNNING");
 
     out("scancel --signal=STOP 1.0");
-    let states = || processes("listen step0").iter().map(|p| p.state).collect::<String>();
+    let states = || -> String {
+        let listeners = processes("listen").into_iter();
+        listeners.filter(|task| task.args.ends_with("step0")).map(|task| task.state).collect()
+    };
     until_eq(states, "TT");
     out("scancel --signal=CONT 1.0");
     until_eq(states, "SS");

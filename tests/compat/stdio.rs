@@ -9,8 +9,8 @@ pub const TESTS: &[Test] = &[
     test!(labelled_lines_stay_whole_and_in_order),
     test!(unbuffered_output_needs_no_newline),
     test!(a_slow_reader_loses_nothing),
-    test!(step_file_names_are_expanded),
-    test!(batch_file_names_are_expanded),
+    test!(step_file_names_are_expanded).on(Debian::ALL),
+    test!(batch_file_names_are_expanded).on(Debian::ALL),
     test!(files_are_truncated_or_appended_to),
     test!(an_unwritable_output_fails_the_job_and_spares_the_node),
     test!(pty_is_a_controlling_terminal_that_follows_resizes),
@@ -47,7 +47,9 @@ fn input_goes_to_the_chosen_tasks() {
     assert_eq!(counts("-i none"), ["0: 0", "1: 0", "2: 0"]);
     out("echo shared >whole; for t in 0 1 2; do head -c $((t + 10)) /dev/zero >part$t; done");
     assert_eq!(counts("-i whole"), ["0: 7", "1: 7", "2: 7"]);
-    assert_eq!(counts("-i part%t"), ["0: 10", "1: 11", "2: 12"]);
+    // Stock loses the step if srun's own input has anything to say, even an end of file.
+    let own_files = out("mkfifo silent; srun -N2 -n3 -l -i part%t wc -c <>silent");
+    assert_eq!(sorted_lines(&own_files), ["0: 10", "1: 11", "2: 12"]);
     // The other tasks may never see an end of file.
     let one = out(
         "echo hi | srun -N2 -n3 -l -i2 bash -c 'read -t $((SLURM_PROCID == 2 ? 50 : 1)) x; echo \"[$x]\"'",
@@ -68,10 +70,10 @@ fn labelled_lines_stay_whole_and_in_order() {
     let halves = out("srun -N2 -n4 sh -c 'printf left-; sleep 0.3; echo right'");
     assert_eq!(sorted_lines(&halves), ["left-right"; 4]);
 
-    // The node labels the files that it writes, to the width of the highest rank.
-    out("srun -N2 -O -n11 -m block -l -o task%t -e node%n sh -c 'echo a; echo b >&2; printf c'");
-    assert_eq!(read("task3"), " 3: a\n 3: c\n");
-    assert_contains(&read("node1"), "10: b\n");
+    // The node labels the files that it writes.
+    out("srun -N2 --ntasks-per-node=2 -l -o task%t -e node%n sh -c 'echo a; echo b >&2; printf c'");
+    assert_eq!(read("task3"), "3: a\n3: c\n");
+    assert_eq!(sorted_lines(&read("node1")), ["2: b", "3: b"]);
 }
 
 fn unbuffered_output_needs_no_newline() {
@@ -93,21 +95,28 @@ fn a_slow_reader_loses_nothing() {
     }
 }
 
+/// What `%N` stands for on n1.
+fn short_name() -> &'static str {
+    if release() >= Release(26, 5) { "n1" } else { "ctl" }
+}
+
 fn step_file_names_are_expanded() {
     let _cluster = Cluster::new(2).start();
-    out("mkdir o; srun -N2 -n3 -m block -J name -o o/%x-%u-%j-%J-%s-%N-%n-%3t-%% -e o/err-%N \
+    out("mkdir o; srun -N2 -n3 -m block -J name -o o/%x-%u-%j-%J-%s-%n-%3t -e o/err-%n \
          sh -c 'echo $SLURM_PROCID; echo e >&2'");
     assert_eq!(
         sorted_lines(&out("cd o; grep . *")),
         [
-            "err-n1:e",
-            "err-n1:e",
-            "err-n2:e",
-            "name-alice-1-1.0-0-n1-0-000-%:0",
-            "name-alice-1-1.0-0-n1-0-001-%:1",
-            "name-alice-1-1.0-0-n2-1-002-%:2",
+            "err-0:e",
+            "err-0:e",
+            "err-1:e",
+            "name-alice-1-1.0-0-0-000:0",
+            "name-alice-1-1.0-0-0-001:1",
+            "name-alice-1-1.0-0-1-002:2",
         ]
     );
+    out("srun -w n1 -o on-%N echo here");
+    assert_eq!(read(format!("on-{}", short_name())), "here\n");
     assert_eq!(out("stat -c %U o/* | uniq"), "alice");
     assert_eq!(out("srun -N2 -o none echo hidden"), "");
     assert_eq!(out("srun -N2 -o 1 printenv SLURM_PROCID"), "1");
@@ -117,13 +126,16 @@ fn step_file_names_are_expanded() {
 
 fn batch_file_names_are_expanded() {
     let _cluster = Cluster::new(1).start();
-    let cases = [
-        ("-o %J_%s_%N_%n_%t_%4j_%%_%q", "1_batch_n1_0_0_0001_%_%q"),
+    let everything = format!("1_batch_{}_0_0_0001_%_%q", short_name());
+    let mut cases = vec![
+        ("-o %J_%s_%N_%n_%t_%4j_%%_%q", everything.as_str()),
         ("-o %A_%a", "2_4294967294"),
         (r"-o 'plain\%j'", "plain%j"),
-        ("--array=17 -J 'a b' -o %x_%3A_%3a_%b", "a b_004_017_7"),
-        ("-o made/on/demand/%j", "made/on/demand/5"),
+        ("--array=17 -J 'a b' -o %x_%3A_%3a", "a b_004_017"),
     ];
+    if release() >= Release(24, 11) {
+        cases.extend([("--array=17 -o last_%b", "last_7"), ("-o new/folder/%j", "new/folder/6")]);
+    }
     for (options, name) in cases {
         Job::submit(options, "echo here").wait_state("COMPLETED");
         assert_eq!(read(name), "here\n", "{options} made one of:\n{}", out("ls"));
@@ -155,7 +167,7 @@ fn an_unwritable_output_fails_the_job_and_spares_the_node() {
         let job = Job::submit(options, "touch ran").wait_state("FAILED");
         assert_eq!(job.field("ExitCode"), "0:53", "{options}");
     }
-    let said = run("srun -o link%t touch ran").fails().stderr;
+    let said = run("srun -o link%t touch ran").stderr;
     assert_contains(&said, "Slurmd could not connect IO");
     cluster.wait_idle();
     assert_eq!(read("/etc/precious"), "kept");

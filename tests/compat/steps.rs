@@ -110,7 +110,7 @@ fn leaves_no_orphan(proctrack: &str, escape: &str) -> Cluster {
     let cluster = Cluster::new(2).set("ProctrackType", proctrack).start();
     script(
         "family",
-        &format!("trap '' TERM; {escape} & sh -c 'sleep 1000 & wait' & wait; sleep 2000"),
+        &format!("trap '' TERM; {escape} & sh -c 'sleep 1000 & wait' & exec sleep 2000"),
     );
     let job = Job::submit("-N2", "srun ./family & exec ./family");
     until_eq(|| processes("sleep 1000").len(), 6);

@@ -11,7 +11,7 @@ pub const TESTS: &[Test] = &[
 fn output_shapes_the_task() {
     let prolog = script(
         "/etc/slurm/task",
-        "echo 'export A=one two'; echo '  export  C =x=y  '; echo unset B; echo print hello $SLURM_PROCID
+        "echo 'export A=one two'; echo 'export  C =x=y  '; echo unset B; echo print hello $SLURM_PROCID
          echo anything else is ignored",
     );
     let _cluster = Cluster::new(1).set("TaskProlog", prolog).start();
@@ -54,11 +54,11 @@ fn a_failure_stops_the_task_and_spares_the_node() {
     let prolog = script("/etc/slurm/task", "exit ${SITE_STATUS:-0}");
     let cluster = Cluster::new(1).set("TaskProlog", prolog).start();
     assert_contains(
-        &run("SITE_STATUS=3 srun touch ran").exits(1).stderr,
+        &run("SITE_STATUS=3 srun touch ran").exits(3).stderr,
         "TaskProlog failed status=3",
     );
-    let failing = script("./failing", "exit 4");
-    let said = run(&format!("srun --task-prolog={failing} touch ran")).exits(1).stderr;
+    let failing = script("/home/alice/failing", "exit 4");
+    let said = run(&format!("srun --task-prolog={failing} touch ran")).exits(4).stderr;
     assert_contains(&said, "--task-prolog failed status=4");
     assert!(!exists("ran"));
     assert_eq!(out(&format!("srun --task-epilog={failing} echo fine")), "fine");

@@ -64,15 +64,14 @@ fn steps_span(cluster: &Cluster) {
     cluster.wait_no_steps();
 }
 
-/// A job with a task on every node.
+/// An allocation of every node. It has no step, whose end would wait for the missing nodes.
 fn wide_job() -> Job {
-    let job = Job::submit(&format!("-N{SIZE} --no-kill"), "srun sleep 1000");
-    until_eq(|| processes("sleep 1000").len(), usize::from(SIZE));
-    job
+    out(&format!("salloc -N{SIZE} --no-kill --no-shell"));
+    Job(1)
 }
 
-fn busy_nodes() -> String {
-    out("sinfo -h -t alloc,mix,comp -o %N")
+fn nodes_still_held() -> String {
+    out("squeue -h -o %N")
 }
 
 fn goes_around_dead_children() {
@@ -82,12 +81,12 @@ fn goes_around_dead_children() {
         cluster.stop_node(node, Signal::KILL);
     }
     out(&format!("scancel {job}"));
-    until_eq(|| cluster.state("n4"), "idle");
-    until_eq(|| out("squeue -h -o %N"), "n[2-3]");
+    until_eq(nodes_still_held, "n[2-3]");
+    assert_eq!(cluster.state("n4"), "idle");
     for node in ["n2", "n3"] {
         cluster.start_node(node, "");
     }
-    cluster.wait_idle();
+    until_eq(nodes_still_held, "");
 }
 
 fn goes_around_a_stopped_child() {
@@ -95,10 +94,9 @@ fn goes_around_a_stopped_child() {
     let job = wide_job();
     kill(cluster.pid("n2"), Signal::STOP);
     out(&format!("scancel {job}"));
-    until_eq(|| out("squeue -h -o %N"), "n2");
+    until_eq(nodes_still_held, "n2");
     kill(cluster.pid("n2"), Signal::CONT);
-    until_eq(busy_nodes, "");
-    until_eq(|| processes("sleep 1000"), []);
+    until("n2 takes work again", || run("srun -I5 -w n2 true").status == 0);
 }
 
 fn a_launch_on_a_dead_child_fails_by_name() {

@@ -11,6 +11,7 @@ pub const TESTS: &[Test] = &[
     test!(a_bad_value_is_reported_with_file_and_line),
     test!(a_replayed_request_is_refused),
     test!(a_flood_of_noise_is_logged_briefly),
+    test!(input_for_tasks_that_read_files_is_dropped),
 ];
 
 fn unknown_and_retired_keys_only_warn() {
@@ -54,4 +55,11 @@ fn a_flood_of_noise_is_logged_briefly() {
     assert_eq!(out("srun echo fine"), "fine");
     let lines = cluster.log("n1").lines().count() - before;
     assert!(lines < 100, "{lines} lines for 500 bad requests");
+}
+
+fn input_for_tasks_that_read_files_is_dropped() {
+    let _cluster = Cluster::new(2).start();
+    out("for t in 0 1 2; do echo file $t >part$t; done");
+    let read = out("echo unwanted | srun -N2 -n3 -i part%t cat");
+    assert_eq!(sorted_lines(&read), ["file 0", "file 1", "file 2"]);
 }

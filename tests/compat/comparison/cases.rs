@@ -21,7 +21,7 @@ pub const SRUN: &[&str] = &[
     "srun -N2 -i none -o out%t -e err%n --open-mode=append /probe/task",
     "srun --task-prolog=/probe/user-prolog --task-epilog=/probe/user-epilog /probe/task",
     "TERM=xterm srun -n2 --pty /probe/task",
-    "sg project -c 'srun /probe/task'",
+    "root: USER=alice setpriv --reuid alice --regid project --init-groups srun /probe/task",
     "root: srun /probe/task",
 ];
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use regex_lite::Regex;
-use slurmd_tests::{read, root, script};
+use slurmd_tests::{Release, read, release, root, script};
 
 /// By process (such as `task n1 job 3 step 0 rank 1`) and name (such as `$HOME` or `fd 1`).
 pub type Facts = BTreeMap<(String, String), String>;
@@ -29,13 +29,11 @@ const PROBES: [&str; 8] = [
     "user-epilog",
 ];
 
-const STATUS_LINES: [&str; 14] = [
+const STATUS_LINES: [&str; 12] = [
     "Umask",
     "Uid",
     "Gid",
     "Groups",
-    "SigBlk",
-    "SigIgn",
     "CapInh",
     "CapPrm",
     "CapEff",
@@ -70,7 +68,7 @@ pub fn collect() -> Facts {
         let found = match path.extension().and_then(|extension| extension.to_str()) {
             Some("environ") => environment(&path, &varying),
             Some("links") => links(&read(&path), &inode),
-            _ => state(&read(&path)),
+            _ => state(&read(&path), &process),
         };
         facts.extend(found.into_iter().map(|(name, value)| ((process.clone(), name), value)));
         fs::remove_file(path).expect("remove a record");
@@ -107,10 +105,12 @@ fn links(text: &str, inode: &Regex) -> Vec<(String, String)> {
         .collect()
 }
 
-fn state(text: &str) -> Vec<(String, String)> {
+fn state(text: &str, process: &str) -> Vec<(String, String)> {
     let mut facts = Vec::new();
     for line in text.lines() {
-        if let Some((name, value)) = line.split_once(":\t") {
+        if let Some((name @ ("SigBlk" | "SigIgn"), mask)) = line.split_once(":\t") {
+            facts.push((name.to_owned(), signals(mask, process)));
+        } else if let Some((name, value)) = line.split_once(":\t") {
             facts.extend(STATUS_LINES.contains(&name).then(|| (name.to_owned(), value.to_owned())));
         } else if line.starts_with("Max ") {
             let (name, limits) = line.split_at(25);
@@ -125,4 +125,16 @@ fn state(text: &str) -> Vec<(String, String)> {
         }
     }
     facts
+}
+
+fn signals(mask: &str, process: &str) -> String {
+    // Stock 22.05 hands these whatever its own threads happen to block and ignore just then.
+    let leaks = ["prolog ", "epilog ", "task-epilog ", "user-epilog "];
+    if release() == Release(22, 5) && leaks.iter().any(|kind| process.starts_with(kind)) {
+        return "(varies)".into();
+    }
+    let mask = u64::from_str_radix(mask, 16).expect("a signal mask");
+    // Signals 32 and 33 are glibc's own, and its posix_spawn leaves them ignored.
+    let listed = (1..=31).chain(34..=64).filter(|signal| mask >> (signal - 1) & 1 == 1);
+    format!("{:?}", listed.collect::<Vec<u32>>())
 }

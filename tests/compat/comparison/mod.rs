@@ -99,5 +99,11 @@ fn observe(cluster: &Cluster, case: &str) -> Facts {
     }
     until_eq(|| out("squeue -h -o %i:%T:%r"), "");
     cluster.wait_no_steps();
-    facts::collect()
+    let facts = facts::collect();
+    for kind in ["task", "batch"] {
+        let started = case.split([' ', ';', '\'']).any(|word| word == format!("/probe/{kind}"));
+        let recorded = facts.keys().any(|(process, _)| process.starts_with(&format!("{kind} ")));
+        assert!(recorded || !started, "no {kind} ran for: {case}");
+    }
+    facts
 }
