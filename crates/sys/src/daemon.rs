@@ -1,12 +1,11 @@
 //! What a daemon does once, as it starts, while it still has a single thread.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, process};
+use std::{fs, process};
 
 use nix::unistd::{self, ForkResult};
 use rustix::io::FdFlags;
@@ -40,18 +39,6 @@ pub fn inherited_descriptors() -> BTreeMap<RawFd, OwnedFd> {
             (fd, owned)
         })
         .collect()
-}
-
-/// Takes variables out of the environment, so that no child inherits them.
-pub fn take_variables(wanted: impl Fn(&str) -> bool) -> io::Result<BTreeMap<String, OsString>> {
-    single_threaded()?;
-    let named = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-    let taken: BTreeMap<_, _> = named.filter(|(name, _)| wanted(name)).collect();
-    for name in taken.keys() {
-        // SAFETY: no other thread exists to read the environment.
-        unsafe { env::remove_var(name) };
-    }
-    Ok(taken)
 }
 
 /// The command that started a detached daemon, still waiting to learn how the start went.

@@ -1,3 +1,139 @@
-//! Slurm's job step supervisor.
+//! Slurm's job step supervisor: one process for each step, prolog and epilog.
+//!
+//! slurmd starts it with a listening link socket as standard input, and sends the whole
+//! specification over the first connection. From then on it needs neither slurmd nor the disk.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod children;
+mod door;
+mod peers;
+mod salvage;
+mod script;
+mod stdio;
+mod step;
+mod stepd;
+mod task;
+
+use std::os::fd::AsFd;
+use std::process::{self, ExitCode};
+use std::time::Duration;
+use std::{env, io};
+
+use nix::sys::signal::{SigSet, Signal};
+use slurmd_link::{Command, Launch, Payload, Refusal, Reply, VERSIONS};
+use slurmd_wire::ReturnCode;
+use tokio::net::UnixListener;
+use tokio::task::{LocalSet, spawn_local};
+use tracing::error;
+
+use crate::step::Step;
+use crate::stepd::Stepd;
+
+const BUILD: &str = env!("CARGO_PKG_VERSION");
+
+fn main() -> ExitCode {
+    if env::args_os().nth(1).is_some_and(|flag| flag == "-V" || flag == "--version") {
+        println!("slurmd-rs slurmstepd {BUILD} (link {} to {})", VERSIONS.start(), VERSIONS.end());
+        return ExitCode::SUCCESS;
+    }
+    let Err(error) = serve();
+    eprintln!("slurmstepd: only the slurmd of slurmd-rs can start this program: {error}");
+    ExitCode::FAILURE
+}
+
+fn serve() -> Result<std::convert::Infallible, slurmd_link::Error> {
+    let listener = io::stdin().as_fd().try_clone_to_owned()?;
+    if !rustix::net::sockopt::socket_acceptconn(&listener).map_err(io::Error::from)? {
+        return Err(io::Error::other("standard input is no link socket").into());
+    }
+    stand_apart()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_io_events_per_tick(64)
+        .thread_keep_alive(Duration::from_secs(1))
+        .build()?;
+    LocalSet::new().block_on(&runtime, async {
+        let listener = std::os::unix::net::UnixListener::from(listener);
+        listener.set_nonblocking(true)?;
+        run(UnixListener::from_std(listener)?).await?;
+        // Dropping the runtime would wait for a thread that is stuck on a user's file.
+        process::exit(0)
+    })
+}
+
+/// Makes sure that nothing aimed at slurmd or its terminal reaches us, and that no orphan escapes.
+fn stand_apart() -> io::Result<()> {
+    use Signal::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+    SigSet::from_iter([SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2])
+        .thread_set_mask()?;
+    let _ = rustix::process::setsid();
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    rustix::thread::set_name(c"slurmstepd")?;
+    slurmd_sys::daemon::silence_streams()
+}
+
+async fn run(listener: UnixListener) -> Result<(), slurmd_link::Error> {
+    let (mut sender, mut receiver) = slurmd_link::negotiate(listener.accept().await?.0).await?;
+    let prepared = match receiver.receive().await {
+        Ok(Command::Launch(launch)) => prepare(*launch),
+        Ok(_) => Err(refusal(ReturnCode::UNEXPECTED_MESSAGE, "the first command must be a launch")),
+        Err(error @ slurmd_link::Error::Unsupported(_)) => {
+            Err(refusal(ReturnCode::NOT_SUPPORTED, error))
+        }
+        Err(error) => return Err(error),
+    };
+    let (stepd, duty, salvage) = match prepared {
+        Ok(prepared) => prepared,
+        Err(refusal) => return sender.send(&Reply::Refused(refusal)).await,
+    };
+    // The work is ours now, whether or not slurmd lives to hear it.
+    if let Err(error) = sender.send(&Reply::Done).await {
+        error!("cannot confirm the launch to slurmd: {error}");
+    }
+    let step = if let Duty::Step(step) = duty { Some(step) } else { None };
+    spawn_local(door::link::converse(stepd, step, sender, receiver));
+    spawn_local(door::link::serve(stepd, step, listener));
+    match (duty, salvage) {
+        (Duty::Script(script), None) => script::run(stepd, &script).await,
+        (Duty::Script(_), Some(dead)) => script::salvage(stepd, &dead).await,
+        (Duty::Step(step), None) => step.run().await,
+        (Duty::Step(step), Some(dead)) => step.salvage(&dead).await,
+    }
+    Ok(())
+}
+
+enum Duty {
+    Script(slurmd_link::Script),
+    Step(&'static Step),
+}
+
+/// Everything that can still be refused with nothing having run.
+fn prepare(
+    launch: Launch,
+) -> Result<(&'static Stepd, Duty, Option<slurmd_link::Progress>), Refusal> {
+    let Launch { serial, settings, work, salvage } = launch;
+    let stepd = Stepd::start(serial, work.identity, settings)?;
+    // A salvage leaves the dead stepd's record, which a further one would need.
+    if salvage.is_none() {
+        stepd.record_progress(None).map_err(|error| match &error.cause {
+            slurmd_link::Error::Io(cause) => io_refusal(ReturnCode::ERROR, cause, &error),
+            _ => refusal(ReturnCode::ERROR, &error),
+        })?;
+    }
+    let duty = match work.payload {
+        Payload::Script(script) => Duty::Script(script),
+        Payload::Step(step) => Duty::Step(Step::prepare(stepd, *step, salvage.is_some())?),
+    };
+    Ok((stepd, duty, salvage))
+}
+
+fn refusal(code: ReturnCode, cause: impl ToString) -> Refusal {
+    Refusal { code: code.0, cause: cause.to_string() }
+}
+
+/// A full spool keeps its own code, since slurmd drains the node for it.
+fn io_refusal(code: ReturnCode, error: &io::Error, cause: impl ToString) -> Refusal {
+    let full = error.kind() == io::ErrorKind::StorageFull;
+    refusal(if full { ReturnCode(rustix::io::Errno::NOSPC.raw_os_error()) } else { code }, cause)
+}

@@ -121,7 +121,7 @@ sections! {
     /// Why a command was not carried out.
     pub struct Refusal {
         /// Slurm's number for the error.
-        1 required code: u32,
+        1 required code: i32,
         2 required cause: String,
     }
 }

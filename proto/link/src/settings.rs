@@ -1,7 +1,7 @@
 //! What a slurmstepd knows of the node's configuration. It reads no file for any of it.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,16 +16,18 @@ sections! {
         3 required controller: ControllerSettings,
         4 required auth: AuthSettings,
         5 required log: LogSettings,
+        6 required hostname: String,
     }
 }
 
 sections! {
     pub struct ControllerSettings {
-        /// The primary first. Each has its addresses, at the first port of its range.
-        1 required hosts: Vec<Vec<SocketAddr>>,
-        2 required port_count: u16,
+        /// The primary first, each with its name and its addresses.
+        1 required hosts: Vec<(String, Vec<IpAddr>)>,
+        /// The first and the last.
+        2 required ports: (u16, u16),
         /// The protocol version last agreed with the controller.
-        3 required protocol: u16,
+        3 required protocol: Option<u16>,
         4 required pinned: bool,
         5 required message_timeout: Duration,
         6 required connect_timeout: Duration,

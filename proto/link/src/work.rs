@@ -184,7 +184,7 @@ sections! {
         1 required protocol: u16,
         /// Who may read the messages sent to it.
         2 required uid: u32,
-        3 required messages: SocketAddr,
+        3 required messages: Option<SocketAddr>,
         4 required stdio: Option<SocketAddr>,
         5 required stdio_key: OsString,
         /// This node's place in the step.

@@ -1,0 +1,133 @@
+//! The same facts in the link's terms and in Slurm's. The two format crates know nothing of each
+//! other, and both daemons need to cross between them.
+
+#![forbid(unsafe_code)]
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use slurmd_auth::{Backend, Suite};
+use slurmd_link::{
+    ControllerSettings, Identity, Refusal, Reply, Role, Settings, Signal, SignalScope,
+};
+use slurmd_rpc::{ControllerAddress, Timeouts};
+use slurmd_wire::{KillFlags, Message, ReturnCode, StepId, UpdateNode, node_state};
+
+/// A prolog or an epilog belongs to the whole job.
+pub fn step_id(identity: &Identity) -> StepId {
+    let (step, het_component) = match identity.role {
+        Role::Prolog | Role::Epilog => (StepId::WHOLE_JOB, None),
+        Role::Batch => (StepId::BATCH, None),
+        Role::Step { step, het_component } => (step, het_component),
+    };
+    StepId { job: identity.job, step, het_component, sluid: identity.sluid }
+}
+
+pub fn role(id: StepId) -> Role {
+    if id.is_batch() {
+        Role::Batch
+    } else {
+        Role::Step { step: id.step, het_component: id.het_component }
+    }
+}
+
+pub fn link_signal(number: u16, flags: KillFlags, details: &[u8]) -> Signal {
+    let scope = if flags.contains(KillFlags::FULL_JOB) {
+        SignalScope::BatchGroup
+    } else if flags.contains(KillFlags::BATCH) {
+        SignalScope::BatchShell
+    } else {
+        SignalScope::Everything
+    };
+    let details = (!details.is_empty()).then(|| OsStr::from_bytes(details).into());
+    Signal {
+        number,
+        scope,
+        job_ended: false,
+        excused: flags.contains(KillFlags::NO_SIGNAL_FAIL),
+        details,
+    }
+}
+
+pub fn kill_flags(signal: &Signal) -> KillFlags {
+    let mut flags = match signal.scope {
+        SignalScope::Everything => KillFlags::empty(),
+        SignalScope::BatchShell => KillFlags::BATCH,
+        SignalScope::BatchGroup => KillFlags::FULL_JOB,
+    };
+    flags.set(KillFlags::NO_SIGNAL_FAIL, signal.excused);
+    flags
+}
+
+pub fn return_code(reply: &Reply) -> ReturnCode {
+    match reply {
+        Reply::Refused(refusal) => ReturnCode(refusal.code),
+        Reply::NotRunning => ReturnCode::STEP_NOT_RUNNING,
+        Reply::Suspended => ReturnCode::STEP_SUSPENDED,
+        Reply::NotSuspended => ReturnCode::STEP_NOT_SUSPENDED,
+        Reply::Done | Reply::Description(_) | Reply::Pids(_) | Reply::AwaitingController => {
+            ReturnCode::SUCCESS
+        }
+    }
+}
+
+pub fn link_reply(code: ReturnCode) -> Reply {
+    match code {
+        ReturnCode::SUCCESS => Reply::Done,
+        ReturnCode::STEP_NOT_RUNNING => Reply::NotRunning,
+        ReturnCode::STEP_SUSPENDED => Reply::Suspended,
+        ReturnCode::STEP_NOT_SUSPENDED => Reply::NotSuspended,
+        _ => Reply::Refused(Refusal { code: code.0, cause: code.to_string() }),
+    }
+}
+
+/// All that is needed to sign, and to check replies.
+pub fn auth_settings(settings: &Settings) -> slurmd_auth::Settings {
+    let auth = &settings.auth;
+    slurmd_auth::Settings {
+        backend: Backend::Munge { socket: auth.munge_socket.clone().into(), ttl: auth.token_ttl },
+        timeout: settings.controller.message_timeout,
+        slurm_uid: auth.slurm_uid,
+        slurmd_uid: auth.slurmd_uid,
+        suite: Suite::from_id(auth.hash_suite).unwrap_or_default(),
+        ..Default::default()
+    }
+}
+
+pub fn timeouts(settings: &ControllerSettings) -> Timeouts {
+    Timeouts { connect: settings.connect_timeout, message: settings.message_timeout }
+}
+
+pub fn controller_addresses(settings: &ControllerSettings) -> Vec<ControllerAddress> {
+    let ports = settings.ports.0..=settings.ports.1;
+    let hosts = settings.hosts.iter().cloned();
+    hosts.map(|(name, ips)| ControllerAddress { name, ips, ports: ports.clone() }).collect()
+}
+
+/// Asks the controller to take the node out of service.
+pub fn drain_request(node: &str, reason: &str) -> Message {
+    let (state, reason) = (Some(node_state::DRAIN), Some(reason.into()));
+    Message::UpdateNode(Box::new(UpdateNode {
+        nodes: node.into(),
+        state,
+        reason,
+        ..Default::default()
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_and_codes_survive_the_round_trip() {
+        for flags in
+            [KillFlags::empty(), KillFlags::BATCH, KillFlags::FULL_JOB | KillFlags::NO_SIGNAL_FAIL]
+        {
+            assert_eq!(kill_flags(&link_signal(15, flags, b"")), flags);
+        }
+        for code in [0, 1, 4027, 4028, 4029].map(ReturnCode) {
+            assert_eq!(return_code(&link_reply(code)), code);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! This process's descendants. As their subreaper it inherits every orphan, so "no child left"
+//! means that the whole step is gone.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::Duration;
+use std::{io, process};
+
+use slurmd_sys::child::{self, Child, Reaped};
+use slurmd_sys::processes::{self, Status, Table};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{Notify, oneshot};
+
+pub const SIGKILL: i32 = nix::libc::SIGKILL;
+
+/// The wait status of a process that was killed, and of one whose end we could not learn.
+pub const KILLED: u32 = SIGKILL.cast_unsigned();
+
+/// Exits come in bursts, and each look for survivors reads all of /proc.
+const BURST: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct Children {
+    awaited: RefCell<HashMap<u32, oneshot::Sender<u32>>>,
+    exits: Notify,
+}
+
+pub struct Spawned {
+    pub pid: u32,
+    status: oneshot::Receiver<u32>,
+}
+
+impl Spawned {
+    /// The wait status. Cancel safe, but not to be awaited again once it has returned.
+    pub async fn exit(&mut self) -> u32 {
+        (&mut self.status).await.unwrap_or(KILLED)
+    }
+}
+
+impl Children {
+    pub fn listen() -> io::Result<Signal> {
+        signal(SignalKind::child())
+    }
+
+    pub async fn reap_on(&self, mut exits: Signal) {
+        while exits.recv().await.is_some() {
+            self.reap();
+            self.exits.notify_waiters();
+        }
+    }
+
+    /// Collects the dead, and says whether any child is left.
+    fn reap(&self) -> bool {
+        loop {
+            match child::reap() {
+                Reaped::Exited { pid, status } => {
+                    if let Some(waiter) = self.awaited.borrow_mut().remove(&pid) {
+                        let _ = waiter.send(status);
+                    }
+                }
+                Reaped::AllAlive => return true,
+                Reaped::NoChildren => return false,
+            }
+        }
+    }
+
+    /// `body` runs in a forked child, under the rules of [`child::fork`].
+    pub fn spawn(&self, body: impl FnOnce(&Child) -> i32) -> io::Result<Spawned> {
+        let pid = child::fork(body)?;
+        let (waiter, status) = oneshot::channel();
+        self.awaited.borrow_mut().insert(pid, waiter);
+        Ok(Spawned { pid, status })
+    }
+
+    pub async fn next_exit(&self) {
+        self.exits.notified().await;
+    }
+
+    pub async fn all_gone(&self) {
+        while self.reap() {
+            self.next_exit().await;
+        }
+    }
+
+    pub fn alive(&self) -> Vec<Status> {
+        Table::read().descendants(process::id(), None).into_iter().cloned().collect()
+    }
+
+    /// Parents come first, so that a shell is not told of its child's death before its own signal.
+    pub fn signal(&self, number: i32, spared: Option<u32>) {
+        for process in Table::read().descendants(process::id(), spared) {
+            let _ = processes::signal(process.pid, number);
+        }
+    }
+
+    /// Kills, and again after each exit for what was forked meanwhile. Never returns.
+    pub async fn keep_killing(&self, spared: impl Fn() -> Option<u32>) {
+        loop {
+            self.signal(SIGKILL, spared());
+            self.next_exit().await;
+            tokio::time::sleep(BURST).await;
+        }
+    }
+}
+
+/// Joins the process group of `leader`, or starts one. Parent and child both do it, so that
+/// neither has to wait for the other.
+pub fn set_group(pid: Option<u32>, leader: Option<u32>) {
+    let as_pid = |pid: Option<u32>| rustix::process::Pid::from_raw(pid?.cast_signed());
+    let _ = rustix::process::setpgid(as_pid(pid), as_pid(leader));
+}
+
+/// A wait status in words.
+pub fn describe_status(status: u32) -> String {
+    match status & 0x7f {
+        0 => format!("exit code {}", status >> 8),
+        signal => format!("signal {signal} ({})", processes::signal_text(signal.cast_signed())),
+    }
+}

@@ -1,0 +1,64 @@
+//! The link, for this slurmd and any that comes after it.
+
+use slurmd_link::{Error, Receiver, Reply, Sender, StepState};
+use tokio::net::UnixListener;
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+use tracing::warn;
+
+use super::{accept, obey, unsupported};
+use crate::step::Step;
+use crate::stepd::Stepd;
+
+pub async fn serve(stepd: &'static Stepd, step: Option<&'static Step>, listener: UnixListener) {
+    loop {
+        let stream = accept(&listener).await;
+        if !stream.peer_cred().is_ok_and(|peer| stepd.is_privileged(peer.uid())) {
+            continue;
+        }
+        spawn_local(async move {
+            match slurmd_link::negotiate(stream).await {
+                Ok((sender, receiver)) => converse(stepd, step, sender, receiver).await,
+                Err(Error::Io(_)) => {}
+                Err(error) => warn!("cannot talk to slurmd: {error}"),
+            }
+        });
+    }
+}
+
+pub async fn converse(
+    stepd: &Stepd,
+    step: Option<&'static Step>,
+    sender: Sender,
+    mut receiver: Receiver,
+) {
+    let sender = Mutex::new(sender);
+    let answer = async {
+        loop {
+            let reply = match receiver.receive().await {
+                Ok(command) => obey(stepd, step, command).await,
+                Err(error @ Error::Unsupported(_)) => Reply::Refused(unsupported(error)),
+                Err(_) => break,
+            };
+            if sender.lock().await.send(&reply).await.is_err() {
+                break;
+            }
+        }
+    };
+    // The state is set anew after each failed delivery.
+    let announce = async {
+        let mut state = stepd.state.subscribe();
+        loop {
+            if *state.borrow_and_update() == StepState::AwaitingController {
+                let _ = sender.lock().await.send(&Reply::AwaitingController).await;
+            }
+            if state.changed().await.is_err() {
+                break;
+            }
+        }
+    };
+    tokio::select! {
+        () = answer => {}
+        () = announce => {}
+    }
+}

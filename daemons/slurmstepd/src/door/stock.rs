@@ -1,0 +1,134 @@
+//! The stock step socket, for `scontrol` and for a stock slurmd after a rollback.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use slurmd_link::{Command, ControllerSettings, Notice, RanksDone, StepState};
+use slurmd_step_socket::{Access, Peer, Server, access, refusal};
+use slurmd_wire::step_socket::{self as stock, Controllers, Request, Response};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::spawn_local;
+use tracing::debug;
+
+use super::{accept, obey};
+use crate::step::Step;
+use crate::stepd::Stepd;
+
+/// Any local user can connect, so all but Slurm's own share a few short-lived connections.
+const USER_CONNECTIONS: usize = 16;
+const USER_PATIENCE: Duration = Duration::from_secs(10);
+const SLURM_PATIENCE: Duration = Duration::from_secs(300);
+
+pub async fn serve(stepd: &'static Stepd, step: &'static Step, listener: UnixListener) {
+    let users = Rc::new(());
+    loop {
+        let stream = accept(&listener).await;
+        let rights = match Peer::of(&stream) {
+            Ok(peer) if stepd.is_privileged(peer.uid) => Access::Privileged,
+            _ if Rc::strong_count(&users) > USER_CONNECTIONS => continue,
+            Ok(peer) if peer.uid == stepd.identity.uid => Access::Owner,
+            _ => Access::Anyone,
+        };
+        let place = (rights != Access::Privileged).then(|| Rc::clone(&users));
+        spawn_local(async move {
+            if let Err(error) = converse(stepd, step, stream, rights).await {
+                debug!("{error}");
+            }
+            drop(place);
+        });
+    }
+}
+
+async fn converse(
+    stepd: &Stepd,
+    step: &'static Step,
+    stream: UnixStream,
+    rights: Access,
+) -> Result<(), slurmd_step_socket::Error> {
+    let patience = if rights == Access::Privileged { SLURM_PATIENCE } else { USER_PATIENCE };
+    let mut server = Server::accept(stream, patience).await?;
+    while let Some(request) = server.next_request().await? {
+        let response = match rights >= access(&request) {
+            true => Some(answer(stepd, step, &request).await),
+            false => refusal(&request, server.version()),
+        };
+        let Some(response) = response else { break };
+        server.respond(&request, &response).await?;
+    }
+    Ok(())
+}
+
+async fn answer(stepd: &Stepd, step: &'static Step, request: &Request) -> Response {
+    let pids = || stepd.children.alive().into_iter().map(|process| process.pid);
+    let command = match request {
+        Request::State => {
+            return Response::State(match *stepd.state.borrow() {
+                StepState::Starting => stock::StepState::Starting,
+                StepState::Running => stock::StepState::Running,
+                StepState::Ending | StepState::AwaitingController => stock::StepState::Ending,
+            });
+        }
+        Request::DaemonPid => return Response::DaemonPid(std::process::id()),
+        Request::HasPid(pid) => return Response::HasPid(pids().any(|own| own == *pid)),
+        Request::Pids => return Response::Pids(pids().collect()),
+        Request::Tasks => return Response::Tasks(step.task_table()),
+        // Only OverMemoryKill reads these, and slurmd does not start with it.
+        Request::MemoryLimits => return Response::MemoryLimits { job: 0, step: 0 },
+        Request::Uid => return Response::Uid(stepd.identity.uid),
+        Request::NodeId => return Response::NodeId(step.node_index()),
+        Request::Sluid => return Response::Sluid(stepd.identity.sluid),
+        Request::Stat => {
+            let task_count = step.task_table().len().try_into().unwrap_or(u32::MAX);
+            return Response::Stat { accounting: None, task_count };
+        }
+        Request::X11Display => return Response::X11Display { display: 0, xauthority: None },
+        Request::Passwd(_)
+        | Request::Group(_)
+        | Request::Host { .. }
+        | Request::MountNamespace
+        | Request::Namespaces => {
+            return Response::NotHere;
+        }
+        Request::Signal(signal) => Command::Signal(slurmd_bridge::link_signal(
+            signal.signal,
+            signal.flags,
+            &signal.details,
+        )),
+        Request::Terminate => Command::Terminate,
+        Request::Suspend => Command::Suspend,
+        Request::Resume => Command::Resume,
+        Request::Notify(text) => {
+            Command::Notify(Notice { text: text.clone().unwrap_or_default().into() })
+        }
+        Request::Completion(done) => Command::RanksDone(RanksDone {
+            first: done.first_rank,
+            last: done.last_rank,
+            status: done.status,
+        }),
+        Request::Reconfigure(controllers) => {
+            let mut settings = stepd.settings();
+            if let Some(controllers) = controllers {
+                redirect(&mut settings.controller, controllers).await;
+            }
+            Command::Configure(Box::new(settings))
+        }
+    };
+    Response::Done(slurmd_bridge::return_code(&obey(stepd, Some(step), command).await))
+}
+
+/// Keeps the addresses in use if none of the new names resolves.
+async fn redirect(settings: &mut ControllerSettings, controllers: &Controllers) {
+    let Ok(first_port) = u16::try_from(controllers.first_port) else { return };
+    let shared = Some(&controllers.shared_address).filter(|name| !name.is_empty());
+    let mut hosts = Vec::new();
+    for name in shared.map_or(controllers.addresses.as_slice(), std::slice::from_ref) {
+        let addresses =
+            tokio::net::lookup_host((name.as_str(), first_port)).await.into_iter().flatten();
+        hosts.push((name.clone(), addresses.map(|address| address.ip()).collect::<Vec<_>>()));
+    }
+    if hosts.iter().any(|(_, addresses)| !addresses.is_empty()) {
+        settings.hosts = hosts;
+        settings.ports =
+            (first_port, first_port.saturating_add(controllers.port_count.saturating_sub(1)));
+    }
+}

@@ -1,0 +1,48 @@
+//! The clients for srun, other nodes and the controller.
+
+use std::cell::Cell;
+
+use slurmd_auth::Authenticator;
+use slurmd_link::{ControllerSettings, Settings};
+use slurmd_rpc::{Client, Controller, VersionChoice};
+use slurmd_wire::Version;
+
+pub struct Peers {
+    pub client: Client,
+    pub controller: Controller,
+    auth: Authenticator,
+    told: Cell<VersionChoice>,
+}
+
+impl Peers {
+    pub fn new(settings: &Settings) -> Self {
+        let auth = Authenticator::new(slurmd_bridge::auth_settings(settings));
+        let (addresses, timeouts) = (
+            slurmd_bridge::controller_addresses(&settings.controller),
+            slurmd_bridge::timeouts(&settings.controller),
+        );
+        let version = version_choice(&settings.controller);
+        let controller = Controller::new(auth.clone(), addresses, timeouts, version);
+        Self { client: Client::new(auth.clone()), controller, auth, told: Cell::new(version) }
+    }
+
+    pub fn configure(&self, settings: &Settings) {
+        self.auth.reconfigure(slurmd_bridge::auth_settings(settings));
+        self.controller.set_addresses(slurmd_bridge::controller_addresses(&settings.controller));
+        self.controller.set_timeouts(slurmd_bridge::timeouts(&settings.controller));
+        // Old news must not undo what this process has found out for itself.
+        let version = version_choice(&settings.controller);
+        if self.told.replace(version) != version {
+            self.controller.set_version(version);
+        }
+    }
+}
+
+/// A later slurmd may name a version that this build does not know, and then it looks for itself.
+fn version_choice(settings: &ControllerSettings) -> VersionChoice {
+    match settings.protocol.map(Version::from_wire) {
+        Some(Ok(version)) if settings.pinned => VersionChoice::Pinned(version),
+        Some(Ok(version)) => VersionChoice::Known(version),
+        _ => VersionChoice::Unknown,
+    }
+}

@@ -1,0 +1,10 @@
+//! The tasks' standard streams: where each leads, and the copying for those that pass through us.
+
+mod files;
+mod lines;
+mod plumbing;
+mod relay;
+
+pub use files::OpenError;
+pub use plumbing::Plumbing;
+pub use relay::{Relay, follow_resizes};

@@ -1,0 +1,183 @@
+//! Making the three descriptors of each task, and the ends that stay with us.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use slurmd_link::{Step, Stream, Task};
+use slurmd_sys::terminal::{self, Terminal};
+use slurmd_wire::stdio::IoKind;
+
+use super::files::{OpenError, Wanted, open_as_user};
+use super::relay::{Destination, Sink, Source};
+use crate::children::Children;
+
+#[derive(Default)]
+pub struct Plumbing {
+    /// For each task: input, output, error.
+    pub streams: Vec<[Arc<File>; 3]>,
+    pub sources: Vec<Source>,
+    pub sinks: Vec<Sink>,
+    /// The master side, if task 0 has a terminal.
+    pub terminal: Option<OwnedFd>,
+}
+
+/// Tasks share an output file, but each reads its input from the start.
+#[derive(PartialEq, Eq, Hash)]
+enum FileKey<'a> {
+    Input { task: u32 },
+    Output(&'a OsStr),
+}
+
+impl Plumbing {
+    pub async fn lay(children: &Children, step: &Step) -> Result<Self, OpenError> {
+        let mut plumbing = Self::default();
+        let files = if step.terminal.is_some() {
+            HashMap::new()
+        } else {
+            open_files(children, step).await?
+        };
+        let null = Arc::new(File::options().read(true).write(true).open("/dev/null")?);
+        for (index, task) in step.tasks.iter().enumerate() {
+            let file = |key| Arc::clone(files.get(&key).unwrap_or(&null));
+            let streams = match step.terminal {
+                Some(size) if task.id == 0 => plumbing.terminal(step, index, size)?,
+                Some(_) => [&null; 3].map(Arc::clone),
+                None => {
+                    let stdin = match task.stdin {
+                        Stream::Srun => plumbing.input(task)?,
+                        _ => file(FileKey::Input { task: task.id }),
+                    };
+                    let mut output = |stream, kind| match (stream, step.output.label_offset) {
+                        (&Stream::Null, _) => Ok(Arc::clone(&null)),
+                        (&Stream::Srun, _) => {
+                            plumbing.output(step, kind, to_srun(kind, index, task.id))
+                        }
+                        (Stream::File(path), None) => Ok(file(FileKey::Output(path))),
+                        (Stream::File(path), Some(offset)) => {
+                            let width = (step.tasks.len() - 1).to_string().len();
+                            let label = format!("{:width$}: ", task.id.saturating_add(offset));
+                            plumbing.output(
+                                step,
+                                kind,
+                                Destination::File { file: file(FileKey::Output(path)), label },
+                            )
+                        }
+                    };
+                    [
+                        stdin,
+                        output(&task.stdout, IoKind::Stdout)?,
+                        output(&task.stderr, IoKind::Stderr)?,
+                    ]
+                }
+            };
+            plumbing.streams.push(streams);
+        }
+        Ok(plumbing)
+    }
+
+    /// No tasks: only a way to tell srun's user why there are none. Returns the end to write to.
+    pub fn for_complaint(step: &Step) -> io::Result<(Self, Arc<File>)> {
+        let mut plumbing = Self::default();
+        let first_task = step.tasks.first().map_or(0, |task| task.id);
+        let stderr =
+            plumbing.output(step, IoKind::Stderr, to_srun(IoKind::Stderr, 0, first_task))?;
+        Ok((plumbing, stderr))
+    }
+
+    fn input(&mut self, task: &Task) -> io::Result<Arc<File>> {
+        let (reader, writer) = io::pipe()?;
+        self.sinks.push(Sink { descriptor: writer.into(), task: wire_id(task.id) });
+        Ok(shared(reader))
+    }
+
+    fn output(
+        &mut self,
+        step: &Step,
+        kind: IoKind,
+        destination: Destination,
+    ) -> io::Result<Arc<File>> {
+        // The C library buffers what it writes to a pipe, but not to a terminal.
+        let (descriptor, theirs) = if kind == IoKind::Stdout
+            && step.srun.as_ref().is_some_and(|srun| !srun.line_buffered)
+        {
+            let terminal = Terminal::open(step.user.uid)?;
+            terminal.keep_output_raw()?;
+            (terminal.master, terminal.slave)
+        } else {
+            io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?
+        };
+        self.sources.push(Source { descriptor, destination });
+        Ok(shared(theirs))
+    }
+
+    fn terminal(
+        &mut self,
+        step: &Step,
+        index: usize,
+        size: slurmd_link::Terminal,
+    ) -> io::Result<[Arc<File>; 3]> {
+        let Terminal { master, slave } = Terminal::open(step.user.uid)?;
+        terminal::resize(&master, size.columns, size.rows)?;
+        self.sinks.push(Sink { descriptor: master.try_clone()?, task: 0 });
+        self.sources.push(Source {
+            descriptor: master.try_clone()?,
+            destination: to_srun(IoKind::Stdout, index, 0),
+        });
+        self.terminal = Some(master);
+        Ok([&shared(slave); 3].map(Arc::clone))
+    }
+}
+
+async fn open_files<'a>(
+    children: &Children,
+    step: &'a Step,
+) -> Result<HashMap<FileKey<'a>, Arc<File>>, OpenError> {
+    let (mut places, mut wanted) = (HashMap::new(), Vec::new());
+    for task in &step.tasks {
+        for (stream, route) in
+            [("stdin", &task.stdin), ("stdout", &task.stdout), ("stderr", &task.stderr)]
+        {
+            if let Stream::File(path) = route {
+                let key = if stream == "stdin" {
+                    FileKey::Input { task: task.id }
+                } else {
+                    FileKey::Output(path)
+                };
+                places.entry(key).or_insert_with(|| {
+                    wanted.push(Wanted { stream, path });
+                    wanted.len() - 1
+                });
+            }
+        }
+    }
+    let files: Vec<_> =
+        open_as_user(children, step, &wanted).await?.into_iter().map(shared).collect();
+    Ok(places
+        .into_iter()
+        .filter_map(|(key, place)| Some((key, Arc::clone(files.get(place)?))))
+        .collect())
+}
+
+fn shared(descriptor: impl Into<OwnedFd>) -> Arc<File> {
+    Arc::new(descriptor.into().into())
+}
+
+fn to_srun(kind: IoKind, index: usize, task: u32) -> Destination {
+    Destination::Srun {
+        kind,
+        local_task: u16::try_from(index).unwrap_or(u16::MAX),
+        global_task: wire_id(task),
+    }
+}
+
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "the frame header has 16 bits for it, and stock wraps too"
+)]
+fn wire_id(task: u32) -> u16 {
+    task as u16
+}

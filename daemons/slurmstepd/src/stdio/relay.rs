@@ -1,0 +1,259 @@
+//! Copying between the tasks and srun. Nothing is queued: while srun does not read, neither do we,
+//! and the tasks block.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slurmd_link::Srun;
+use slurmd_sys::descriptors::Watched;
+use slurmd_wire::Version;
+use slurmd_wire::stdio::{IoHeader, IoInit, IoKind, WindowSize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
+use tracing::{debug, warn};
+
+use super::lines::{append_labelled, next_piece};
+
+/// What all of a step's streams together may hold while srun does not read.
+const OUTPUT_BUDGET: usize = 1 << 20;
+/// How far a task may fall behind the others in reading its input, in frames.
+const INPUT_FRAMES: usize = 1024;
+
+/// The reading end of a task's output.
+pub struct Source {
+    pub descriptor: OwnedFd,
+    pub destination: Destination,
+}
+
+pub enum Destination {
+    Srun { kind: IoKind, local_task: u16, global_task: u16 },
+    File { file: Arc<File>, label: String },
+}
+
+/// The writing end of a task's input.
+pub struct Sink {
+    pub descriptor: OwnedFd,
+    pub task: u16,
+}
+
+/// Absent once srun has gone. Output is then dropped, so that the tasks can finish.
+type Outlet = Rc<Mutex<Option<OwnedWriteHalf>>>;
+
+pub struct Relay {
+    pumps: Vec<JoinHandle<()>>,
+    /// srun closes the connection once it has read the end of every stream.
+    receipt: Option<JoinHandle<()>>,
+    writers_gone: watch::Sender<bool>,
+}
+
+impl Relay {
+    pub async fn start(
+        srun: &Srun,
+        sources: Vec<Source>,
+        sinks: Vec<Sink>,
+        patience: Duration,
+    ) -> io::Result<Self> {
+        let count = |wanted| {
+            let bound = |source: &&Source| matches!(source.destination, Destination::Srun { kind, .. } if kind == wanted);
+            u32::try_from(sources.iter().filter(bound).count()).unwrap_or(u32::MAX)
+        };
+        let init = IoInit {
+            version: Version::from_wire(srun.protocol).map_err(io::Error::other)?,
+            node_id: srun.node_index,
+            stdout_streams: count(IoKind::Stdout),
+            stderr_streams: count(IoKind::Stderr),
+            key: srun.stdio_key.as_bytes().into(),
+        };
+        let outlet = Outlet::default();
+        let mut receipt = None;
+        if let Some(address) = srun.stdio {
+            let (reader, mut writer) = connect(address, patience).await?.into_split();
+            writer.write_all(&init.encode_with_length()).await?;
+            *outlet.lock().await = Some(writer);
+            let inputs = sinks.into_iter().map(feed).collect::<io::Result<_>>()?;
+            let listening = spawn_local(listen(reader, inputs, Rc::clone(&outlet)));
+            receipt = (init.stdout_streams > 0 || init.stderr_streams > 0).then_some(listening);
+        }
+        let writers_gone = watch::Sender::new(false);
+        let chunk = (OUTPUT_BUDGET / 2 / sources.len().max(1)).clamp(4 << 10, 64 << 10);
+        let mut pumps = Vec::new();
+        for Source { descriptor, destination } in sources {
+            let pump = Pump {
+                destination,
+                outlet: Rc::clone(&outlet),
+                chunk,
+                whole_lines: srun.line_buffered,
+            };
+            pumps.push(spawn_local(pump.run(Watched::new(descriptor)?, writers_gone.subscribe())));
+        }
+        Ok(Self { pumps, receipt, writers_gone })
+    }
+
+    /// For when the step's processes are gone. Returns once srun has taken all of their output.
+    pub async fn drain(self) {
+        self.writers_gone.send_replace(true);
+        for copying in self.pumps.into_iter().chain(self.receipt) {
+            let _ = copying.await;
+        }
+    }
+}
+
+async fn connect(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+    let attempt = tokio::time::timeout(patience, TcpStream::connect(address)).await;
+    let stream =
+        attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot reach srun at {address}: {error}"))
+        })?;
+    stream.set_nodelay(true)?;
+    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+    Ok(stream)
+}
+
+struct Pump {
+    destination: Destination,
+    outlet: Outlet,
+    chunk: usize,
+    whole_lines: bool,
+}
+
+impl Pump {
+    async fn run(self, source: Watched, mut writers_gone: watch::Receiver<bool>) {
+        let mut unfinished = Vec::new();
+        loop {
+            // Memory is taken only once there is something to read.
+            let read = |source: BorrowedFd<'_>| {
+                let mut bytes = Vec::with_capacity(unfinished.len() + self.chunk);
+                bytes.extend_from_slice(&unfinished);
+                let len = rustix::io::read(source, rustix::buffer::spare_capacity(&mut bytes))?;
+                Ok((len > 0).then_some(bytes))
+            };
+            // Something outside the step may hold the pipe open, so at the end empty is enough.
+            let bytes = tokio::select! {
+                biased;
+                bytes = source.read_with(read) => bytes,
+                _ = writers_gone.wait_for(|gone| *gone) => read(source.as_fd()),
+            };
+            let Ok(Some(bytes)) = bytes else { break };
+            let mut pending = bytes.as_slice();
+            let pieces = std::iter::from_fn(|| next_piece(&mut pending, self.whole_lines));
+            let output = self.package(pieces, bytes.len());
+            unfinished = pending.to_vec();
+            self.deliver(output).await;
+        }
+        let last_pieces = [unfinished.as_slice()].into_iter().filter(|rest| !rest.is_empty());
+        self.deliver(self.package(last_pieces.chain([&[][..]]), unfinished.len())).await;
+    }
+
+    /// An empty piece is the end of the stream.
+    fn package<'a>(&self, pieces: impl Iterator<Item = &'a [u8]>, len: usize) -> Vec<u8> {
+        let mut output = Vec::with_capacity(len + len / 32 + 2 * IoHeader::SIZE);
+        for piece in pieces {
+            match self.destination {
+                Destination::File { ref label, .. } => append_labelled(&mut output, label, piece),
+                Destination::Srun { kind, local_task, global_task } => {
+                    let length = u32::try_from(piece.len()).unwrap_or_default();
+                    output.extend(IoHeader { kind, global_task, local_task, length }.encode());
+                    output.extend_from_slice(piece);
+                }
+            }
+        }
+        output
+    }
+
+    async fn deliver(&self, output: Vec<u8>) {
+        match &self.destination {
+            _ if output.is_empty() => {}
+            Destination::Srun { .. } => send(&self.outlet, &output).await,
+            Destination::File { file, .. } => {
+                // One write at a time keeps this to one thread, however slow the file is.
+                let (_turn, file) = (self.outlet.lock().await, Arc::clone(file));
+                if let Ok(Err(error)) = spawn_blocking(move || (&*file).write_all(&output)).await {
+                    debug!("cannot write labelled output: {error}");
+                }
+            }
+        }
+    }
+}
+
+async fn send(outlet: &Outlet, bytes: &[u8]) {
+    let mut outlet = outlet.lock().await;
+    if let Some(srun) = outlet.as_mut()
+        && let Err(error) = srun.write_all(bytes).await
+    {
+        warn!("srun has gone, so further output is dropped: {error}");
+        *outlet = None;
+    }
+}
+
+type Input = (u16, mpsc::Sender<Rc<[u8]>>);
+
+fn feed(sink: Sink) -> io::Result<Input> {
+    let stdin = Watched::new(sink.descriptor)?;
+    let (sender, mut frames) = mpsc::channel::<Rc<[u8]>>(INPUT_FRAMES);
+    spawn_local(async move {
+        // Only srun's empty frame ends the input. Lost input must not pass for complete.
+        loop {
+            let Some(frame) = frames.recv().await else { return std::future::pending().await };
+            if frame.is_empty() || stdin.write_all(&frame).await.is_err() {
+                break;
+            }
+        }
+    });
+    Ok((sink.task, sender))
+}
+
+async fn listen(srun: OwnedReadHalf, inputs: Vec<Input>, outlet: Outlet) {
+    // The buffer is made only for an srun that has something to say.
+    if srun.readable().await.is_err() {
+        return;
+    }
+    let mut srun = BufReader::new(srun);
+    let mut header = [0; IoHeader::SIZE];
+    while srun.read_exact(&mut header).await.is_ok() {
+        let header = match IoHeader::decode(header) {
+            Ok(header) => header,
+            Err(error) => {
+                return warn!(
+                    "srun sent a bad input frame, so its input is no longer read: {error}"
+                );
+            }
+        };
+        let mut data = vec![0; header.length as usize];
+        if srun.read_exact(&mut data).await.is_err() {
+            return;
+        }
+        if header.kind == IoKind::ConnectionTest {
+            send(&outlet, &IoHeader { length: 0, ..header }.encode()).await;
+        }
+        let data = Rc::from(data);
+        for (task, input) in &inputs {
+            if header.kind == IoKind::AllStdin
+                || (header.kind == IoKind::Stdin && header.global_task == *task)
+            {
+                let _ = input.send(Rc::clone(&data)).await;
+            }
+        }
+    }
+}
+
+/// Gives the terminal each new size that `srun --pty` sends.
+pub async fn follow_resizes(srun: SocketAddr, master: OwnedFd, patience: Duration) {
+    let mut stream = match connect(srun, patience).await {
+        Ok(stream) => stream,
+        Err(error) => return warn!("the terminal will keep its size: {error}"),
+    };
+    let mut size = [0; WindowSize::SIZE];
+    while stream.read_exact(&mut size).await.is_ok() {
+        let WindowSize { columns, rows } = WindowSize::decode(size);
+        let _ = slurmd_sys::terminal::resize(&master, columns, rows);
+    }
+}

@@ -1,0 +1,261 @@
+//! From the tasks' exits to a node with nothing of the step left on it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use slurmd_link::{Progress, StepState, Stream};
+use slurmd_sys::processes::{Status, signal_group};
+use slurmd_wire::ReturnCode;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, error};
+
+use super::start::{Failure, Running};
+use super::{Outcome, Step, Urgency, step_status};
+use crate::children::{KILLED, SIGKILL, describe_status, set_group};
+use crate::salvage::kill_leftovers;
+use crate::script::run_as_root;
+use crate::stdio::{Plumbing, Relay};
+use crate::task::TaskProcess;
+
+/// What a peer still gets once the step may no longer wait for it.
+pub const LAST_CALL: Duration = Duration::from_secs(2);
+const USER_EPILOG_LIMIT: Duration = Duration::from_secs(5);
+const UNKILLABLE_PROGRAM_LIMIT: Duration = Duration::from_secs(300);
+
+impl Step {
+    pub(super) async fn see_through(&'static self, running: Running) -> Outcome {
+        let (output_taken, all_output_taken) = oneshot::channel();
+        let telling = spawn_local(self.keep_srun_informed(all_output_taken));
+        let fault = self.clear_processes(self.collect_tasks(running.exits)).await;
+        self.last_words(async {
+            self.flush(running.relay).await;
+            let _ = output_taken.send(());
+            let _ = telling.await;
+        })
+        .await;
+        Outcome { status: step_status(&self.tasks.borrow()), fault }
+    }
+
+    pub(super) async fn fail(&self, failure: Failure) -> Outcome {
+        error!("{failure}");
+        let mut relay = None;
+        if matches!(failure, Failure::Streams(_))
+            && let Ok((mut plumbing, stderr)) = Plumbing::for_complaint(&self.spec)
+            && let Ok(Some(connected)) = self.connect(&mut plumbing).await
+        {
+            self.voice.open(stderr);
+            relay = Some(connected);
+        }
+        self.voice.say(failure.to_string()).await;
+        let fault = self.clear_processes(async {}).await;
+        self.last_words(async {
+            self.flush(relay).await;
+            self.tell_launch(failure.code()).await;
+        })
+        .await;
+        Outcome { status: failure.status(), fault }
+    }
+
+    /// Ends and reports the step of a slurmstepd that died.
+    pub async fn salvage(&self, dead: &Progress) {
+        self.enter(StepState::Ending);
+        self.hurry(Urgency::Doomed);
+        let mut fault = ReturnCode::SUCCESS;
+        if dead.status.is_none() {
+            let (subject, node, pid) = (self.subject(), &self.stepd.node, dead.stepd.pid);
+            let notice =
+                format!("*** {subject} ON {node} FAILED: its slurmstepd (pid {pid}) died ***");
+            error!("{notice}");
+            let patience = self.spec.policy.unkillable_timeout;
+            let survivors =
+                kill_leftovers(dead.stepd, |process| self.claims(process), patience).await;
+            let _ = timeout(LAST_CALL, self.reopen_stderr()).await;
+            self.voice.say(notice).await;
+            fault = self.give_up_on(&survivors).await;
+            self.write_off_tasks(KILLED);
+            self.last_words(self.tell_exits(&mut Vec::new())).await;
+        }
+        self.finish(Outcome { status: dead.status.unwrap_or(KILLED), fault }).await;
+    }
+
+    /// Whether a process of the job's user says by its environment that it is part of this step.
+    fn claims(&self, process: &Status) -> bool {
+        if process.owner() != Some(self.spec.user.uid) || process.name == "slurmstepd" {
+            return false;
+        }
+        let mut marks = vec![
+            format!("SLURM_JOB_ID={}", self.id.job),
+            format!("SLURMD_NODENAME={}", self.stepd.node),
+        ];
+        marks.extend((!self.id.is_batch()).then(|| format!("SLURM_STEP_ID={}", self.id.step)));
+        let environment = process.environment();
+        marks.iter().all(|mark| environment.iter().any(|entry| entry == mark.as_bytes()))
+    }
+
+    async fn reopen_stderr(&self) {
+        let Some(task) =
+            self.spec.tasks.first().filter(|task| matches!(task.stderr, Stream::File(_)))
+        else {
+            return;
+        };
+        let mut spec = self.spec.clone();
+        spec.tasks =
+            vec![slurmd_link::Task { stdin: Stream::Null, stdout: Stream::Null, ..task.clone() }];
+        spec.output = slurmd_link::OutputFiles { append: true, ..Default::default() };
+        if let Ok(Some([_, _, stderr])) =
+            Plumbing::lay(&self.stepd.children, &spec).await.map(|mut laid| laid.streams.pop())
+        {
+            self.voice.open(stderr);
+        }
+    }
+
+    async fn collect_tasks(&self, mut exits: mpsc::UnboundedReceiver<(usize, u32)>) {
+        while let Some((index, status)) = exits.recv().await {
+            debug!("task {} ended with {}", self.spec.tasks[index].id, describe_status(status));
+            let hooks = &self.spec.hooks;
+            let epilogs = [
+                ("--task-epilog", &hooks.user_epilog, USER_EPILOG_LIMIT),
+                ("TaskEpilog", &hooks.site_epilog, Duration::MAX),
+            ];
+            for (name, path, limit) in epilogs {
+                let Some(path) = path else { continue };
+                match self.run_task_epilog(index, path, limit).await {
+                    Ok(0) => {}
+                    Ok(status) => {
+                        let code = if status & 0x7f == 0 { status >> 8 } else { status };
+                        self.voice.say(format!("{name} failed status={code}")).await;
+                    }
+                    Err(cause) => error!("cannot run {name} {}: {cause}", path.display()),
+                }
+            }
+            self.tasks.send_modify(|tasks| tasks[index].status = Some(status));
+        }
+    }
+
+    async fn run_task_epilog(
+        &self,
+        index: usize,
+        path: &OsStr,
+        limit: Duration,
+    ) -> std::io::Result<u32> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let (stderr, pid) = (self.voice.stderr(), self.tasks.borrow()[index].pid);
+        let mut epilog = self.stepd.children.spawn(|child| {
+            let (task, login_environment) =
+                (&self.spec.tasks[index], &self.login_environment.borrow());
+            let process = TaskProcess {
+                step: &self.spec,
+                task,
+                login_environment,
+                wording: &self.voice.wording,
+            };
+            process.run_epilog(
+                child,
+                [&null, &null, stderr.as_deref().unwrap_or(&null)].map(AsFd::as_fd),
+                path,
+                pid,
+            )
+        })?;
+        set_group(Some(epilog.pid), None);
+        self.task_epilog.set(Some(epilog.pid));
+        let status = timeout(limit, epilog.exit()).await.unwrap_or(KILLED);
+        self.task_epilog.set(None);
+        let _ = signal_group(epilog.pid, SIGKILL);
+        Ok(status)
+    }
+
+    /// Awaits `tasks`, then kills whatever they left. Returns the node's fault, if something survives.
+    async fn clear_processes(&self, tasks: impl Future<Output = ()>) -> ReturnCode {
+        let children = &self.stepd.children;
+        let (tasks_over, leftovers_only) = oneshot::channel();
+        let all_gone = async {
+            tasks.await;
+            self.enter(StepState::Ending);
+            let _ = tasks_over.send(());
+            children.all_gone().await;
+        };
+        let unkillable = async {
+            tokio::select! {
+                _ = leftovers_only => {}
+                () = self.urgent(Urgency::Killed) => {}
+            }
+            let _ = timeout(
+                self.spec.policy.unkillable_timeout,
+                children.keep_killing(|| self.task_epilog.get()),
+            )
+            .await;
+            // A task epilog has had its time too, and must not pass for unkillable.
+            let _ = timeout(LAST_CALL, children.keep_killing(|| None)).await;
+        };
+        tokio::select! {
+            biased;
+            () = all_gone => return ReturnCode::SUCCESS,
+            () = unkillable => {}
+        }
+        self.enter(StepState::Ending);
+        self.hurry(Urgency::Doomed);
+        self.write_off_tasks(KILLED);
+        self.give_up_on(&children.alive()).await
+    }
+
+    /// Drains the node for processes that outlive SIGKILL.
+    async fn give_up_on(&self, survivors: &[Status]) -> ReturnCode {
+        let Some(Status { pid, name, state, .. }) = survivors.first() else {
+            return ReturnCode::SUCCESS;
+        };
+        let reason =
+            format!("Kill task failed (StepId={}: pid {pid}, {name:?}, state {state})", self.id);
+        error!("{reason}; {} of the step's processes are left", survivors.len());
+        if let Some(program) = &self.spec.policy.unkillable_program {
+            let ids = [
+                ("SLURM_JOBID", self.id.job),
+                ("SLURM_JOB_ID", self.id.job),
+                ("SLURM_STEPID", self.id.step),
+                ("SLURM_STEP_ID", self.id.step),
+            ];
+            let environment = ids.map(|(name, number)| (name.into(), number.to_string().into()));
+            run_as_root(
+                &self.stepd.children,
+                Path::new(program),
+                &environment,
+                Some(UNKILLABLE_PROGRAM_LIMIT),
+            )
+            .await;
+        }
+        let (subject, node, time) =
+            (self.subject(), &self.stepd.node, super::commands::notice_time());
+        let notice = format!(
+            "*** {subject} STEPD TERMINATED ON {node} AT {time} DUE TO JOB NOT ENDING WITH SIGNALS ***"
+        );
+        self.voice.say(notice).await;
+        self.deliver(&slurmd_bridge::drain_request(node, &reason), None).await;
+        ReturnCode::KILL_TASK_FAILED
+    }
+
+    async fn flush(&self, relay: Option<Relay>) {
+        let to_file =
+            self.spec.tasks.first().is_some_and(|task| matches!(task.stderr, Stream::File(_)));
+        self.voice.close(to_file).await;
+        if let Some(relay) = relay {
+            relay.drain().await;
+        }
+    }
+
+    /// While the job lives, srun may take as long as it likes. After that it gets a moment.
+    async fn last_words(&self, words: impl Future<Output = ()>) {
+        let out_of_time = async {
+            self.urgent(Urgency::Doomed).await;
+            sleep(LAST_CALL).await;
+        };
+        tokio::select! {
+            biased;
+            () = words => {}
+            () = out_of_time => tracing::info!("srun does not answer, so the step ends without it"),
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! A step's life on this node: start, run, end, report.
+
+mod batch;
+mod commands;
+mod ending;
+mod report;
+mod srun;
+mod start;
+mod tree;
+mod voice;
+
+use std::cell::{Cell, RefCell};
+use std::fs;
+use std::path::PathBuf;
+
+use slurmd_link::{Refusal, StepState, Variable};
+use slurmd_placement::Release;
+use slurmd_wire::{ReturnCode, StepId, Version};
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tracing::{debug, info, warn};
+
+use self::tree::Descendants;
+use self::voice::Voice;
+pub use self::voice::Wording;
+use crate::children::{KILLED, describe_status};
+use crate::stepd::Stepd;
+use crate::{door, io_refusal, refusal};
+
+pub struct Step {
+    stepd: &'static Stepd,
+    id: StepId,
+    spec: slurmd_link::Step,
+    release: Release,
+    voice: Voice,
+    login_environment: RefCell<Vec<Variable>>,
+    tasks: watch::Sender<Vec<TaskState>>,
+    /// The task epilog that is running. Killing the tasks does not end it.
+    task_epilog: Cell<Option<u32>>,
+    urgency: watch::Sender<Urgency>,
+    suspension: Cell<Suspension>,
+    /// The controller wants no report.
+    aborted: Cell<bool>,
+    /// Tasks that die of a signal count as successful.
+    excused: Cell<bool>,
+    kill_announced: Cell<bool>,
+    descendants: watch::Sender<Descendants>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct TaskState {
+    /// 0 if it never started.
+    pid: u32,
+    /// The wait status, once the task's epilog has run too.
+    status: Option<u32>,
+    /// It was told to end, so how it ended says nothing about the step.
+    ordered_to_end: bool,
+}
+
+/// How much longer others may keep the step waiting. It only rises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Patient,
+    /// The job is over. Once the processes are gone, srun gets only a moment.
+    Doomed,
+    /// The processes are being killed.
+    Killed,
+    /// Nodes further down the completion tree get only a moment too.
+    Terminated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Suspension {
+    Awake,
+    /// Told by SIGTSTP, and stopped for certain at this time.
+    From(tokio::time::Instant),
+}
+
+/// How the step ended on this node.
+#[derive(Clone, Copy, Debug)]
+struct Outcome {
+    status: u32,
+    /// A fault of the node, which the controller drains it for.
+    fault: ReturnCode,
+}
+
+impl Step {
+    /// It lasts as long as the process.
+    pub fn prepare(
+        stepd: &'static Stepd,
+        mut spec: slurmd_link::Step,
+        salvage: bool,
+    ) -> Result<&'static Self, Refusal> {
+        let id = slurmd_bridge::step_id(&stepd.identity);
+        let version = Version::from_wire(spec.release)
+            .map_err(|error| refusal(ReturnCode::NOT_SUPPORTED, error))?;
+        let release = Release::new(version);
+        if let Some(batch) = spec.batch.as_mut().filter(|_| !salvage) {
+            let script = std::mem::take(&mut batch.script);
+            let path = batch::write_script(&stepd.spool_dir, id.job, &spec.user, &script).map_err(
+                |error| {
+                    batch::remove_script(&stepd.spool_dir, id.job);
+                    io_refusal(
+                        ReturnCode::CREATE_BATCH_DIR_ERROR,
+                        &error,
+                        format!("cannot store the batch script: {error}"),
+                    )
+                },
+            )?;
+            spec.program.arguments.splice(..spec.program.arguments.len().min(1), [path.into()]);
+        }
+        let step: &Self = Box::leak(Box::new(Self {
+            stepd,
+            id,
+            release,
+            voice: Voice::new(Wording::new(release, &stepd.settings())),
+            login_environment: RefCell::default(),
+            tasks: watch::Sender::new(vec![TaskState::default(); spec.tasks.len()]),
+            task_epilog: Cell::new(None),
+            urgency: watch::Sender::new(Urgency::Patient),
+            suspension: Cell::new(Suspension::Awake),
+            aborted: Cell::new(false),
+            excused: Cell::new(false),
+            kill_announced: Cell::new(!spec.policy.announces_kill),
+            descendants: watch::Sender::new(Descendants::new(spec.tree.as_ref())),
+            spec,
+        }));
+        // Jobs run without this socket. Only stock tools and a rollback miss it.
+        match slurmd_step_socket::listen(&step.stock_socket()) {
+            Ok(listener) => drop(spawn_local(door::stock::serve(stepd, step, listener))),
+            Err(error) => warn!("cannot listen on {}: {error}", step.stock_socket().display()),
+        }
+        Ok(step)
+    }
+
+    pub async fn run(&'static self) {
+        let shield = std::env::var("SLURMSTEPD_OOM_ADJ").ok().and_then(|value| value.parse().ok());
+        if let Err(error) = slurmd_sys::child::set_oom_score(shield.unwrap_or(-1000)) {
+            debug!("cannot shield the slurmstepd from the out-of-memory killer: {error}");
+        }
+        let started = tokio::select! {
+            biased;
+            started = self.start() => started,
+            () = self.urgent(Urgency::Killed) => Err(start::Failure::Killed),
+        };
+        let outcome = match started {
+            Ok(running) => self.see_through(running).await,
+            Err(failure) => self.fail(failure).await,
+        };
+        self.finish(outcome).await;
+    }
+
+    async fn finish(&self, outcome: Outcome) {
+        if self.spec.batch.is_some() {
+            batch::remove_script(&self.stepd.spool_dir, self.id.job);
+        }
+        self.report(outcome).await;
+        let _ = fs::remove_file(self.stock_socket());
+        self.stepd.leave_spool();
+        info!("done with step, {}", describe_status(outcome.status));
+    }
+
+    fn stock_socket(&self) -> PathBuf {
+        slurmd_step_socket::socket_path(&self.stepd.spool_dir, &self.stepd.node, self.id)
+    }
+
+    fn enter(&self, state: StepState) {
+        self.stepd.state.send_replace(state);
+    }
+
+    fn hurry(&self, urgency: Urgency) {
+        self.urgency.send_modify(|current| *current = urgency.max(*current));
+    }
+
+    async fn urgent(&self, urgency: Urgency) {
+        let _ = self.urgency.subscribe().wait_for(|current| *current >= urgency).await;
+    }
+
+    /// Gives every task that has no status yet this one.
+    fn write_off_tasks(&self, status: u32) {
+        self.tasks.send_modify(|tasks| {
+            tasks.iter_mut().for_each(|task| task.status = task.status.or(Some(status)))
+        });
+    }
+
+    pub fn node_index(&self) -> u32 {
+        let rank = self.spec.tree.as_ref().map_or(0, |tree| tree.rank);
+        self.spec.srun.as_ref().map_or(rank, |srun| srun.node_index)
+    }
+
+    pub fn task_table(&self) -> Vec<slurmd_wire::step_socket::Task> {
+        let tasks = self.tasks.borrow();
+        let row = |((local_id, task), state): ((u32, &slurmd_link::Task), &TaskState)| {
+            slurmd_wire::step_socket::Task {
+                local_id,
+                global_id: task.id,
+                pid: state.pid,
+                exited: state.status.is_some(),
+                status: state.status.map_or(-1, u32::cast_signed),
+            }
+        };
+        (0..).zip(&self.spec.tasks).zip(tasks.iter()).map(row).collect()
+    }
+}
+
+/// A death by signal outranks any exit code. Tasks that were told to end count only if all were.
+fn step_status(tasks: &[TaskState]) -> u32 {
+    let own = || tasks.iter().filter(|task| !task.ordered_to_end).filter_map(|task| task.status);
+    let first = || tasks.first().and_then(|task| task.status);
+    own().find(|status| status & 0x7f != 0).or_else(|| own().max()).or_else(first).unwrap_or(KILLED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(tasks: &[(u32, bool)]) -> u32 {
+        let state =
+            |&(status, ordered_to_end)| TaskState { pid: 2, status: Some(status), ordered_to_end };
+        step_status(&tasks.iter().map(state).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn the_step_takes_the_status_that_explains_its_end() {
+        assert_eq!(status(&[(1 << 8, false), (3 << 8, false), (0, false)]), 3 << 8);
+        assert_eq!(status(&[(3 << 8, false), (11, false)]), 11);
+        assert_eq!(status(&[(15, true), (2 << 8, false)]), 2 << 8);
+        assert_eq!(status(&[(15, true), (9, true)]), 15);
+    }
+}

@@ -1,0 +1,133 @@
+//! Getting the step's result to the controller, however long that takes.
+
+use std::time::Duration;
+
+use slurmd_auth::Reader;
+use slurmd_link::{StepState, Tree};
+use slurmd_rpc::{Backoff, Peer};
+use slurmd_wire::{CompleteBatchScript, Message, ReturnCode, StepComplete, Version};
+use tokio::time::sleep;
+use tracing::{debug, info, warn};
+
+use super::ending::LAST_CALL;
+use super::{Outcome, Step, Urgency};
+
+/// The parent's step may not have started yet, or its slurmd may be restarting.
+const PARENT_TRIES: u32 = 6;
+
+impl Step {
+    pub(super) async fn report(&self, outcome: Outcome) {
+        if self.id.is_batch() {
+            let complete = CompleteBatchScript {
+                job_id: self.id,
+                status: outcome.status,
+                return_code: outcome.fault,
+                uid: self.spec.user.uid,
+                node_name: self.stepd.node.clone(),
+                accounting: None,
+            };
+            if !self.aborted.get() {
+                self.deliver(
+                    &Message::CompleteBatchScript(Box::new(complete)),
+                    Some(outcome.status),
+                )
+                .await;
+            }
+        } else if let Some(tree) = &self.spec.tree {
+            self.await_descendants(tree).await;
+            let mut closed = Default::default();
+            self.descendants.send_modify(|descendants| closed = descendants.close());
+            let (runs, status) = (closed.0, closed.1.max(outcome.status));
+            for ranks in runs {
+                let (first_rank, last_rank) = ranks.into_inner();
+                let complete = StepComplete {
+                    step_id: self.id,
+                    first_rank,
+                    last_rank,
+                    status,
+                    ..Default::default()
+                };
+                let message = Message::StepComplete(Box::new(complete));
+                if !self.aborted.get() && !self.tell_parent(tree, &message).await {
+                    self.deliver(&message, Some(status)).await;
+                }
+            }
+        }
+    }
+
+    async fn await_descendants(&self, tree: &Tree) {
+        let mut descendants = self.descendants.subscribe();
+        tokio::select! {
+            biased;
+            _ = descendants.wait_for(|descendants| descendants.all_done()) => {}
+            () = sleep(tree.wait) => debug!("some nodes below this one are late, and will report for themselves"),
+            () = self.out_of_patience() => {}
+        }
+    }
+
+    async fn out_of_patience(&self) {
+        self.urgent(Urgency::Terminated).await;
+        sleep(LAST_CALL).await;
+    }
+
+    /// In the launch's version, which every node of the step reads.
+    async fn tell_parent(&self, tree: &Tree, message: &Message) -> bool {
+        let Some(Ok(version)) =
+            self.spec.srun.as_ref().map(|srun| Version::from_wire(srun.protocol))
+        else {
+            return false;
+        };
+        let settings = self.stepd.settings();
+        let reader = Reader::Uid(settings.auth.slurmd_uid);
+        let tries = async {
+            let mut pauses = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+            for (_, &address) in (0..PARENT_TRIES).zip(tree.parent.iter().cycle()) {
+                let peer = Peer { address, version, reader };
+                match self
+                    .stepd
+                    .peers
+                    .client
+                    .call(peer, message, settings.controller.message_timeout)
+                    .await
+                {
+                    Ok(Message::ReturnCode(ReturnCode::SUCCESS)) => return true,
+                    Ok(answer) => {
+                        debug!("the parent node at {address} did not take the result: {answer:?}")
+                    }
+                    Err(error) => debug!("the parent node at {address}: {error}"),
+                }
+                sleep(pauses.next_delay()).await;
+            }
+            false
+        };
+        tokio::select! {
+            taken = tries => taken,
+            () = self.out_of_patience() => false,
+        }
+    }
+
+    /// Returns only once a controller in charge has answered. slurmd looks out for an absent one
+    /// and wakes us, so the pauses here matter only while slurmd is away too.
+    pub(super) async fn deliver(&self, message: &Message, mut result_to_keep: Option<u32>) {
+        let mut pauses = Backoff::new(Duration::from_secs(8), Duration::from_secs(64));
+        let mut waited = false;
+        loop {
+            let news = self.stepd.controller_news.notified();
+            let Err(error) = self.stepd.peers.controller.call(message).await else { break };
+            if !std::mem::replace(&mut waited, true) {
+                warn!("{} waits for the controller: {error}", message.name());
+            }
+            if let Some(status) = result_to_keep.take() {
+                self.stepd.keep_result(status);
+            }
+            self.enter(StepState::AwaitingController);
+            tokio::select! {
+                () = news => {}
+                () = sleep(pauses.next_delay()) => {}
+            }
+        }
+        if waited {
+            info!("the controller has taken {}", message.name());
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! From the specification to running tasks.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use slurmd_link::StepState;
+use slurmd_wire::ReturnCode;
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tracing::{debug, warn};
+
+use super::{Step, Suspension, batch};
+use crate::children::{KILLED, set_group};
+use crate::stdio::{OpenError, Plumbing, Relay, follow_resizes};
+use crate::task::{Group, TaskProcess};
+
+const LOGIN_CLEANUP: Duration = Duration::from_secs(2);
+
+pub struct Running {
+    /// Each task's place on this node and its wait status, as they end.
+    pub exits: mpsc::UnboundedReceiver<(usize, u32)>,
+    pub relay: Option<Relay>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Streams(#[from] OpenError),
+    #[error("{0}")]
+    Srun(io::Error),
+    #[error("cannot start a process for task {task}: {cause}")]
+    Fork { task: u32, cause: io::Error },
+    #[error("the step was killed before its tasks started")]
+    Killed,
+}
+
+impl Failure {
+    pub fn code(&self) -> ReturnCode {
+        match self {
+            Self::Streams(_) | Self::Srun(_) => ReturnCode::IO_ERROR,
+            Self::Fork { .. } => ReturnCode::EXECVE_FAILED,
+            Self::Killed => ReturnCode::STEP_NOT_RUNNING,
+        }
+    }
+
+    /// Stock reports the code as if it were a wait status, and users know the result, 0:53.
+    pub fn status(&self) -> u32 {
+        if matches!(self, Self::Killed) { KILLED } else { self.code().0.cast_unsigned() }
+    }
+}
+
+impl Step {
+    pub(super) async fn start(&'static self) -> Result<Running, Failure> {
+        let login_failure = self.log_in().await.err();
+        let mut plumbing = Plumbing::lay(&self.stepd.children, &self.spec).await?;
+        let relay = self.connect(&mut plumbing).await.map_err(Failure::Srun)?;
+        if let Some([_, _, stderr]) = plumbing.streams.first() {
+            self.voice.open(stderr.clone());
+        }
+        if let Some(cause) = login_failure {
+            warn!("no login environment for the job's user: {cause}");
+            self.voice.say(format!("Unable to get user's local environment ({cause}), running only with passed environment")).await;
+        }
+        let exits = self.fork_tasks(&plumbing)?;
+        self.enter(StepState::Running);
+        if self.suspension.get() != Suspension::Awake {
+            self.stepd.children.signal(nix::libc::SIGSTOP, None);
+        }
+        Ok(Running { exits, relay })
+    }
+
+    async fn log_in(&self) -> io::Result<()> {
+        let Some(limit) = self.spec.batch.as_ref().and_then(|batch| batch.login_environment) else {
+            return Ok(());
+        };
+        let children = &self.stepd.children;
+        let login = timeout(limit, batch::login_environment(children, &self.spec.user)).await;
+        tokio::select! {
+            biased;
+            _ = timeout(LOGIN_CLEANUP, children.all_gone()) => {}
+            () = children.keep_killing(|| None) => {}
+        }
+        self.login_environment
+            .replace(login.map_err(|_| io::Error::other("the login shell took too long"))??);
+        Ok(())
+    }
+
+    pub(super) async fn connect(&self, plumbing: &mut Plumbing) -> io::Result<Option<Relay>> {
+        let Some(srun) = &self.spec.srun else { return Ok(None) };
+        let patience = self.stepd.settings().controller.message_timeout;
+        if let Some((master, address)) =
+            plumbing.terminal.take().zip(self.spec.terminal.and_then(|size| size.resizes))
+        {
+            spawn_local(follow_resizes(address, master, patience));
+        }
+        let (sources, sinks) =
+            (std::mem::take(&mut plumbing.sources), std::mem::take(&mut plumbing.sinks));
+        Relay::start(srun, sources, sinks, patience).await.map(Some)
+    }
+
+    /// Without a pause, so that the first task is not reaped, and its group gone, before the last joins.
+    fn fork_tasks(
+        &self,
+        plumbing: &Plumbing,
+    ) -> Result<mpsc::UnboundedReceiver<(usize, u32)>, Failure> {
+        let (exited, exits) = mpsc::unbounded_channel();
+        let login_environment = self.login_environment.borrow();
+        let mut leader = None;
+        for (index, (task, streams)) in self.spec.tasks.iter().zip(&plumbing.streams).enumerate() {
+            let on_terminal = self.spec.terminal.is_some() && task.id == 0;
+            let group =
+                if on_terminal { Group::Terminal } else { leader.map_or(Group::Lead, Group::Join) };
+            let process = TaskProcess {
+                step: &self.spec,
+                task,
+                login_environment: &login_environment,
+                wording: &self.voice.wording,
+            };
+            let spawned = self
+                .stepd
+                .children
+                .spawn(|child| process.run(child, streams.each_ref().map(AsFd::as_fd), group));
+            let mut spawned = spawned.map_err(|cause| Failure::Fork { task: task.id, cause })?;
+            debug!("task {} ({}) started", task.id, spawned.pid);
+            if !on_terminal {
+                set_group(Some(spawned.pid), Some(*leader.get_or_insert(spawned.pid)));
+            }
+            self.tasks.send_modify(|tasks| tasks[index].pid = spawned.pid);
+            let exited = exited.clone();
+            spawn_local(async move { exited.send((index, spawned.exit().await)) });
+        }
+        Ok(exits)
+    }
+}

@@ -1,0 +1,112 @@
+//! What every slurmstepd has, whether it runs a step or a script.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::process;
+
+use slurmd_link::{
+    Identity, Process, Progress, RecordError, Refusal, Serial, Settings, Spool, StepState,
+};
+use slurmd_sys::processes::Status;
+use slurmd_wire::ReturnCode;
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_local;
+use tracing::warn;
+
+use crate::children::Children;
+use crate::io_refusal;
+use crate::peers::Peers;
+
+pub struct Stepd {
+    pub identity: Identity,
+    pub node: String,
+    pub spool_dir: PathBuf,
+    pub children: Children,
+    pub peers: Peers,
+    pub state: watch::Sender<StepState>,
+    /// The controller answers again, or has moved.
+    pub controller_news: Notify,
+    settings: RefCell<Settings>,
+    serial: Serial,
+    spool: Spool,
+}
+
+impl Stepd {
+    /// It lasts as long as the process.
+    pub fn start(
+        serial: Serial,
+        identity: Identity,
+        settings: Settings,
+    ) -> Result<&'static Self, Refusal> {
+        open_log(&identity, &settings);
+        let failed = |what: &str, error| {
+            io_refusal(ReturnCode::ERROR, &error, format!("cannot {what}: {error}"))
+        };
+        let spool = Spool::open(Path::new(&settings.spool_dir), &settings.node);
+        let exits = Children::listen().map_err(|error| failed("watch for exits", error))?;
+        let stepd: &Self = Box::leak(Box::new(Self {
+            identity,
+            node: settings.node.clone(),
+            spool_dir: settings.spool_dir.clone().into(),
+            children: Children::default(),
+            peers: Peers::new(&settings),
+            state: watch::Sender::new(StepState::Starting),
+            controller_news: Notify::new(),
+            serial,
+            spool: spool.map_err(|error| failed("open the spool", error))?,
+            settings: RefCell::new(settings),
+        }));
+        spawn_local(stepd.children.reap_on(exits));
+        Ok(stepd)
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings.borrow().clone()
+    }
+
+    /// Also reopens the log.
+    pub fn configure(&self, settings: Settings) {
+        open_log(&self.identity, &settings);
+        self.peers.configure(&settings);
+        if self.settings.replace(settings).controller != self.settings.borrow().controller {
+            self.controller_news.notify_waiters();
+        }
+    }
+
+    pub fn is_privileged(&self, uid: u32) -> bool {
+        let auth = &self.settings.borrow().auth;
+        [0, auth.slurm_uid, auth.slurmd_uid].contains(&uid)
+    }
+
+    pub fn record_progress(&self, status: Option<u32>) -> Result<(), RecordError> {
+        let pid = process::id();
+        let stepd = Process { pid, start_ticks: Status::of(pid).map_or(0, |own| own.start_ticks) };
+        self.spool.store(&self.serial, &Progress { stepd, status })
+    }
+
+    /// Keeps the result for whoever has to deliver it, should this process die first.
+    pub fn keep_result(&self, status: u32) {
+        if let Err(error) = self.record_progress(Some(status)) {
+            warn!("cannot record the result: {error}");
+        }
+    }
+
+    pub fn leave_spool(&self) {
+        self.spool.remove_work(self.serial);
+    }
+}
+
+fn open_log(identity: &Identity, settings: &Settings) {
+    let log = &settings.log;
+    let outputs = slurmd_log::Outputs {
+        file: log.file.clone().map(Into::into),
+        file_level: log.file_level,
+        syslog_level: log.syslog_level,
+        time_format: log.time_format.clone(),
+        prefix: format!("[{identity}] "),
+        ..Default::default()
+    };
+    if let Err(error) = slurmd_log::configure("slurmstepd", outputs) {
+        warn!("cannot open the log file: {error}");
+    }
+}

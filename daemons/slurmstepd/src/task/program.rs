@@ -1,0 +1,54 @@
+//! Finding and executing the task's program.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use slurmd_sys::child::Child;
+use slurmd_sys::error_text;
+
+use super::{Environment, TaskProcess};
+
+impl TaskProcess<'_> {
+    /// Returns only on failure, with the error's number as the exit code.
+    pub(super) fn execute(&self, child: &Child, environment: &Environment) -> i32 {
+        let mut arguments =
+            self.task.arguments.as_ref().unwrap_or(&self.step.program.arguments).clone();
+        let Some(name) = arguments.first_mut() else {
+            self.say("No executable program specified for this task");
+            return 2;
+        };
+        let program = find(name, environment.get("PATH"));
+        *name = program.clone().into();
+        let error = child.exec(program.as_os_str(), &arguments, &environment.0);
+        match interpreter(&program).filter(|_| error.kind() == io::ErrorKind::NotFound) {
+            Some(line) => {
+                self.say(format!("execve(): bad interpreter({line}): {}", error_text(&error)))
+            }
+            None => self.say(format!("execve(): {}: {}", program.display(), error_text(&error))),
+        }
+        error.raw_os_error().unwrap_or(1)
+    }
+}
+
+fn find(name: &OsStr, search_path: Option<&OsStr>) -> PathBuf {
+    match name.as_bytes().first() {
+        Some(b'/') => name.into(),
+        Some(b'.') => std::env::current_dir().unwrap_or_default().join(name),
+        _ => std::env::split_paths(search_path.unwrap_or_default())
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .map(|folder| folder.join(name))
+            .find(|candidate| candidate.metadata().is_ok_and(|found| !found.is_dir()))
+            .unwrap_or_else(|| name.into()),
+    }
+}
+
+/// What follows `#!`, if the program is a script.
+fn interpreter(program: &Path) -> Option<String> {
+    let mut start = Vec::new();
+    File::open(program).ok()?.take(255).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    Some(String::from_utf8_lossy(line).into_owned())
+}
