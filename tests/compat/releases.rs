@@ -16,7 +16,7 @@ fn batch_srun_prolog_and_cancel() {
     let cluster = basics::start(Cluster::new(2));
     basics::check(&cluster);
     // Under a controller newer than any that they know, our nodes speak their newest version.
-    let known = release().min(Release(26, 5));
+    let known = release().min(Release::NEWEST_KNOWN);
     assert_matches(&cluster.field("n1", "Version"), &format!(r"^({known}|{})\.\d", release()));
 }
 
@@ -46,16 +46,9 @@ fn sha3_hashes() {
     basics::check(&basics::start(Cluster::new(2).set("HashPlugin", "hash/sha3")));
 }
 
-/// Slurm talks to the three releases before it, and 24.11 is the third before 26.05.
-fn needs_a_shared_protocol(testing: Release) {
-    if testing > Release(26, 5) {
-        skip(&format!("Debian testing has Slurm {testing}, which no longer talks to 24.11"));
-    }
-}
-
 fn the_controller_is_upgraded_under_running_jobs() {
     let newer = release_of(Debian::Testing);
-    needs_a_shared_protocol(newer);
+    needs_to_accept(newer, release());
     let cluster = Cluster::new(2).start();
     let pids = ["n1", "n2"].map(|node| cluster.pid(node));
     let batch =
@@ -86,7 +79,7 @@ fn the_controller_is_upgraded_under_running_jobs() {
 }
 
 fn older_clients_use_a_newer_cluster() {
-    needs_a_shared_protocol(release());
+    needs_to_accept(release(), release_of(Debian::Trixie));
     let cluster = basics::start(Cluster::new(3).set("TreeWidth", "1"));
     let old = |command: &str| sh(command).on(Debian::Trixie);
     assert_contains(&old("srun -V").out(), "24.11");

@@ -101,6 +101,7 @@ fn short_name() -> &'static str {
 }
 
 fn step_file_names_are_expanded() {
+    needs_release(..=Release::NEWEST_KNOWN);
     let _cluster = Cluster::new(2).start();
     out("mkdir o; srun -N2 -n3 -m block -J name -o o/%x-%u-%j-%J-%s-%n-%3t -e o/err-%n \
          sh -c 'echo $SLURM_PROCID; echo e >&2'");
@@ -125,6 +126,7 @@ fn step_file_names_are_expanded() {
 }
 
 fn batch_file_names_are_expanded() {
+    needs_release(..=Release::NEWEST_KNOWN);
     let _cluster = Cluster::new(1).start();
     let everything = format!("1_batch_{}_0_0_0001_%_%q", short_name());
     let mut cases = vec![

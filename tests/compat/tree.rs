@@ -33,6 +33,8 @@ fn tested_parents_with_stock_children() {
 }
 
 fn alternating(pairs: [Daemons; 2]) -> Cluster {
+    // Stock nodes speak their own version to each other.
+    needs_release(..=Release::NEWEST_KNOWN);
     let cluster = narrow_cluster();
     cluster.start_controller();
     for (node, daemons) in cluster.nodes().iter().zip(pairs.into_iter().cycle()) {

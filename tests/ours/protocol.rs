@@ -14,16 +14,6 @@ pub const TESTS: &[Test] = &[
     test!(an_unknown_version_is_refused_by_name),
 ];
 
-const NEWEST_KNOWN: Release = Release(26, 5);
-
-/// Twice a year, and each talks to the three before it.
-fn needs_to_accept(controller: Release, node: Release) {
-    let months = |Release(year, month)| year * 12 + month;
-    if controller > NEWEST_KNOWN && months(controller) > months(node) + 18 {
-        skip(&format!("Debian testing has Slurm {controller}, which no longer talks to {node}"));
-    }
-}
-
 #[track_caller]
 fn expect_speaking(cluster: &Cluster, spoken: Release) {
     for node in cluster.nodes() {
@@ -33,8 +23,7 @@ fn expect_speaking(cluster: &Cluster, spoken: Release) {
 }
 
 fn finds_the_controllers_release() {
-    let spoken = release().min(NEWEST_KNOWN);
-    needs_to_accept(release(), spoken);
+    let spoken = release().min(Release::NEWEST_KNOWN);
     expect_speaking(&Cluster::new(1).start(), spoken);
 }
 
@@ -78,7 +67,7 @@ fn follows_an_upgraded_controller() {
 
     cluster.stop_controller(Signal::TERM);
     cluster.start_controller_of(Debian::Testing);
-    expect_speaking(&cluster, NEWEST_KNOWN);
+    expect_speaking(&cluster, Release::NEWEST_KNOWN);
     write("go", "");
     assert_eq!(job.wait_state("FAILED").field("ExitCode"), "3:0");
     assert_eq!(sh("srun echo fine").on(Debian::Testing).out(), "fine");

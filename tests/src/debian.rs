@@ -56,6 +56,11 @@ impl Debian {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release(pub u32, pub u32);
 
+impl Release {
+    /// The newest release that our daemons speak.
+    pub const NEWEST_KNOWN: Self = Self(26, 5);
+}
+
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{:02}", self.0, self.1)

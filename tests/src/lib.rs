@@ -25,7 +25,7 @@ pub use files::{append, exists, read, script, write};
 pub use job::Job;
 pub use nodes::{Daemons, install};
 pub use processes::{Process, Signal, kill, processes};
-pub use runner::{Suite, Test, needs_release, run_tests, skip};
+pub use runner::{Suite, Test, needs_release, needs_to_accept, run_tests, skip};
 pub use sandbox::{release, release_of};
 pub use shell::{Finished, Running, Shell, out, root, run, sh, spawn};
 pub use terminal::Terminal;

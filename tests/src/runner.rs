@@ -69,7 +69,10 @@ pub fn run_tests(suite: Suite, topics: &[&'static [Test]]) -> ExitCode {
     let tests: Vec<&Test> = topics.iter().copied().flatten().collect();
     sandbox::dispatch(
         || run_selected(suite, &tests),
-        |path| (tests.iter().find(|test| test.path == path).expect("a known test").body)(),
+        |path| {
+            needs_to_accept(sandbox::release(), Release::NEWEST_KNOWN);
+            (tests.iter().find(|test| test.path == path).expect("a known test").body)();
+        },
     )
 }
 
@@ -83,6 +86,15 @@ pub fn skip(reason: &str) -> ! {
 pub fn needs_release(releases: impl RangeBounds<Release>) {
     if !releases.contains(&sandbox::release()) {
         skip(&format!("not for Slurm {}", sandbox::release()));
+    }
+}
+
+/// Skips the test once Debian testing has a Slurm too new to talk to the `older` release.
+pub fn needs_to_accept(newer: Release, older: Release) {
+    // Releases come twice a year, and each talks to the three before it.
+    let months = |Release(year, month)| year * 12 + month;
+    if newer > Release::NEWEST_KNOWN && months(newer) > months(older) + 18 {
+        skip(&format!("Debian testing has Slurm {newer}, which no longer talks to {older}"));
     }
 }
 

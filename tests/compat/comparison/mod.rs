@@ -44,6 +44,8 @@ fn with_site_settings() {
 }
 
 fn probed_cluster() -> Cluster {
+    // A later release will set variables that we cannot know of.
+    needs_release(..=Release::NEWEST_KNOWN);
     facts::install_probes();
     Cluster::new(3)
         .set("Prolog", "/probe/prolog")
