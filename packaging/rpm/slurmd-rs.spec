@@ -1,0 +1,88 @@
+# The files come ready-made from packaging/build.
+%global debug_package %{nil}
+%global __os_install_post %{nil}
+%global _build_id_links none
+%global _binary_payload w6.gzdio
+
+Name: slurmd-rs
+Version: @VERSION@
+Release: 1
+Summary: Slurm's compute node daemons, upgradable under running jobs
+License: GPL-2.0-or-later
+AutoReqProv: no
+Requires: glibc >= @GLIBC@
+Recommends: munge
+# Without a version, this satisfies a requirement for any.
+Provides: slurm-slurmd slurm-slurmd%{?_isa}
+Obsoletes: slurm-slurmd
+
+%description
+slurmd and slurmstepd for an unmodified Slurm cluster. They take over the
+running jobs of the stock daemons, and hand them back.
+
+%install
+cp -a "%{staged}/." "%{buildroot}"
+
+%files
+/usr/sbin/*
+/usr/lib/systemd/system/slurmd.service
+/usr/share/bash-completion/completions/slurmd
+/usr/share/fish/vendor_completions.d/slurmd.fish
+/usr/share/zsh/site-functions/_slurmd
+%doc /usr/share/doc/slurmd-rs
+%doc /usr/share/man/man8/*
+
+# The two packages meet, in either direction: this runs before the newcomer's files are written.
+%triggerprein -- slurm-slurmd
+. packaging/service.sh
+. packaging/rpm/stock.sh
+keep_enablement
+keep_files
+stop_ours "$lock"
+
+%pre
+. packaging/service.sh
+. packaging/rpm/stock.sh
+stop_stock "$lock"
+
+%post
+. packaging/rpm/stock.sh
+[ "$1" != 1 ] || apply_preset
+
+# The rest of a transaction can take longer than the controller waits for a node.
+%triggerin -- slurm-slurmd
+. packaging/service.sh
+start_if_owed
+
+# Stock's last scriptlets have just stopped the unit, whoever was running in it.
+%triggerpostun -- slurm-slurmd
+. packaging/service.sh
+. packaging/rpm/stock.sh
+restore_files
+start_if_owed
+
+%posttrans
+. packaging/service.sh
+. packaging/rpm/stock.sh
+restore_enablement
+finish
+
+%preun
+. packaging/service.sh
+. packaging/rpm/stock.sh
+if [ "$1" = 0 ] && /usr/sbin/slurmd -V 2>/dev/null | grep -q '^slurmd-rs '; then
+    keep_enablement
+    stop_ours "$lock"
+    systemctl --no-reload --quiet disable $unit 2>/dev/null || true
+fi
+
+%postun
+. packaging/service.sh
+. packaging/rpm/stock.sh
+if [ "$1" = 0 ] && [ -x /usr/sbin/slurmd ]; then
+    restore_files
+    restore_enablement
+    finish
+elif systemd_runs; then
+    systemctl daemon-reload || true
+fi

@@ -1,0 +1,119 @@
+#!/bin/sh
+# What the deb's and the rpm's scripts do to the running slurmd. Each script gets a copy of this
+# file, because some run while none of the package's files is there.
+
+unit=slurmd.service
+# Active from when slurmd is stopped for a switch until it is started again.
+resumer=slurmd-rs-resume.service
+
+say() {
+    echo "slurmd-rs: $*" >&2
+}
+
+systemd_runs() {
+    [ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ] && ! systemd-detect-virt --quiet --chroot
+}
+
+# Prints the unit's pid, or fails if it has none.
+main_pid() {
+    systemd_runs && systemctl show --property=MainPID --value $unit | grep -x '[1-9][0-9]*'
+}
+
+runs_ours() {
+    pid=$(main_pid) && "/proc/$pid/exe" -V 2>/dev/null | grep -q '^slurmd-rs '
+}
+
+# within SECONDS COMMAND...: whether the command came to succeed in that time.
+within() {
+    deadline=$(($(date +%s) + $1))
+    shift
+    until "$@"; do
+        [ "$(date +%s)" -lt $deadline ] || return 1
+        sleep 0.2
+    done
+}
+
+start_is_owed() {
+    systemd_runs && systemctl is-active --quiet $resumer
+}
+
+# owe_start LOCK_FILE: sees to it that some slurmd is started once the package manager has let go
+# of its lock. No script of ours runs after a rollback or a failed install to do that.
+owe_start() {
+    ! start_is_owed || return 0
+    await_unlock="while grep -q ':$(stat -c %i "$1") ' /proc/locks; do sleep 0.5; done"
+    systemd-run --quiet --collect --unit=$resumer \
+        --description="Start slurmd after a change of packages" /bin/sh -c "
+        $await_unlock
+        timeout 600 sh -c 'until [ -x /usr/sbin/slurmd ]; do sleep 0.5; done' || exit 0
+        $await_unlock
+        systemctl daemon-reload
+        systemctl start $unit"
+}
+
+start_if_owed() {
+    start_is_owed || return 0
+    systemctl daemon-reload || true
+    systemctl start $unit || say "slurmd did not start; see 'journalctl -u slurmd'"
+}
+
+# stop_stock LOCK_FILE: stock slurmd cannot start our slurmstepd, and would have the job held.
+stop_stock() {
+    main_pid >/dev/null && ! runs_ours || return 0
+    owe_start "$1"
+    say "stopping the other slurmd; jobs keep running"
+    systemctl stop $unit
+}
+
+has_stopped() {
+    ! main_pid >/dev/null
+}
+
+# stop_ours LOCK_FILE: on SIGUSR1 slurmd serves on until stock could take over all that is left.
+stop_ours() {
+    runs_ours || return 0
+    owe_start "$1"
+    patience=${SLURMD_RS_ROLLBACK_WAIT:-600}
+    case $patience in
+    *[!0-9]* | 0?*)
+        say "SLURMD_RS_ROLLBACK_WAIT is no number of seconds; taking 600"
+        patience=600
+        ;;
+    esac
+    say "waiting up to $patience s for prologs and epilogs, then stopping slurmd; jobs keep running"
+    kill -USR1 "$(main_pid)" || true
+    within "$patience" has_stopped ||
+        say "slurmd is still busy; stopping it now. Look for jobs that stay in COMPLETING"
+    systemctl stop $unit
+}
+
+runs_installed_binary() {
+    [ "$(stat -Lc %d:%i "/proc/$(main_pid)/exe" 2>/dev/null)" = "$(stat -Lc %d:%i /usr/sbin/slurmd)" ] &&
+        [ "$(systemctl show --property=ActiveState --value $unit)" = active ]
+}
+
+# A reload keeps the pid and the listening socket.
+move_to_installed_binary() {
+    ! runs_installed_binary || return 0
+    if systemctl reload $unit && within 30 runs_installed_binary; then
+        return 0
+    fi
+    say "slurmd did not move to the new binary on reload; restarting it"
+    systemctl restart $unit || say "slurmd did not start; see 'journalctl -u slurmd'"
+}
+
+# Leaves the installed slurmd running, if any was before.
+finish() {
+    if start_is_owed; then
+        start_if_owed
+        systemctl stop $resumer || true
+    elif main_pid >/dev/null; then
+        systemctl daemon-reload || true
+        move_to_installed_binary
+    else
+        ! systemd_runs || systemctl daemon-reload || true
+        if grep -qsx slurmd /proc/[0-9]*/comm && ! systemd-detect-virt -qr 2>/dev/null; then
+            say "a slurmd is running outside systemd; restart it now"
+        fi
+    fi
+}
