@@ -28,7 +28,8 @@ const SINGLE: &str = "\
     SlurmdDebug SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir \
     SlurmdSyslogDebug SlurmdTimeout SlurmdUser SlurmUser SwitchType TaskEpilog TaskPlugin \
     TaskPluginParam TaskProlog TCPTimeout TLSType TmpFS TopologyParam TopologyPlugin TreeWidth \
-    UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor";
+    UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor \
+    PreemptParameters SchedulerParameters";
 
 /// Read by the node. Each line adds a value.
 const REPEATED: &str = "\
@@ -52,14 +53,14 @@ const FOREIGN: &str = "\
     MailProg MaxArraySize MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU \
     MaxMemPerNode MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MCSPlugin \
     MetricsAuthUsers MetricsParameters MetricsType MinJobAge MpiParams OverTimeLimit PluginDir \
-    PreemptExemptTime PreemptMode PreemptParameters PreemptType PrEpParameters \
+    PreemptExemptTime PreemptMode PreemptType PrEpParameters \
     PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge \
     PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType \
     PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare \
     PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES \
     PrologSlurmctld ReconfigFlags RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram \
     ResumeRate ResumeTimeout ResvEpilog ResvOverRun ResvProlog ReturnToService RoutePlugin \
-    SbcastParameters SchedulerParameters SchedulerTimeSlice SchedulerType ScronParameters \
+    SbcastParameters SchedulerTimeSlice SchedulerType ScronParameters \
     SlurmctldDebug SlurmctldHttpAuthParameters SlurmctldLogFile SlurmctldPidFile \
     SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters \
     SlurmSchedLogFile SlurmSchedLogLevel SrunEpilog SrunPortRange SrunProlog StateSaveLocation \

@@ -73,6 +73,10 @@ traits! {
     /// The notice of a plain cancel names the signal.
     pub(crate) names_kill_signal: V25_05;
 
+    /// Every `Prolog` and `Epilog` line counts, not only the last.
+    pub runs_every_script_line: V24_05;
+    /// The node, not the controller, decides whether a job that failed to launch is held.
+    pub holds_failed_launches: ..=V22_05;
     /// `SelectType` defaults to cons_tres, not linear.
     selects_cores_by_default: V23_11;
     /// `UnkillableStepTimeout` defaults to five times `MessageTimeout` where that is above a minute.

@@ -5,7 +5,7 @@ mod cpus;
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rustix::system::{sysinfo, uname};
 use slurmd_placement::Geometry;
@@ -46,10 +46,6 @@ impl Vitals {
             cpu_load: u32::try_from(info.loads[1].saturating_mul(100) >> 16).unwrap_or(u32::MAX),
             uptime: Duration::from_secs(info.uptime.try_into().unwrap_or(0)),
         }
-    }
-
-    pub fn boot_time(&self) -> SystemTime {
-        SystemTime::now().checked_sub(self.uptime).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 }
 

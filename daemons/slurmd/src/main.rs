@@ -1,3 +1,88 @@
 //! Slurm's compute node daemon.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod cli;
+mod controller;
+mod cred_state;
+mod hardware;
+mod job;
+mod lifetime;
+mod logging;
+mod node;
+mod programs;
+mod reconfigure;
+mod recovery;
+mod requests;
+mod setup;
+mod specification;
+mod startup;
+mod stepd;
+mod systemd;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use slurmd_conf::SlurmdParameters;
+use slurmd_placement::{Counting, Release};
+use slurmd_wire::Version;
+
+use crate::cli::Cli;
+
+/// Why slurmd cannot start, or cannot take a new configuration, in words for the administrator.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Fatal(pub String);
+
+pub trait OrFatal<T> {
+    fn or_fatal(self, context: impl std::fmt::Display) -> Result<T, Fatal>;
+}
+
+impl<T, E: std::fmt::Display> OrFatal<T> for Result<T, E> {
+    fn or_fatal(self, context: impl std::fmt::Display) -> Result<T, Fatal> {
+        self.map_err(|cause| Fatal(format!("{context}: {cause}")))
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    logging::to_stderr();
+    let result = match cli.unsupported() {
+        Some(feature) => Err(Fatal(format!("{feature} is not supported"))),
+        None if cli.describe => describe(cli.parameters.as_deref()),
+        None => startup::run(cli),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn describe(parameters: Option<&str>) -> Result<(), Fatal> {
+    let has = |option: &str| {
+        parameters.is_some_and(|list| list.split(',').any(|word| word.eq_ignore_ascii_case(option)))
+    };
+    let chosen = SlurmdParameters {
+        l3cache_as_socket: has("l3cache_as_socket"),
+        numa_node_as_socket: has("numa_node_as_socket") && !has("l3cache_as_socket"),
+        allow_ecores: has("allow_ecores"),
+        ..Default::default()
+    };
+    let counting = Counting::new(&chosen, Release::new(Version::NEWEST));
+    let cpus = hardware::geometry(Path::new("/"), counting).or_fatal("cannot count the CPUs")?;
+    print!(
+        "{}",
+        hardware::describe(&hardware::short_hostname(), cpus, hardware::Vitals::now(), parameters)
+    );
+    Ok(())
+}

@@ -82,7 +82,11 @@ pub struct Sender {
     pub agreement: Agreement,
 }
 
-pub struct Receiver(OwnedReadHalf);
+pub struct Receiver {
+    half: OwnedReadHalf,
+    /// Says what a frame was even if it could not be read.
+    pub last_kind: u16,
+}
 
 /// Exchanges hellos. Both ends do the same, and neither waits for the other to speak first.
 pub async fn negotiate(stream: UnixStream) -> Result<(Sender, Receiver), Error> {
@@ -91,7 +95,7 @@ pub async fn negotiate(stream: UnixStream) -> Result<(Sender, Receiver), Error> 
     write.write_all(&ours.to_frame()?).await?;
     let (header, body) = read_frame(&mut read).await?;
     let agreement = ours.agree(&Hello::parse(&header, &body)?)?;
-    Ok((Sender { half: write, agreement }, Receiver(read)))
+    Ok((Sender { half: write, agreement }, Receiver { half: read, last_kind: HELLO_KIND }))
 }
 
 impl Sender {
@@ -105,7 +109,8 @@ impl Sender {
 impl Receiver {
     /// The next message. After [`Error::Unsupported`] the link is still good. Not cancel safe.
     pub async fn receive<T: Framed>(&mut self) -> Result<T, Error> {
-        let (header, body) = read_frame(&mut self.0).await?;
+        let (header, body) = read_frame(&mut self.half).await?;
+        self.last_kind = header.kind;
         header.open(&body)
     }
 }

@@ -9,7 +9,7 @@ use crate::sections::sections;
 sections! {
     #[derive(Default)]
     pub struct NodeRecord {
-        /// The kernel's boot id. Under another one, nothing in the spool is still running.
+        /// Names the boot and the pid namespace. Under another name, nothing in the spool still runs.
         1 required boot: String,
         /// The protocol version last agreed with the controller.
         2 optional protocol: Option<u16>,
@@ -19,7 +19,7 @@ sections! {
 }
 
 sections! {
-    /// Times are seconds since 1970.
+    /// The controller's times are seconds since 1970.
     #[derive(Default)]
     pub struct JobRecord {
         1 required job: u32,
@@ -67,6 +67,7 @@ pub enum EndingKind {
     Abort,
 }
 
+/// Deadlines are milliseconds since 1970, by the node's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EndingStage {
     /// The steps have not been told yet.
@@ -94,7 +95,7 @@ pub enum Report {
     },
     /// Requeue the job, or kill it if it cannot be. `code` is Slurm's number for the cause.
     LaunchFailed {
-        code: u32,
+        code: i32,
     },
     /// Drain the node.
     PrologFailed,

@@ -40,10 +40,14 @@ kinds! {
         0x0205 NotRunning,
         0x0206 Suspended,
         0x0207 NotSuspended,
-        /// Answers no command, like every kind from 0x0280: the slurmstepd holds a result that the
-        /// controller has not taken.
+        /// The slurmstepd holds a result that the controller has not taken.
         0x0280 AwaitingController,
     }
+}
+
+impl Reply {
+    /// Kinds from here up answer no command.
+    pub const FIRST_UNASKED_KIND: u16 = 0x0280;
 }
 
 sections! {

@@ -59,6 +59,8 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         batch_start_timeout: seconds("BatchStartTimeout", 10)?,
         tree_width: tree_width(s, &mut warnings)?,
         kill_wait: seconds("KillWait", 30)?,
+        suspend_grace: suspend_grace(s)?,
+        no_hold_on_prolog_fail: s.has("SchedulerParameters", "nohold_on_prolog_fail"),
         epilog_msg_time: Duration::from_micros(
             s.number::<u32>("EpilogMsgTime")?.unwrap_or(2000).into(),
         ),
@@ -103,6 +105,12 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
 fn slurmd_port(settings: &Settings) -> Result<u16, Error> {
     let Some(setting) = settings.get("SlurmdPort") else { return Ok(6818) };
     setting.port(&setting.number::<u16>()?.to_string())
+}
+
+fn suspend_grace(settings: &Settings) -> Result<Duration, Error> {
+    let parameters = settings.get("PreemptParameters");
+    let seconds = parameters.map(|set| set.option_number("suspend_grace_time")).transpose()?;
+    Ok(Duration::from_secs(seconds.flatten().unwrap_or(2).into()))
 }
 
 fn tree_width(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Option<u16>, Error> {

@@ -80,6 +80,10 @@ pub struct Config {
     /// Never zero. The default differs by release: 50 up to 23.02, then 16.
     pub tree_width: Option<u16>,
     pub kill_wait: Duration,
+    /// From SIGTSTP to SIGSTOP: `PreemptParameters=suspend_grace_time`.
+    pub suspend_grace: Duration,
+    /// `SchedulerParameters=nohold_on_prolog_fail`, which a node reads only in 22.05.
+    pub no_hold_on_prolog_fail: bool,
     /// The controller's time for one node's epilog report, by which nodes spread theirs.
     pub epilog_msg_time: Duration,
     /// The default differs by release: 60 s, and from 24.05 at least five `message_timeout`s.

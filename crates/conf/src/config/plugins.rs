@@ -168,6 +168,7 @@ pub struct SelectParameters {
     pub memory: bool,
     pub one_task_per_core: bool,
     pub core_default_dist_block: bool,
+    pub pack_nodes: bool,
 }
 
 impl SelectParameters {
@@ -175,7 +176,7 @@ impl SelectParameters {
         settings: &Settings,
         warnings: &mut Vec<Warning>,
     ) -> Result<Option<Self>, Error> {
-        const FOR_THE_CONTROLLER: &str = "cr_lln cr_no_dist_topo_block cr_pack_nodes \
+        const FOR_THE_CONTROLLER: &str = "cr_lln cr_no_dist_topo_block \
             enforce_binding_gres ll_shared_gres multiple_sharing_gres_pj one_task_per_sharing_gres";
         let Some(setting) = settings.get("SelectTypeParameters") else { return Ok(None) };
         let mut parameters = Self::default();
@@ -191,6 +192,7 @@ impl SelectParameters {
                 "cr_memory" => resources.push((None, memory)),
                 "cr_one_task_per_core" => parameters.one_task_per_core = true,
                 "cr_core_default_dist_block" => parameters.core_default_dist_block = true,
+                "cr_pack_nodes" => parameters.pack_nodes = true,
                 _ if FOR_THE_CONTROLLER.split(' ').any(|known| known == word) => {}
                 // A newer controller may well know it.
                 _ => warnings.push(setting.warning(format!("ignoring `{}`", excerpt(&word)))),

@@ -111,6 +111,8 @@ messages! {
     1020 RESPONSE_ACCT_GATHER_ENERGY      V22_05 AcctGatherEnergyResponse(NodeEnergy),
     1024 RESPONSE_NODE_REGISTRATION       V22_05 RegistrationResponse(RegistrationResponse),
     1029 REQUEST_NODE_HEALTH_CHECK        V26_05 NodeHealthCheck(NodeHealthCheck),
+    2001 REQUEST_BUILD_INFO               V22_05 BuildInfoRequest(BuildInfoRequest),
+    2002 RESPONSE_BUILD_INFO              V22_05 BuildInfo(BuildInfo),
     2013 REQUEST_JOB_ID                   V22_05 JobIdRequest(JobIdRequest),
     2014 RESPONSE_JOB_ID                  V22_05 JobIdResponse(JobIdResponse),
     2015 REQUEST_CONFIG                   V22_05 ConfigRequest(ConfigRequest),

@@ -3,7 +3,7 @@
 use crate::codec::{Codec, Layout, layout};
 use crate::{
     ConfigRequestFlags, Energy, GresConfig, Problem, RegistrationFlags, Result, ReturnCode, StepId,
-    Text, Tres,
+    Text, Tres, Version,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -118,3 +118,31 @@ pub struct ConfigFile {
     pub content: Option<Text>,
 }
 layout!(ConfigFile: exists, executable since V23_11, name, content);
+
+/// Asks for the controller's configuration, if it has loaded one since.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BuildInfoRequest {
+    pub since: i64,
+}
+
+layout!(BuildInfoRequest: since);
+
+/// The controller's configuration, of whose hundreds of fields a node needs two.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BuildInfo {
+    pub loaded: i64,
+    pub rest: Vec<u8>,
+}
+
+layout!(BuildInfo: loaded, rest => Codec::rest);
+
+impl BuildInfo {
+    /// Whether one of its strings is a version number of this release, such as "24.11.5".
+    pub fn is_from(&self, release: Version) -> bool {
+        let start = format!("{release}.");
+        self.rest.windows(4 + start.len()).any(|window| match window {
+            [0, 0, 0, _length, text @ ..] => text == start.as_bytes(),
+            _ => false,
+        })
+    }
+}

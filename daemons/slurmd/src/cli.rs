@@ -1,0 +1,122 @@
+//! The command line, which is stock's.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Parser};
+
+/// Slurm's compute node daemon
+#[derive(Clone, Debug, Parser)]
+#[command(
+    name = "slurmd",
+    display_name = "slurmd-rs",
+    version = concat!(env!("CARGO_PKG_VERSION"), " (Slurm 22.05 to 26.05)"),
+    args_override_self = true,
+    infer_long_args = true
+)]
+pub struct Cli {
+    /// Report that the node has just rebooted
+    #[arg(short = 'b')]
+    pub rebooted: bool,
+
+    /// Kill the steps that an earlier slurmd left running
+    #[arg(short = 'c')]
+    pub clean: bool,
+
+    /// Print this machine's hardware as a NodeName line, and exit
+    #[arg(short = 'C')]
+    pub describe: bool,
+
+    /// Use this slurmstepd [default: the one beside slurmd]
+    #[arg(short = 'd', value_name = "FILE")]
+    pub stepd: Option<PathBuf>,
+
+    /// Stay in the foreground and log to standard error too
+    #[arg(short = 'D')]
+    pub foreground: bool,
+
+    /// Read this configuration [default: $SLURM_CONF, else /etc/slurm/slurm.conf]
+    #[arg(short = 'f', value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Log to this file in place of SlurmdLogFile
+    #[arg(short = 'L', value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
+
+    /// Lock slurmd's memory, so that it is never swapped out
+    #[arg(short = 'M')]
+    pub lock_memory: bool,
+
+    /// Run at this nice value
+    #[arg(short = 'n', value_name = "VALUE", allow_negative_numbers = true)]
+    pub nice: Option<i32>,
+
+    /// Be this node, which may share its host with others
+    #[arg(short = 'N', value_name = "NAME")]
+    pub node: Option<String>,
+
+    /// Change to the folder of SlurmdLogFile, or else to SlurmdSpoolDir
+    #[arg(short = 's')]
+    pub change_folder: bool,
+
+    /// Log one level more than info; may be repeated
+    #[arg(short = 'v', action = ArgAction::Count)]
+    pub verbosity: u8,
+
+    /// Free text for the node's Extra field
+    #[arg(long, value_name = "TEXT")]
+    pub extra: Option<String>,
+
+    /// The node's cloud instance id
+    #[arg(long, value_name = "ID")]
+    pub instance_id: Option<String>,
+
+    /// The node's cloud instance type
+    #[arg(long, value_name = "TYPE")]
+    pub instance_type: Option<String>,
+
+    /// With -C, count the hardware under these SlurmdParameters
+    #[arg(long, value_name = "LIST")]
+    pub parameters: Option<String>,
+
+    /// Run as a systemd service of Type=notify
+    #[arg(long, conflicts_with = "foreground")]
+    pub systemd: bool,
+
+    #[arg(long, hide = true)]
+    authinfo: Option<String>,
+    #[arg(long, hide = true)]
+    ca_cert_file: Option<String>,
+    #[arg(long, hide = true)]
+    conf: Option<String>,
+    #[arg(long, hide = true)]
+    conf_server: Option<String>,
+    #[arg(short = 'F', hide = true, num_args = 0..=1)]
+    future: Option<Option<String>>,
+    #[arg(short = 'G', hide = true)]
+    print_gres: bool,
+    #[arg(short = 'Z', hide = true)]
+    dynamic: bool,
+}
+
+impl Cli {
+    pub fn detaches(&self) -> bool {
+        !self.foreground && !self.systemd
+    }
+
+    /// The first of stock's flags that was given but is for a feature that this slurmd lacks.
+    pub fn unsupported(&self) -> Option<&'static str> {
+        let flags = [
+            (self.conf_server.is_some(), "--conf-server: configless mode"),
+            (self.authinfo.is_some(), "--authinfo: configless mode"),
+            (self.ca_cert_file.is_some(), "--ca-cert-file: TLS"),
+            (self.future.is_some(), "-F: being a dynamic node"),
+            (self.dynamic || self.conf.is_some(), "-Z and --conf: being a dynamic node"),
+            (self.print_gres, "-G: reporting generic resources"),
+            (
+                self.parameters.is_some() && !self.describe,
+                "--parameters: setting them outside slurm.conf",
+            ),
+        ];
+        flags.into_iter().find_map(|(given, feature)| given.then_some(feature))
+    }
+}

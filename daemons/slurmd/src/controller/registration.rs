@@ -1,0 +1,90 @@
+//! Telling the controller what this node is and what runs on it. It kills the jobs that are missing.
+
+use std::time::Duration;
+
+use slurmd_rpc::{Answer, Backoff};
+use slurmd_sys::unix_time;
+use slurmd_wire::{Message, Registration, RegistrationFlags, ReturnCode, Version};
+use tracing::{debug, error, info};
+
+use super::insist;
+use crate::hardware::{self, Vitals};
+use crate::node::Node;
+use crate::systemd;
+
+pub async fn keep_registered(node: &Node) {
+    let mut pauses = Backoff::new(Duration::from_secs(2), Duration::from_secs(128));
+    let mut accepted = false;
+    loop {
+        let answer = insist(node, || Some(describe(node, ReturnCode::SUCCESS, !accepted))).await;
+        let trouble = match answer {
+            Some(Answer::Reply(Message::RegistrationResponse(_))) => None,
+            // This is the only sign that it gives.
+            Some(Answer::Reply(Message::ReturnCode(ReturnCode::SUCCESS))) => {
+                Some(format!("see the reason in `scontrol show node {}`", node.name()))
+            }
+            Some(Answer::Reply(Message::ReturnCode(code))) => {
+                error!("the controller refuses the registration: {code}");
+                systemd::status(&format!("The controller refuses the registration: {code}"));
+                tokio::select! {
+                    () = tokio::time::sleep(pauses.next_delay()) => continue,
+                    () = node.uplink.registration_due.notified() => continue,
+                }
+            }
+            other => Some(format!("it answered {other:?}")),
+        };
+        if let Some(hint) = trouble {
+            error!("the controller has not accepted the registration; {hint}");
+            systemd::status(&format!("The controller has not accepted the registration; {hint}"));
+        } else {
+            if std::mem::replace(&mut accepted, true) {
+                debug!("registered")
+            } else {
+                info!("registered")
+            }
+            systemd::status(&format!(
+                "Registered; Slurm {}",
+                node.release(Version::NEWEST).version
+            ));
+        }
+        pauses.reset();
+        node.uplink.registration_due.notified().await;
+    }
+}
+
+/// The command line's texts go only with the `first`, so that an administrator can change them.
+pub fn describe(node: &Node, status: ReturnCode, first: bool) -> Message {
+    let (setup, vitals, now) = (node.setup(), Vitals::now(), unix_time());
+    let cpus = setup.cpus(node.release(Version::NEWEST)).registered;
+    let uptime = node
+        .rebooted
+        .map_or(vitals.uptime.as_secs(), |time| now.saturating_sub(time).max(0).cast_unsigned());
+    let once = |text: &Option<String>| text.as_deref().filter(|_| first).map(Into::into);
+    Message::Registration(Box::new(Registration {
+        timestamp: now,
+        slurmd_start_time: node.started,
+        status,
+        flags: RegistrationFlags::WANT_RESPONSE,
+        node_name: node.name(),
+        hostname: Some(setup.hostname.as_str().into()),
+        version: Some(node.version_text(Version::NEWEST).into()),
+        architecture: Some(hardware::architecture().into()),
+        operating_system: Some(hardware::operating_system().into()),
+        extra: once(&node.cli.extra),
+        instance_id: once(&node.cli.instance_id),
+        instance_type: once(&node.cli.instance_type),
+        cpus: cpus.cpus,
+        boards: cpus.boards,
+        sockets: cpus.sockets,
+        cores_per_socket: cpus.cores_per_socket,
+        threads_per_core: cpus.threads_per_core,
+        real_memory: vitals.real_memory_mb,
+        free_memory: vitals.free_memory_mb,
+        tmp_disk: setup.tmp_disk_mb(),
+        uptime: uptime.try_into().unwrap_or(u32::MAX),
+        config_hash: Some(setup.config.hash),
+        cpu_load: vitals.cpu_load,
+        steps: node.jobs.borrow().step_ids(),
+        ..Default::default()
+    }))
+}

@@ -1,0 +1,114 @@
+//! What a job owes the controller, as messages.
+
+use std::time::Duration;
+
+use slurmd_link::{JobRecord, Report};
+use slurmd_rpc::Answer;
+use slurmd_wire::{
+    Cancel, CompleteProlog, EpilogComplete, JobNotify, JobRequeue, KillFlags, Message, ReturnCode,
+    StepId, Version, job_state,
+};
+use tracing::info;
+
+use super::{insist, registration};
+use crate::job::LaunchFailure;
+use crate::node::Node;
+
+const SIGKILL: u16 = 9;
+
+/// Returns once the controller has taken the report, or the job no longer owes it.
+pub async fn send_report(node: &Node, record: &JobRecord, report: Report) {
+    let job_id = StepId { sluid: record.sluid, ..StepId::whole_job(record.job) };
+    let still_owed = || {
+        node.jobs.borrow().get(record.job).is_some_and(|job| job.record().owed.contains(&report))
+    };
+    let send =
+        async |message: Message| insist(node, || still_owed().then(|| message.clone())).await;
+    let code = |passed, failure| if passed { ReturnCode::SUCCESS } else { failure };
+    match report {
+        Report::PrologEnded { passed } => {
+            let return_code = code(passed, ReturnCode::PROLOG_FAILED);
+            send(Message::CompleteProlog(CompleteProlog {
+                job_id,
+                node_name: node.name(),
+                return_code,
+            }))
+            .await;
+        }
+        Report::PrologFailed => {
+            insist(node, || Some(registration::describe(node, ReturnCode::PROLOG_FAILED, false)))
+                .await;
+        }
+        Report::EpilogEnded { passed } => {
+            if let Some(ending) = record.ending.as_ref().filter(|ending| ending.stagger > 0) {
+                tokio::time::sleep(Duration::from_micros(ending.stagger)).await;
+            }
+            let return_code = code(passed, ReturnCode::EPILOG_FAILED);
+            send(Message::EpilogComplete(EpilogComplete {
+                job_id,
+                return_code,
+                node_name: node.name(),
+            }))
+            .await;
+        }
+        Report::LaunchFailed { code } => {
+            let job_id = record.leader.map_or(job_id, StepId::whole_job);
+            let requeue = Message::JobRequeue(JobRequeue {
+                job_id,
+                job_expression: None,
+                flags: requeue_flags(node),
+            });
+            let Some(Answer::Reply(Message::ReturnCode(
+                ReturnCode::DISABLED | ReturnCode::BATCH_ONLY,
+            ))) = send(requeue).await
+            else {
+                return;
+            };
+            info!(
+                "job {} could not be launched and cannot be requeued, so it is cancelled",
+                job_id.job
+            );
+            if ReturnCode(code) == ReturnCode::PROLOG_FAILED {
+                notify_job(node, job_id, &format!("Prolog failure on node {}", node.name())).await;
+            }
+            let (job_expression, flags) =
+                (Some(job_id.job.to_string().into()), KillFlags::ARRAY_TASK);
+            send(Message::KillJob(Cancel {
+                step_id: job_id,
+                job_expression,
+                sibling: None,
+                signal: SIGKILL,
+                flags,
+            }))
+            .await;
+        }
+    }
+}
+
+fn requeue_flags(node: &Node) -> u32 {
+    match (
+        node.release(Version::NEWEST).holds_failed_launches,
+        node.setup().config.no_hold_on_prolog_fail,
+    ) {
+        (false, _) => job_state::LAUNCH_FAILED,
+        (true, false) => job_state::LAUNCH_FAILED | job_state::REQUEUE_HOLD,
+        (true, true) => job_state::PENDING,
+    }
+}
+
+/// Tries once: the text is for a user who is waiting now.
+pub async fn notify_job(node: &Node, job: StepId, text: &str) {
+    let _ = node
+        .uplink
+        .controller
+        .call(&Message::JobNotify(JobNotify { step_id: job, text: Some(text.into()) }))
+        .await;
+}
+
+/// A full spool is the node's fault, and would fail every job that came.
+pub fn drain_if_spool_full(node: &'static Node, failure: &LaunchFailure) {
+    if failure.code.0 == rustix::io::Errno::NOSPC.raw_os_error() {
+        let request = slurmd_bridge::drain_request(&node.name(), "SlurmdSpoolDir is full");
+        tokio::task::spawn_local(async move { insist(node, || Some(request.clone())).await });
+    }
+}

@@ -1,0 +1,187 @@
+//! How each event changes a job.
+
+use slurmd_wire::ReturnCode;
+
+use super::*;
+
+impl Job {
+    /// Takes up a work found in the spool, which the record may be one write behind or ahead of.
+    pub fn recover(&mut self, serial: Serial, identity: Identity, started: bool, gate: &mut Gate) {
+        self.works.insert(
+            serial,
+            Slot { identity, started, suspended: (!started).then_some(false), killed: false },
+        );
+        if started && is_script(identity.role) {
+            gate.note_running(serial);
+        }
+        if identity.role == Role::Epilog {
+            if identity.issued > self.record.revoked {
+                let (kind, stage) = (EndingKind::Terminate, EndingStage::Ordered);
+                self.record.ending =
+                    Some(Ending { kind, stage, reason: None, details: None, stagger: 0 });
+                self.record.revoked = identity.issued;
+            }
+        } else if !self.is_void(&identity) {
+            self.note_run(&identity);
+            if self.record.prolog == PrologState::NotAsked {
+                let is_prolog = identity.role == Role::Prolog;
+                self.record.prolog =
+                    if is_prolog { PrologState::Pending } else { PrologState::Passed };
+            }
+            self.note_used(&identity);
+        }
+    }
+
+    pub fn handle(&mut self, event: Event, context: &mut Context<'_>) {
+        match event {
+            Event::PrologDue { identity, script } => {
+                self.note_run(&identity);
+                self.record.prolog =
+                    if script.is_some() { PrologState::Pending } else { PrologState::Passed };
+                if let Some(serial) = script {
+                    self.hold(serial, Identity { role: Role::Prolog, ..identity });
+                }
+            }
+            Event::PrologAwaited => self.record.prolog_awaited = true,
+            Event::Stored(serial, identity) => {
+                let oldest = (context.now - context.rules.credential_life) / 1000;
+                self.record.used.retain(|used| used.role == Role::Batch || used.issued >= oldest);
+                self.note_used(&identity);
+                self.hold(serial, identity);
+            }
+            Event::End(order) => self.end(order),
+            Event::EndAnswered => {
+                if self.stage() == Some(EndingStage::Ordered) {
+                    self.close(true, context);
+                    self.record.owed.retain(|report| !matches!(report, Report::EpilogEnded { .. }));
+                }
+            }
+            Event::Unlaunchable { code } => self.owe(Report::LaunchFailed { code }),
+            Event::Warned => {
+                self.warning = false;
+                if self.stage() == Some(EndingStage::Ordered) {
+                    self.set_stage(EndingStage::Signalled {
+                        kill_at: context.now + context.rules.kill_wait,
+                    });
+                }
+            }
+            Event::Suspended(suspended) => self.suspended = Some(suspended),
+            Event::Finished { serial, passed } => self.finish(serial, passed, context),
+            Event::NotStarted { serial, code } => {
+                let slot = self.works.get(&serial);
+                if slot.is_some_and(|slot| {
+                    slot.identity.role == Role::Batch && !self.is_void(&slot.identity)
+                }) {
+                    self.owe(Report::LaunchFailed { code });
+                }
+                self.finish(serial, false, context);
+            }
+            Event::Acknowledged(report) => {
+                self.record.owed.retain(|owed| *owed != report);
+                self.sending = false;
+            }
+        }
+    }
+
+    fn note_run(&mut self, identity: &Identity) {
+        if !self.has_live_run() {
+            (self.record.prolog, self.record.prolog_awaited, self.suspended) =
+                (PrologState::NotAsked, false, None);
+            (self.record.issued, self.record.sluid) = (0, 0);
+            self.record.used.clear();
+        }
+        if self.record.issued == 0 {
+            self.record.issued = identity.issued;
+        }
+        if self.record.sluid == 0 {
+            self.record.sluid = identity.sluid;
+        }
+    }
+
+    fn note_used(&mut self, identity: &Identity) {
+        let used = UsedCredential { role: identity.role, issued: identity.issued };
+        if !is_script(identity.role) && !self.record.used.contains(&used) {
+            self.record.used.push(used);
+        }
+    }
+
+    fn hold(&mut self, serial: Serial, identity: Identity) {
+        self.works.insert(
+            serial,
+            Slot { identity, started: false, suspended: Some(false), killed: false },
+        );
+    }
+
+    pub(super) fn owe(&mut self, report: Report) {
+        if !self.record.owed.contains(&report) {
+            self.record.owed.push(report);
+        }
+    }
+
+    fn end(&mut self, order: EndOrder) {
+        let verdict = self.judge(&order);
+        if verdict == EndVerdict::Stale {
+            return;
+        }
+        if verdict == EndVerdict::First || self.has_live_run() {
+            self.record.revoked = self.revocation_time(&order);
+        }
+        if order.sluid != 0 {
+            self.record.sluid = order.sluid;
+        }
+        // Asking now for a requeue would bring a cancelled job back.
+        self.record.owed.retain(|report| !matches!(report, Report::LaunchFailed { .. }));
+        match &mut self.record.ending {
+            Some(ending) if verdict != EndVerdict::First => {
+                if order.ending.kind == EndingKind::Terminate {
+                    ending.kind = EndingKind::Terminate;
+                }
+            }
+            ending => *ending = Some(order.ending),
+        }
+    }
+
+    fn finish(&mut self, serial: Serial, passed: bool, context: &mut Context<'_>) {
+        context.gate.leave(serial);
+        let Some(Slot { identity, .. }) = self.works.remove(&serial) else { return };
+        match identity.role {
+            Role::Prolog => {
+                if !self.is_void(&identity) && self.record.prolog == PrologState::Pending {
+                    self.settle_prolog(passed);
+                }
+                if !passed {
+                    self.owe(Report::PrologFailed);
+                }
+            }
+            Role::Epilog if self.stage() == Some(EndingStage::Epilog) => {
+                self.close(passed, context)
+            }
+            _ => {}
+        }
+    }
+
+    fn settle_prolog(&mut self, passed: bool) {
+        self.record.prolog = if passed { PrologState::Passed } else { PrologState::Failed };
+        self.answer_prolog_request();
+        if !passed {
+            self.owe(Report::LaunchFailed { code: ReturnCode::PROLOG_FAILED.0 });
+        }
+    }
+
+    pub(super) fn answer_prolog_request(&mut self) {
+        let passed = self.record.prolog == PrologState::Passed;
+        if self.record.prolog_awaited && (passed || self.record.prolog == PrologState::Failed) {
+            self.record.prolog_awaited = false;
+            self.owe(Report::PrologEnded { passed });
+        }
+    }
+
+    /// The run is over, and is remembered for as long as a credential of it could still arrive.
+    pub(super) fn close(&mut self, epilog_passed: bool, context: &Context<'_>) {
+        let Some(ending) = &mut self.record.ending else { return };
+        ending.stage = EndingStage::Over { forget_at: context.now + context.rules.credential_life };
+        if ending.kind == EndingKind::Terminate {
+            self.owe(Report::EpilogEnded { passed: epilog_passed });
+        }
+    }
+}

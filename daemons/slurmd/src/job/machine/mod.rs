@@ -1,0 +1,259 @@
+//! One job's life on this node, without I/O: events in, actions out, time passed in.
+//!
+//! Whatever must survive a restart is in the [`JobRecord`] or is a work in the spool. What to do
+//! next is derived from those alone, so a recovered job goes on exactly like one that never stopped.
+
+mod events;
+mod progress;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use slurmd_link::{
+    Ending, EndingKind, EndingStage, Identity, JobRecord, PrologState, Report, Role, Serial,
+    UsedCredential,
+};
+
+use super::gate::Gate;
+
+/// The configuration that the machine goes by, in milliseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    /// From SIGTERM to SIGKILL.
+    pub kill_wait: i64,
+    pub credential_life: i64,
+}
+
+/// All that a job sees of the world.
+pub struct Context<'a> {
+    /// Milliseconds since 1970, since deadlines outlive the process.
+    pub now: i64,
+    pub rules: Rules,
+    pub gate: &'a mut Gate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the job has already been ended on this node")]
+    Revoked,
+    #[error("its credential has been used before")]
+    Replayed,
+    #[error("it is already running")]
+    AlreadyRunning,
+    #[error("the job's prolog failed")]
+    PrologFailed,
+}
+
+/// The controller's order to end a job.
+#[derive(Clone, Debug)]
+pub struct EndOrder {
+    pub ending: Ending,
+    pub sluid: u64,
+    /// When the order was given and when the job started, by the controller's clock.
+    pub time: i64,
+    pub job_start: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndVerdict {
+    /// This run has not been ended before, so its epilog is due.
+    First,
+    InProgress,
+    /// Everything was done and reported.
+    Complete,
+    /// The order is about an earlier run of a job that has since been requeued.
+    Stale,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// The run's first request has come. `script` is the stored prolog, if the site has one.
+    PrologDue {
+        identity: Identity,
+        script: Option<Serial>,
+    },
+    /// The controller wants to hear of the prolog's end.
+    PrologAwaited,
+    /// A step or an epilog has been stored.
+    Stored(Serial, Identity),
+    End(EndOrder),
+    /// The reply to the order said that nothing was left to do, so no report is owed.
+    EndAnswered,
+    /// A launch could not even be stored.
+    Unlaunchable {
+        code: i32,
+    },
+    /// Every step has had the signals of [`Action::Warn`].
+    Warned,
+    Suspended(bool),
+    /// The work is over and its slurmstepd gone. Only a script can have `passed: false`.
+    Finished {
+        serial: Serial,
+        passed: bool,
+    },
+    /// No slurmstepd could be started for the work.
+    NotStarted {
+        serial: Serial,
+        code: i32,
+    },
+    Acknowledged(Report),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Start(Serial),
+    /// Remove a work that will never start.
+    Discard(Serial, Refusal),
+    /// Tell the steps why they end, and ask them to.
+    Warn {
+        steps: Vec<Serial>,
+        kind: EndingKind,
+        reason: Option<u16>,
+        details: Option<OsString>,
+    },
+    Kill(Serial),
+    Suspend(Serial),
+    Resume(Serial),
+    Send(Report),
+    Forget,
+}
+
+#[derive(Clone, Debug)]
+struct Slot {
+    identity: Identity,
+    started: bool,
+    /// Unknown for a step that was taken up after a restart.
+    suspended: Option<bool>,
+    killed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    record: JobRecord,
+    works: BTreeMap<Serial, Slot>,
+    /// What the controller last asked for.
+    suspended: Option<bool>,
+    warning: bool,
+    sending: bool,
+}
+
+pub fn is_script(role: Role) -> bool {
+    matches!(role, Role::Prolog | Role::Epilog)
+}
+
+impl Job {
+    pub fn new(record: JobRecord) -> Self {
+        Self { record, works: BTreeMap::new(), suspended: None, warning: false, sending: false }
+    }
+
+    pub fn record(&self) -> &JobRecord {
+        &self.record
+    }
+
+    pub fn set_leader(&mut self, leader: Option<u32>) {
+        self.record.leader = leader.or(self.record.leader);
+    }
+
+    /// The owner of a step that was taken up from stock is known only once it has answered.
+    pub fn identify(&mut self, serial: Serial, uid: u32) {
+        if let Some(slot) = self.works.get_mut(&serial) {
+            slot.identity.uid = uid;
+        }
+    }
+
+    /// The job's steps, held ones too.
+    pub fn steps(&self) -> impl Iterator<Item = (Serial, &Identity)> {
+        let steps = self.works.iter().filter(|(_, slot)| !is_script(slot.identity.role));
+        steps.map(|(serial, slot)| (*serial, &slot.identity))
+    }
+
+    pub fn identity(&self, serial: Serial) -> Option<Identity> {
+        self.works.get(&serial).map(|slot| slot.identity)
+    }
+
+    pub fn has_works(&self) -> bool {
+        !self.works.is_empty()
+    }
+
+    /// Whether something is under way that only this implementation of slurmd could finish.
+    pub fn has_private_work(&self) -> bool {
+        self.works.values().any(|slot| !slot.started || is_script(slot.identity.role))
+            || !self.record.owed.is_empty()
+    }
+
+    /// Clocks count seconds, so a job requeued at once can seem issued when it was revoked. Where
+    /// there are sluids, they tell the runs apart.
+    pub fn issue_time(&self, sluid: u64, issued: i64) -> i64 {
+        let known = sluid != 0 && self.record.sluid != 0;
+        let of_revoked_run = (sluid == self.record.sluid) != self.has_live_run();
+        if known && issued == self.record.revoked && !of_revoked_run { issued + 1 } else { issued }
+    }
+
+    /// Whether the request is the first of its run, which the prolog must precede.
+    pub fn needs_prolog(&self, identity: &Identity) -> bool {
+        !self.is_void(identity)
+            && (!self.has_live_run() || self.record.prolog == PrologState::NotAsked)
+    }
+
+    pub fn admit(&self, identity: &Identity) -> Result<(), Refusal> {
+        let twin =
+            |slot: &Slot| slot.identity.role == identity.role && !self.is_void(&slot.identity);
+        if self.is_void(identity) {
+            Err(Refusal::Revoked)
+        } else if identity.role == Role::Prolog {
+            Ok(())
+        } else if self
+            .record
+            .used
+            .contains(&UsedCredential { role: identity.role, issued: identity.issued })
+        {
+            Err(Refusal::Replayed)
+        } else if self.works.values().any(twin) {
+            Err(Refusal::AlreadyRunning)
+        } else if self.has_live_run() && self.record.prolog == PrologState::Failed {
+            Err(Refusal::PrologFailed)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn judge(&self, order: &EndOrder) -> EndVerdict {
+        let known = order.sluid != 0 && self.record.sluid != 0;
+        let other_run = known && order.sluid != self.record.sluid;
+        if self.has_live_run() && order.time < self.record.issued && (other_run || !known) {
+            return EndVerdict::Stale;
+        }
+        match self.stage() {
+            None => EndVerdict::First,
+            Some(EndingStage::Over { .. }) if order.job_start > self.record.revoked => {
+                EndVerdict::First
+            }
+            Some(EndingStage::Over { .. }) if self.record.owed.is_empty() => EndVerdict::Complete,
+            Some(_) => EndVerdict::InProgress,
+        }
+    }
+
+    /// The time up to which an order voids credentials. An epilog is issued at that time.
+    pub fn revocation_time(&self, order: &EndOrder) -> i64 {
+        order.time.max(self.record.issued).max(self.record.revoked + 1)
+    }
+
+    fn stage(&self) -> Option<EndingStage> {
+        self.record.ending.as_ref().map(|ending| ending.stage)
+    }
+
+    fn set_stage(&mut self, stage: EndingStage) {
+        if let Some(ending) = &mut self.record.ending {
+            ending.stage = stage;
+        }
+    }
+
+    fn is_void(&self, identity: &Identity) -> bool {
+        self.record.revoked != 0 && identity.issued <= self.record.revoked
+    }
+
+    /// Whether the newest run that the node has heard of is one that has not been ended.
+    pub fn has_live_run(&self) -> bool {
+        self.record.revoked == 0 || self.record.issued > self.record.revoked
+    }
+}

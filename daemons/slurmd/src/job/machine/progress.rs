@@ -1,0 +1,158 @@
+//! What a job does next, derived from where it stands.
+
+use slurmd_wire::ReturnCode;
+
+use super::*;
+
+/// The ids of `srun --no-allocate`, which no controller knows and so none ever ends.
+const FIRST_UNALLOCATED_JOB: u32 = 0xffff_0000;
+
+impl Job {
+    /// Call after each event and at [`Job::deadline`]. Store the record before acting on the result.
+    pub fn advance(&mut self, context: &mut Context<'_>) -> Vec<Action> {
+        let mut actions = Vec::new();
+        self.discard_the_hopeless(context, &mut actions);
+        self.tear_down(context, &mut actions);
+        if self.record.ending.is_none() {
+            self.run(context, &mut actions);
+        }
+        self.answer_prolog_request();
+        if let Some(report) = self.record.owed.first().filter(|_| !self.sending) {
+            actions.push(Action::Send(*report));
+            self.sending = true;
+        }
+        let expired = matches!(self.stage(), Some(EndingStage::Over { forget_at }) if forget_at <= context.now);
+        if (expired || self.record.job >= FIRST_UNALLOCATED_JOB)
+            && self.works.is_empty()
+            && !self.sending
+        {
+            actions.push(Action::Forget);
+        }
+        actions
+    }
+
+    /// When something happens with no event.
+    pub fn deadline(&self) -> Option<i64> {
+        match self.stage()? {
+            EndingStage::Signalled { kill_at } => self.steps_to_kill().next().map(|_| kill_at),
+            EndingStage::Over { forget_at } => {
+                (self.works.is_empty() && !self.sending).then_some(forget_at)
+            }
+            EndingStage::Ordered | EndingStage::Epilog => None,
+        }
+    }
+
+    fn steps_to_kill(&self) -> impl Iterator<Item = Serial> {
+        let alive = self
+            .works
+            .iter()
+            .filter(|(_, slot)| slot.started && !slot.killed && !is_script(slot.identity.role));
+        alive.map(|(serial, _)| *serial)
+    }
+
+    fn find(&self, role: Role) -> Option<Serial> {
+        self.works.iter().find(|(_, slot)| slot.identity.role == role).map(|(serial, _)| *serial)
+    }
+
+    fn discard_the_hopeless(&mut self, context: &mut Context<'_>, actions: &mut Vec<Action>) {
+        // Only a damaged spool loses a prolog. Whether it ran is unknown, so the job must not.
+        if self.has_live_run()
+            && self.record.prolog == PrologState::Pending
+            && self.find(Role::Prolog).is_none()
+        {
+            self.record.prolog = PrologState::Failed;
+            self.owe(Report::LaunchFailed { code: ReturnCode::PROLOG_FAILED.0 });
+        }
+        let prolog_failed = self.record.prolog == PrologState::Failed;
+        let held = self
+            .works
+            .iter()
+            .filter(|(_, slot)| !slot.started && slot.identity.role != Role::Epilog);
+        let hopeless: Vec<_> = held
+            .filter_map(|(serial, slot)| match self.is_void(&slot.identity) {
+                true => Some((*serial, Refusal::Revoked)),
+                false => prolog_failed.then_some((*serial, Refusal::PrologFailed)),
+            })
+            .collect();
+        for (serial, refusal) in hopeless {
+            self.works.remove(&serial);
+            context.gate.leave(serial);
+            actions.push(Action::Discard(serial, refusal));
+        }
+    }
+
+    fn tear_down(&mut self, context: &mut Context<'_>, actions: &mut Vec<Action>) {
+        let Some(Ending { kind, stage, reason, details, .. }) = self.record.ending.clone() else {
+            return;
+        };
+        let busy =
+            self.works.values().any(|slot| slot.started && slot.identity.role != Role::Epilog);
+        match stage {
+            EndingStage::Ordered | EndingStage::Signalled { .. } if !busy => {
+                self.set_stage(EndingStage::Epilog)
+            }
+            EndingStage::Ordered if !self.warning => {
+                self.warning = true;
+                actions.push(Action::Warn {
+                    steps: self.steps_to_kill().collect(),
+                    kind,
+                    reason,
+                    details,
+                });
+            }
+            EndingStage::Signalled { kill_at } if kill_at <= context.now => {
+                actions.extend(self.steps_to_kill().map(Action::Kill));
+                self.works.values_mut().for_each(|slot| slot.killed |= slot.started);
+            }
+            _ => {}
+        }
+        if self.stage() == Some(EndingStage::Epilog) {
+            match self.find(Role::Epilog) {
+                Some(epilog) => self.start_script(epilog, context, actions),
+                None => self.close(true, context),
+            }
+        }
+        if matches!(self.stage(), Some(EndingStage::Over { .. })) && self.has_live_run() {
+            // The controller has started the job again, and would take a late report for that run's.
+            self.record.owed.retain(|report| !matches!(report, Report::EpilogEnded { .. }));
+            self.record.ending = None;
+        }
+    }
+
+    fn run(&mut self, context: &mut Context<'_>, actions: &mut Vec<Action>) {
+        if let Some(prolog) = self.find(Role::Prolog) {
+            return self.start_script(prolog, context, actions);
+        }
+        for (serial, slot) in
+            self.works.iter_mut().filter(|(_, slot)| !is_script(slot.identity.role))
+        {
+            if !slot.started {
+                slot.started = true;
+                actions.push(Action::Start(*serial));
+            }
+            if let Some(suspend) = self.suspended.filter(|wanted| slot.suspended != Some(*wanted)) {
+                slot.suspended = Some(suspend);
+                actions.push(if suspend {
+                    Action::Suspend(*serial)
+                } else {
+                    Action::Resume(*serial)
+                });
+            }
+        }
+    }
+
+    fn start_script(
+        &mut self,
+        serial: Serial,
+        context: &mut Context<'_>,
+        actions: &mut Vec<Action>,
+    ) {
+        if let Some(slot) = self.works.get_mut(&serial)
+            && !slot.started
+            && context.gate.enter(serial, self.record.job)
+        {
+            slot.started = true;
+            actions.push(Action::Start(serial));
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The node's jobs. Each is a [`Job`] machine; this module feeds it events, stores its record, and
+//! only then does what it asks.
+
+mod gate;
+mod machine;
+mod perform;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use slurmd_link::{Identity, JobRecord, RecordError, Serial, Work};
+use slurmd_sys::unix_milliseconds;
+use slurmd_wire::{ReturnCode, StepId};
+use tokio::sync::oneshot;
+use tokio::task::{AbortHandle, spawn_local};
+use tracing::error;
+
+use self::gate::Gate;
+use self::machine::{Context, Rules};
+pub use self::machine::{EndOrder, EndVerdict, Event, Job, Refusal, is_script};
+use crate::node::Node;
+use crate::stepd::Handle;
+
+/// From SIGTERM to SIGKILL. Stock never kills sooner than five seconds, whatever `KillWait` says.
+pub fn kill_wait(config: &slurmd_conf::Config) -> Duration {
+    config.kill_wait.max(Duration::from_secs(5))
+}
+
+/// Why a launch started nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct LaunchFailure {
+    pub code: ReturnCode,
+    pub cause: String,
+}
+
+impl LaunchFailure {
+    pub fn new(code: ReturnCode, cause: impl ToString) -> Self {
+        Self { code, cause: cause.to_string() }
+    }
+}
+
+impl From<Refusal> for LaunchFailure {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::Revoked => ReturnCode::CREDENTIAL_REVOKED,
+            Refusal::Replayed => ReturnCode::CREDENTIAL_REPLAYED,
+            Refusal::AlreadyRunning => ReturnCode::DUPLICATE_JOB_ID,
+            Refusal::PrologFailed => ReturnCode::PROLOG_FAILED,
+        };
+        Self::new(code, refusal)
+    }
+}
+
+#[derive(Default)]
+pub struct Jobs {
+    table: BTreeMap<u32, Entry>,
+    gate: Gate,
+    last_serial: u64,
+    stepds: HashMap<Serial, Handle>,
+    /// The requests that wait for their work to start.
+    launches: HashMap<Serial, oneshot::Sender<Result<(), LaunchFailure>>>,
+}
+
+struct Entry {
+    job: Job,
+    stored: Option<JobRecord>,
+    alarm: Option<(i64, AbortHandle)>,
+}
+
+/// A step on this node, with its stepd unless it is still held.
+pub struct StepEntry {
+    pub identity: Identity,
+    pub stepd: Option<Handle>,
+}
+
+impl Jobs {
+    pub fn get(&self, job: u32) -> Option<&Job> {
+        self.table.get(&job).map(|entry| &entry.job)
+    }
+
+    /// A job that is new here is kept only if an [`update`] follows.
+    pub fn get_or_new(&mut self, job: u32) -> &mut Job {
+        let new = || Entry {
+            job: Job::new(JobRecord { job, ..Default::default() }),
+            stored: None,
+            alarm: None,
+        };
+        &mut self.table.entry(job).or_insert_with(new).job
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Job> {
+        self.table.values().map(|entry| &entry.job)
+    }
+
+    pub fn steps(&self, job: u32) -> Vec<StepEntry> {
+        let steps = self.get(job).into_iter().flat_map(Job::steps);
+        steps
+            .map(|(serial, identity)| StepEntry {
+                identity: *identity,
+                stepd: self.stepds.get(&serial).cloned(),
+            })
+            .collect()
+    }
+
+    /// The stepd of one step. Of a requeued job's two, that of the earlier run is the one that has one.
+    pub fn stepd(&self, id: StepId) -> Option<Handle> {
+        let role = slurmd_bridge::role(id);
+        self.steps(id.job)
+            .into_iter()
+            .filter(|step| step.identity.role == role)
+            .find_map(|step| step.stepd)
+    }
+
+    pub fn step_ids(&self) -> Vec<StepId> {
+        self.all()
+            .flat_map(Job::steps)
+            .map(|(_, identity)| slurmd_bridge::step_id(identity))
+            .collect()
+    }
+
+    pub fn have_private_work(&self) -> bool {
+        self.all().any(Job::has_private_work)
+    }
+
+    pub fn next_serial(&mut self) -> Serial {
+        self.last_serial += 1;
+        Serial(self.last_serial)
+    }
+
+    /// Keeps new serials clear of one that the spool has.
+    pub fn reserve(&mut self, serial: Serial) {
+        self.last_serial = self.last_serial.max(serial.0);
+    }
+
+    pub fn restore(&mut self, record: JobRecord, is_stored: bool) {
+        let stored = is_stored.then(|| record.clone());
+        self.table.insert(record.job, Entry { job: Job::new(record), stored, alarm: None });
+    }
+
+    /// `stepd` is absent for a work that has yet to start.
+    pub fn recover(&mut self, serial: Serial, identity: Identity, stepd: Option<Handle>) {
+        self.get_or_new(identity.job);
+        if let Some(entry) = self.table.get_mut(&identity.job) {
+            entry.job.recover(serial, identity, stepd.is_some(), &mut self.gate);
+        }
+        self.stepds.extend(stepd.map(|stepd| (serial, stepd)));
+    }
+
+    pub fn await_start(&mut self, serial: Serial) -> oneshot::Receiver<Result<(), LaunchFailure>> {
+        let (sender, receiver) = oneshot::channel();
+        self.launches.insert(serial, sender);
+        receiver
+    }
+
+    pub fn announce_start(&mut self, serial: Serial, result: Result<(), LaunchFailure>) {
+        if let Some(request) = self.launches.remove(&serial) {
+            let _ = request.send(result);
+        }
+    }
+
+    fn identity(&self, job: u32, serial: Serial) -> Option<Identity> {
+        self.get(job)?.identity(serial)
+    }
+}
+
+/// Stores a work under a new serial, which is good even if storing fails.
+pub fn store(node: &Node, work: &Work) -> (Serial, Result<(), RecordError>) {
+    let serial = node.jobs.borrow_mut().next_serial();
+    (serial, node.spool.store(&serial, work))
+}
+
+/// When this returns, the events' effect on the job will survive the process.
+pub fn update(node: &'static Node, job: u32, events: impl IntoIterator<Item = Event>) {
+    update_one(node, job, events);
+    let mut last_woken = None;
+    while let Some(waiting) =
+        { node.jobs.borrow().gate.next_job() }.filter(|job| last_woken.replace(*job) != Some(*job))
+    {
+        update_one(node, waiting, []);
+    }
+    node.job_news.send_replace(());
+}
+
+fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Event>) {
+    let config = &node.setup().config;
+    let milliseconds = |duration: Duration| duration.as_millis().try_into().unwrap_or(i64::MAX);
+    let rules = Rules {
+        kill_wait: milliseconds(kill_wait(config)),
+        credential_life: milliseconds(config.auth_info.cred_expire),
+    };
+    let mut jobs = node.jobs.borrow_mut();
+    let Jobs { table, gate, stepds, .. } = &mut *jobs;
+    let Some(entry) = table.get_mut(&id) else { return };
+    gate.one_at_a_time = config.prolog_flags.serial;
+    let mut context = Context { now: unix_milliseconds(), rules, gate };
+    for event in events {
+        if let Event::Finished { serial, .. } | Event::NotStarted { serial, .. } = event {
+            stepds.remove(&serial);
+        }
+        entry.job.handle(event, &mut context);
+    }
+    let actions = entry.job.advance(&mut context);
+    if entry.stored.as_ref() != Some(entry.job.record()) {
+        match node.spool.store(&id, entry.job.record()) {
+            Ok(()) => entry.stored = Some(entry.job.record().clone()),
+            Err(cause) => error!(
+                "job {id} goes on, but a restart of slurmd would not know how far it is: {cause}"
+            ),
+        }
+    }
+    entry.set_alarm(node, context.now);
+    drop(jobs);
+    for action in actions {
+        perform::perform(node, id, action);
+    }
+}
+
+impl Entry {
+    fn set_alarm(&mut self, node: &'static Node, now: i64) {
+        let deadline = self.job.deadline();
+        if self.alarm.as_ref().map(|(time, _)| *time) == deadline {
+            return;
+        }
+        if let Some((_, old)) = self.alarm.take() {
+            old.abort();
+        }
+        let Some(time) = deadline else { return };
+        let id = self.job.record().job;
+        let alarm = spawn_local(async move {
+            tokio::time::sleep(Duration::from_millis(
+                time.saturating_sub(now).max(1).cast_unsigned(),
+            ))
+            .await;
+            // If the clock was set back, the deadline still lies ahead and needs a new alarm.
+            if let Some(entry) = node.jobs.borrow_mut().table.get_mut(&id) {
+                entry.alarm = None;
+            }
+            update(node, id, []);
+        });
+        self.alarm = Some((time, alarm.abort_handle()));
+    }
+}

@@ -1,0 +1,74 @@
+//! Which lines go where, by stock's rules.
+
+use slurmd_conf::LogTimeFormat;
+use slurmd_link::LogSettings;
+use slurmd_log::{INFO, Outputs};
+
+use crate::cli::Cli;
+use crate::setup::Setup;
+use crate::{Fatal, OrFatal, systemd};
+
+const QUIET: u8 = 0;
+const PROGRAM: &str = "slurmd";
+
+/// Until there is a configuration.
+pub fn to_stderr() {
+    let stderr_is_journal = systemd::stderr_is_journal();
+    let _ = slurmd_log::configure(
+        PROGRAM,
+        Outputs { stderr_level: INFO, stderr_is_journal, ..Default::default() },
+    );
+}
+
+pub fn level(cli: &Cli, setup: &Setup) -> u8 {
+    if cli.verbosity > 0 {
+        INFO.saturating_add(cli.verbosity)
+    } else {
+        setup.config.slurmd_debug as u8
+    }
+}
+
+/// Also reopens the file. A daemon that is `starting` still shows its errors to whoever started it.
+pub fn configure(cli: &Cli, setup: &Setup, starting: bool) -> Result<(), Fatal> {
+    let LogSettings { file_level, syslog_level, time_format, .. } = for_stepds(cli, setup);
+    let in_syslog = cli.detaches() || setup.config.slurmd_syslog_debug.is_some();
+    let outputs = Outputs {
+        file: setup.log_file.clone(),
+        file_level,
+        stderr_level: if !cli.detaches() {
+            file_level
+        } else if starting {
+            INFO - 1
+        } else {
+            QUIET
+        },
+        stderr_is_journal: systemd::stderr_is_journal(),
+        syslog_level: if in_syslog { syslog_level } else { QUIET },
+        time_format,
+        prefix: String::new(),
+    };
+    let file = setup.log_file.clone().unwrap_or_default();
+    slurmd_log::configure(PROGRAM, outputs)
+        .or_fatal(format_args!("cannot open the log file {}", file.display()))
+}
+
+/// A stepd has no standard error, so without a file it uses syslog.
+pub fn for_stepds(cli: &Cli, setup: &Setup) -> LogSettings {
+    let file_level = level(cli, setup);
+    let fallback = if setup.log_file.is_none() { file_level } else { QUIET };
+    let time_format = match setup.config.log_time_format {
+        LogTimeFormat::Iso8601Ms | LogTimeFormat::Clock | LogTimeFormat::ThreadId => {
+            "%Y-%m-%dT%T%.3f"
+        }
+        LogTimeFormat::Iso8601 => "%Y-%m-%dT%T",
+        LogTimeFormat::Rfc5424Ms => "%Y-%m-%dT%T%.3f%:z",
+        LogTimeFormat::Rfc5424 | LogTimeFormat::Rfc3339 => "%Y-%m-%dT%T%:z",
+        LogTimeFormat::Short => "%b %d %T",
+    };
+    LogSettings {
+        file: setup.log_file.clone().map(Into::into),
+        file_level,
+        syslog_level: setup.config.slurmd_syslog_debug.map_or(fallback, |level| level as u8),
+        time_format: time_format.into(),
+    }
+}

@@ -1,0 +1,140 @@
+//! Our two binaries on disk, which a package manager may replace at any time, with anything.
+
+use std::cell::{Cell, RefCell};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use slurmd_link::VERSIONS;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::Mutex;
+use tracing::{info, warn};
+
+use crate::{Fatal, OrFatal, startup, systemd};
+
+const TRIAL_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Tells one content of a path from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(u64, u64, u64, i64, i64);
+
+impl Stamp {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        fs::metadata(path).map(|found| Self::from(&found))
+    }
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        Self(file.dev(), file.ino(), file.size(), file.mtime(), file.mtime_nsec())
+    }
+}
+
+/// slurmstepd. The last good one is held open, so steps start whatever is at its path now.
+pub struct Program {
+    path: PathBuf,
+    good: RefCell<File>,
+    last_seen: Cell<Stamp>,
+    trying: Mutex<()>,
+}
+
+impl Program {
+    pub async fn open(path: PathBuf) -> Result<Self, Fatal> {
+        let (file, stamp, _) = try_stepd(&path).await.or_fatal(path.display())?;
+        Ok(Self {
+            path,
+            good: RefCell::new(file),
+            last_seen: Cell::new(stamp),
+            trying: Mutex::new(()),
+        })
+    }
+
+    /// Takes up a new binary, if there is one and it passes its trial.
+    pub async fn refresh(&self) {
+        let _alone = self.trying.lock().await;
+        let Ok(stamp) = Stamp::of(&self.path) else { return };
+        if self.last_seen.replace(stamp) == stamp {
+            return;
+        }
+        match try_stepd(&self.path).await {
+            Ok((file, stamp, version)) => {
+                info!("new steps run {version}");
+                self.good.replace(file);
+                self.last_seen.set(stamp);
+            }
+            Err(cause) => warn!(
+                "{}: {cause}; new steps run the slurmstepd that was there before",
+                self.path.display()
+            ),
+        }
+    }
+
+    /// Valid until the next await.
+    pub fn command(&self) -> Command {
+        by_descriptor(&self.good.borrow())
+    }
+}
+
+fn by_descriptor(file: &File) -> Command {
+    let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    for name in systemd::VARIABLES.into_iter().chain(startup::HANDOVER_VARIABLES) {
+        command.env_remove(name);
+    }
+    command
+}
+
+async fn try_stepd(path: &Path) -> io::Result<(File, Stamp, String)> {
+    let file = File::open(path)?;
+    let version = output(by_descriptor(&file).arg("-V").stderr(Stdio::null())).await?;
+    match link_versions(&version) {
+        None => Err(io::Error::other("it is not the slurmstepd of slurmd-rs")),
+        Some((oldest, newest)) if oldest > *VERSIONS.end() || newest < *VERSIONS.start() => {
+            Err(io::Error::other(format!(
+                "{version} shares no link version with this slurmd, which has {VERSIONS:?}"
+            )))
+        }
+        Some(_) => {
+            file.metadata().map(|found| Stamp::from(&found)).map(|stamp| (file, stamp, version))
+        }
+    }
+}
+
+fn link_versions(version: &str) -> Option<(u16, u16)> {
+    let range =
+        version.strip_prefix("slurmd-rs slurmstepd ")?.split_once("(link ")?.1.split_once(')')?.0;
+    let (oldest, newest) = range.split_once(" to ")?;
+    Some((oldest.parse().ok()?, newest.parse().ok()?))
+}
+
+/// What a short-lived command prints. Its exit is collected with those of all other children.
+pub async fn output(command: &mut Command) -> io::Result<String> {
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let mut stdout = pipe::Receiver::from_owned_fd(stdout.into())?.take(1 << 16);
+    let mut text = Vec::new();
+    if tokio::time::timeout(TRIAL_PATIENCE, stdout.read_to_end(&mut text)).await.is_err() {
+        let _ = child.kill();
+        return Err(io::Error::other("its trial run does not end"));
+    }
+    Ok(String::from_utf8_lossy(text.trim_ascii()).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_stepd_names_its_link() {
+        assert_eq!(
+            link_versions("slurmd-rs slurmstepd 9.1.0 (link 1 to 12) and more"),
+            Some((1, 12))
+        );
+        assert_eq!(link_versions("slurm-wlm 24.11.5"), None);
+        assert_eq!(link_versions(""), None);
+    }
+}

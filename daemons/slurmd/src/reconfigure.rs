@@ -1,0 +1,161 @@
+//! Taking up a new configuration, and a new binary. Whatever fails, the old one stays in force.
+
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::{env, io};
+
+use rustix::io::FdFlags;
+use tokio::net::TcpListener;
+use tokio::task::spawn_blocking;
+use tracing::{error, info, warn};
+
+use crate::node::Node;
+use crate::programs::{Stamp, output};
+use crate::setup::Setup;
+use crate::startup::{
+    self, BOOT_TIME, HANDED_OVER, HANDOVER_VARIABLES, LISTENER, TRIAL, TRIAL_PASSED,
+};
+use crate::{Fatal, OrFatal, controller, logging};
+
+/// Where this slurmd came from, and what was there then.
+#[derive(Clone)]
+pub struct OwnBinary {
+    pub path: PathBuf,
+    running: Stamp,
+}
+
+pub struct Prepared {
+    setup: Result<(Setup, SocketAddr), Fatal>,
+    /// Another slurmd of ours has passed its trial, with the configuration as it is now.
+    successor: bool,
+}
+
+impl OwnBinary {
+    pub fn find() -> io::Result<Self> {
+        let called_as = env::args_os()
+            .next()
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute() && path.exists());
+        let path = called_as.map_or_else(env::current_exe, Ok)?;
+        Ok(Self { path, running: Stamp::of(Path::new("/proc/self/exe"))? })
+    }
+
+    fn command(&self, node: &Node) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(env::args_os().skip(1));
+        if node.start_folder.is_dir() {
+            command.current_dir(&node.start_folder);
+        }
+        for name in HANDOVER_VARIABLES {
+            command.env_remove(name);
+        }
+        command
+    }
+
+    async fn has_fit_successor(&self, node: &Node) -> io::Result<bool> {
+        let stamp = Stamp::of(&self.path)?;
+        if stamp == self.running {
+            return Ok(false);
+        }
+        // Any other slurmd would take the real arguments for a real start.
+        let version = output(Command::new(&self.path).arg("-V").stderr(Stdio::null())).await?;
+        if !version.starts_with("slurmd-rs ") {
+            return Err(io::Error::other(
+                "it is not slurmd-rs; stop this slurmd to start that one",
+            ));
+        }
+        let verdict = output(self.command(node).env(TRIAL, "1")).await?;
+        if verdict != TRIAL_PASSED || Stamp::of(&self.path)? != stamp {
+            return Err(io::Error::other(format!("its trial start failed: {verdict}")));
+        }
+        info!("moving to {version}");
+        Ok(true)
+    }
+
+    /// Becomes the new slurmd, with the same pid and listening socket. Returns only if that fails.
+    pub fn execute(&self, node: &Node, listener: &TcpListener) -> io::Error {
+        let mut command = self.command(node);
+        command.env(HANDED_OVER, "1").env(LISTENER, listener.as_raw_fd().to_string());
+        command.envs(node.rebooted.map(|time| (BOOT_TIME, time.to_string())));
+        // Until it has its handlers, a second reload would kill it.
+        let mask = nix::sys::signal::SigSet::from_iter([
+            nix::sys::signal::SIGHUP,
+            nix::sys::signal::SIGUSR1,
+            nix::sys::signal::SIGUSR2,
+        ]);
+        let _ = (mask.thread_block(), rustix::io::fcntl_setfd(listener, FdFlags::empty()));
+        let error = command.exec();
+        let _ = (mask.thread_unblock(), rustix::io::fcntl_setfd(listener, FdFlags::CLOEXEC));
+        error
+    }
+}
+
+/// The slow half, which changes nothing and runs while requests are served.
+pub async fn prepare(node: &'static Node, binary: OwnBinary) -> Prepared {
+    let (cli, folder) = (node.cli.clone(), node.start_folder.clone());
+    let loading = spawn_blocking(move || {
+        let setup = Setup::load(&cli, &folder)?;
+        setup.listen_address().map(|address| (setup, address))
+    });
+    let setup = loading.await.or_fatal("cannot read the configuration").and_then(|loaded| loaded);
+    if let Ok((setup, _)) = &setup
+        && let Err(moved) = stays_put(&node.setup(), setup)
+    {
+        return Prepared { setup: Err(moved), successor: false };
+    }
+    let successor = binary.has_fit_successor(node).await.unwrap_or_else(|cause| {
+        warn!("not moving to the new {}: {cause}", binary.path.display());
+        false
+    });
+    Prepared { setup, successor }
+}
+
+/// Running steps are found by these two.
+fn stays_put(old: &Setup, new: &Setup) -> Result<(), Fatal> {
+    if (&old.node.name, &old.spool_dir) == (&new.node.name, &new.spool_dir) {
+        return Ok(());
+    }
+    Err(Fatal(format!(
+        "{}: the node's name and SlurmdSpoolDir change only with a restart",
+        new.config.path.display()
+    )))
+}
+
+/// Swaps the configuration in, or says that the successor should be executed.
+pub fn apply(node: &'static Node, prepared: Prepared, listener: &mut TcpListener) -> bool {
+    if !prepared.successor
+        && let Err(cause) =
+            prepared.setup.and_then(|(setup, address)| swap(node, setup, address, listener))
+    {
+        error!("the new configuration is refused, and the old one stays in force: {cause}");
+    }
+    prepared.successor
+}
+
+fn swap(
+    node: &'static Node,
+    setup: Setup,
+    address: SocketAddr,
+    listener: &mut TcpListener,
+) -> Result<(), Fatal> {
+    if listener.local_addr().is_ok_and(|bound| bound.port() != address.port()) {
+        *listener = startup::listen(None, address)?;
+    }
+    logging::configure(&node.cli, &setup, false).unwrap_or_else(|cause| error!("{cause}"));
+    setup.log_warnings();
+    node.auth.reconfigure(setup.auth_settings(&node.cli));
+    let mut settings = setup.stepd_settings(&node.cli);
+    let old_pin = node.setup.replace(Arc::new(setup)).pinned;
+    node.settings.send_modify(|old| {
+        settings.controller.hosts = std::mem::take(&mut old.controller.hosts);
+        settings.controller.protocol = settings.controller.protocol.or(old.controller.protocol);
+        *old = settings;
+    });
+    controller::reconfigured(node, old_pin);
+    info!("reconfigured");
+    Ok(())
+}

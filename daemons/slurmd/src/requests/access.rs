@@ -1,0 +1,94 @@
+//! Who may send what. Every request passes here before its handler sees it.
+
+use std::fmt;
+
+use slurmd_rpc::Request;
+use slurmd_wire::{Message, ReturnCode};
+
+use crate::node::Node;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Access {
+    Anyone,
+    /// Anyone whose request carries the controller's signature, which the handler verifies.
+    Credential,
+    /// The job's user, root or SlurmUser.
+    Owner {
+        job: u32,
+    },
+    /// Root or SlurmUser, on behalf of another node.
+    Privileged,
+    /// Root or SlurmUser, and a sign that the controller is there.
+    Controller,
+}
+
+fn access(message: &Message) -> Access {
+    match message {
+        Message::DaemonStatusRequest | Message::JobIdRequest(_) => Access::Anyone,
+        Message::LaunchTasks(_) => Access::Credential,
+        Message::SignalTasks(order) | Message::TerminateTasks(order) => {
+            Access::Owner { job: order.step_id.job }
+        }
+        Message::StepPidsRequest(id) | Message::StepStatRequest(id) => {
+            Access::Owner { job: id.job }
+        }
+        Message::JobNotify(notice) => Access::Owner { job: notice.step_id.job },
+        Message::Reattach(attach) => Access::Owner { job: attach.step_id.job },
+        Message::StepComplete(_) => Access::Privileged,
+        _ => Access::Controller,
+    }
+}
+
+pub enum Denial {
+    NoSuchJob,
+    NotOwner,
+    NotPrivileged,
+}
+
+pub fn check(node: &Node, request: &Request) -> Result<(), Denial> {
+    let (sender, access) = (&request.sender, access(&request.message));
+    match access {
+        Access::Anyone | Access::Credential => Ok(()),
+        Access::Owner { job } => {
+            let steps = node.jobs.borrow().steps(job);
+            if steps.is_empty() {
+                Err(Denial::NoSuchJob)
+            } else if sender.is_privileged()
+                || steps.iter().any(|step| step.identity.uid == sender.uid())
+            {
+                Ok(())
+            } else {
+                Err(Denial::NotOwner)
+            }
+        }
+        _ if !sender.is_privileged() => Err(Denial::NotPrivileged),
+        Access::Privileged => Ok(()),
+        Access::Controller => {
+            node.uplink.note_heard();
+            Ok(())
+        }
+    }
+}
+
+impl Denial {
+    pub fn code(&self) -> ReturnCode {
+        match self {
+            Self::NoSuchJob => ReturnCode::INVALID_JOB_ID,
+            Self::NotOwner | Self::NotPrivileged => ReturnCode::USER_ID_MISSING,
+        }
+    }
+
+    pub fn log(&self, node: &Node, request: fmt::Arguments<'_>) {
+        match self {
+            // Signals race with the end of their step all the time.
+            Self::NoSuchJob => tracing::debug!("{request}: the job has no step here"),
+            Self::NotOwner => node
+                .complaints
+                .error(format_args!("Security violation: {request}, whose job it is not")),
+            Self::NotPrivileged => {
+                let slurm_uid = node.settings.borrow().auth.slurm_uid;
+                node.complaints.error(format_args!("Security violation: {request}, who is neither root nor SlurmUser (uid {slurm_uid})"));
+            }
+        }
+    }
+}

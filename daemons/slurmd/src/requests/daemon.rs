@@ -1,0 +1,48 @@
+//! Questions about the node and slurmd itself.
+
+use slurmd_wire::{DaemonStatus, Energy, Message, NodeEnergy, PingResponse, StepId, Version};
+
+use crate::hardware::Vitals;
+use crate::logging;
+use crate::node::Node;
+
+pub fn vitals(node: &Node) -> Message {
+    let vitals = Vitals::now();
+    Message::PingResponse(PingResponse {
+        cpu_load: vitals.cpu_load,
+        free_memory: vitals.free_memory_mb,
+        node_name: node.name(),
+    })
+}
+
+/// The controller counts a node that does not answer this as not responding. Zero means unmeasured.
+pub fn energy(node: &Node) -> Message {
+    Message::AcctGatherUpdateResponse(NodeEnergy {
+        node_name: node.name(),
+        sensors: vec![Energy::default()],
+    })
+}
+
+pub fn status(node: &Node, version: Version) -> Message {
+    let setup = node.setup();
+    let cpus = setup.cpus(node.release(version)).detected;
+    let name = |id: StepId| if id.is_batch() { id.job.to_string() } else { id.to_string() };
+    let steps: Vec<_> = node.jobs.borrow().step_ids().into_iter().map(name).collect();
+    Message::DaemonStatus(DaemonStatus {
+        started: node.started,
+        last_controller_message: node.uplink.last_heard.get(),
+        debug_level: logging::level(&node.cli, &setup).into(),
+        cpus: cpus.cpus,
+        boards: cpus.boards,
+        sockets: cpus.sockets,
+        cores_per_socket: cpus.cores_per_socket,
+        threads_per_core: cpus.threads_per_core,
+        real_memory: Vitals::now().real_memory_mb,
+        tmp_disk: setup.tmp_disk_mb(),
+        pid: std::process::id(),
+        hostname: Some(node.name().into()),
+        log_file: setup.log_file.as_ref().map(|path| path.as_os_str().into()),
+        step_list: Some(if steps.is_empty() { "NONE".into() } else { steps.join(", ").into() }),
+        version: Some(node.version_text(version).into()),
+    })
+}

@@ -1,0 +1,155 @@
+//! Requests that are passed on to the stepds of a job.
+
+use std::time::Duration;
+
+use slurmd_link::{Command, Notice, PrologState, RanksDone, Reply};
+use slurmd_sys::processes::Status;
+use slurmd_wire::{
+    JobIdResponse, JobNotify, KillFlags, Message, ReturnCode, SignalTasks, StepComplete, StepId,
+    StepPids, StepStat, Suspend, SuspendOperation,
+};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::job::{self, Event};
+use crate::node::Node;
+use crate::stepd::Handle;
+
+/// Half the time in which the caller expects an answer. The command stays queued beyond it.
+fn patience(node: &Node) -> Duration {
+    node.setup().config.message_timeout / 2
+}
+
+async fn ask(node: &Node, id: StepId, command: Command) -> Result<Reply, ReturnCode> {
+    let stepd = node.jobs.borrow().stepd(id);
+    let Some(stepd) = stepd else {
+        let in_prolog = node
+            .jobs
+            .borrow()
+            .get(id.job)
+            .is_some_and(|job| job.record().prolog == PrologState::Pending);
+        return Err(if in_prolog {
+            ReturnCode::TRANSITION_STATE_NO_UPDATE
+        } else {
+            ReturnCode::INVALID_JOB_ID
+        });
+    };
+    timeout(patience(node), stepd.ask(command)).await.map_err(|_| ReturnCode::SOCKET_TIMEOUT)
+}
+
+/// The steps' replies, as many as come in time.
+async fn ask_all(
+    node: &Node,
+    steps: Vec<(StepId, Handle)>,
+    command: &Command,
+) -> Vec<(StepId, Reply)> {
+    let (mut asked, mut replies) = (JoinSet::new(), Vec::new());
+    for (id, stepd) in steps {
+        let command = command.clone();
+        asked.spawn_local(async move { (id, stepd.ask(command).await) });
+    }
+    let _ = timeout(patience(node), async {
+        while let Some(reply) = asked.join_next().await {
+            replies.extend(reply);
+        }
+    })
+    .await;
+    replies
+}
+
+fn running(node: &Node, job: u32) -> Vec<(StepId, Handle)> {
+    let steps = node.jobs.borrow().steps(job).into_iter();
+    steps.filter_map(|step| Some((slurmd_bridge::step_id(&step.identity), step.stepd?))).collect()
+}
+
+/// The controller counts a step that a node does not have as complete there, but a node that
+/// answers with most other errors as not responding.
+fn outcome(reply: Result<Reply, ReturnCode>) -> Message {
+    Message::ReturnCode(match reply {
+        Ok(reply) => slurmd_bridge::return_code(&reply),
+        Err(ReturnCode::SOCKET_TIMEOUT) => ReturnCode::SUCCESS,
+        Err(code) => code,
+    })
+}
+
+pub async fn signal(node: &Node, order: &SignalTasks) -> Message {
+    let command = Command::Signal(slurmd_bridge::link_signal(order.signal, order.flags, b""));
+    let to_batch = order.flags.intersects(KillFlags::FULL_JOB | KillFlags::BATCH);
+    if !to_batch && !order.flags.contains(KillFlags::STEPS_ONLY) {
+        return outcome(ask(node, order.step_id, command).await);
+    }
+    let mut steps = running(node, order.step_id.job);
+    steps.retain(|(id, _)| id.is_batch() == to_batch);
+    ask_all(node, steps, &command).await;
+    Message::ReturnCode(ReturnCode::SUCCESS)
+}
+
+pub async fn terminate(node: &Node, id: StepId) -> Message {
+    outcome(ask(node, id, Command::Terminate).await)
+}
+
+pub fn suspend(node: &'static Node, order: &Suspend) -> Message {
+    job::update(
+        node,
+        order.job_id.job,
+        [Event::Suspended(order.operation == SuspendOperation::Suspend)],
+    );
+    Message::ReturnCode(ReturnCode::SUCCESS)
+}
+
+pub fn notify(node: &Node, notice: &JobNotify) {
+    let batch = node.jobs.borrow().stepd(notice.step_id.with_step(StepId::BATCH));
+    if let Some((stepd, text)) = batch.zip(notice.text.clone()) {
+        stepd.tell(Command::Notify(Notice { text: text.into() }));
+    }
+}
+
+/// Anything but success makes the sender report to the controller itself.
+pub async fn ranks_done(node: &Node, done: &StepComplete) -> Message {
+    let command = Command::RanksDone(RanksDone {
+        first: done.first_rank,
+        last: done.last_rank,
+        status: done.status,
+    });
+    Message::ReturnCode(
+        ask(node, done.step_id, command)
+            .await
+            .map_or_else(|code| code, |reply| slurmd_bridge::return_code(&reply)),
+    )
+}
+
+async fn list_pids(node: &Node, id: StepId) -> Result<StepPids, ReturnCode> {
+    match ask(node, id, Command::ListPids).await? {
+        Reply::Pids(found) => Ok(StepPids { node_name: node.name(), pids: found.pids }),
+        _ => Err(ReturnCode::INVALID_JOB_ID),
+    }
+}
+
+pub async fn pids(node: &Node, id: StepId) -> Message {
+    list_pids(node, id).await.map_or_else(Message::ReturnCode, Message::StepPids)
+}
+
+pub async fn stat(node: &Node, id: StepId) -> Message {
+    list_pids(node, id).await.map_or_else(Message::ReturnCode, |pids| {
+        Message::StepStat(Box::new(StepStat { pids, ..Default::default() }))
+    })
+}
+
+pub async fn job_of_process(node: &Node, pid: u32) -> Message {
+    let jobs: Vec<_> = node.jobs.borrow().all().map(|job| job.record().job).collect();
+    let steps = jobs.into_iter().flat_map(|job| running(node, job)).collect();
+    let replies = if Status::of(pid).is_some() {
+        ask_all(node, steps, &Command::ListPids).await
+    } else {
+        Vec::new()
+    };
+    match replies
+        .into_iter()
+        .find(|(_, reply)| matches!(reply, Reply::Pids(found) if found.pids.contains(&pid)))
+    {
+        Some((job_id, _)) => {
+            Message::JobIdResponse(JobIdResponse { job_id, return_code: ReturnCode::SUCCESS })
+        }
+        None => Message::ReturnCode(ReturnCode::INVALID_JOB_ID),
+    }
+}

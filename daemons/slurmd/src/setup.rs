@@ -1,0 +1,298 @@
+//! One reading of the configuration, checked and resolved for this node. A reconfigure makes a new
+//! one and swaps it in whole.
+
+use std::env;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use nix::unistd::{Uid, User};
+use slurmd_auth::{Backend, Suite};
+use slurmd_conf::{Config, HashPlugin, Loaded, Severity};
+use slurmd_link::{AuthSettings, ControllerSettings, Settings};
+use slurmd_placement::{Counting, Geometry, Host, Release, choose_geometry};
+use slurmd_rpc::{NodeResolver, ServerSettings};
+use slurmd_wire::Version;
+use tracing::{error, info, warn};
+
+use crate::cli::Cli;
+use crate::{Fatal, OrFatal, hardware, logging};
+
+/// Where Debian and the RPMs keep it, then SchedMD's default for a build from source.
+const DEFAULT_CONFIGS: [&str; 2] = ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf"];
+/// Well above a launch with Slurm's largest usual script, environment and host lists.
+const LONGEST_REQUEST: u32 = 128 << 20;
+
+pub struct Setup {
+    pub config: Config,
+    pub node: slurmd_conf::Node,
+    pub hostname: String,
+    pub spool_dir: PathBuf,
+    pub pid_file: PathBuf,
+    pub log_file: Option<PathBuf>,
+    pub pinned: Option<Version>,
+    pub warnings: Vec<String>,
+    slurm_uid: u32,
+    slurmd_uid: u32,
+    /// For each of [`Version::ALL`], since releases count CPUs differently.
+    cpus: [OnceLock<Cpus>; Version::ALL.len()],
+}
+
+#[derive(Clone, Copy)]
+pub struct Cpus {
+    pub detected: Geometry,
+    pub registered: Geometry,
+}
+
+impl Setup {
+    /// Blocks, on files and on name services. Relative paths start from `folder`.
+    pub fn load(cli: &Cli, folder: &Path) -> Result<Self, Fatal> {
+        let default = DEFAULT_CONFIGS
+            .into_iter()
+            .find(|path| Path::new(path).exists())
+            .unwrap_or(DEFAULT_CONFIGS[0]);
+        let path = cli
+            .config
+            .clone()
+            .or_else(|| env::var_os("SLURM_CONF").map(Into::into))
+            .unwrap_or(default.into());
+        let Loaded { config, warnings } =
+            Config::load(folder.join(path)).map_err(|error| Fatal(error.to_string()))?;
+        let hostname = hardware::short_hostname();
+        let node = find_node(&config, cli.node.as_deref(), &hostname)?;
+
+        let (refusals, lacking): (Vec<_>, Vec<_>) = config
+            .unsupported(&node)
+            .into_iter()
+            .partition(|finding| finding.severity == Severity::Refuse);
+        if !refusals.is_empty() {
+            return Err(Fatal(
+                refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+            ));
+        }
+        let pinned = node
+            .parameters
+            .protocol
+            .as_ref()
+            .map(|pin| pin.value.parse().or_fatal(&pin.location))
+            .transpose()?;
+        let slurmd_uid = user_id(&config, "SlurmdUser", &config.slurmd_user)?;
+        if Uid::effective().as_raw() != slurmd_uid {
+            let (place, user) = (config.location("SlurmdUser"), &config.slurmd_user);
+            return Err(Fatal(format!(
+                "{place}: SlurmdUser is {user}, but slurmd runs as uid {}",
+                Uid::effective()
+            )));
+        }
+        hardware::geometry(Path::new("/"), Counting::default())
+            .or_fatal("cannot count the CPUs")?;
+        let place = |pattern: &slurmd_conf::PathPattern| {
+            folder.join(pattern.expand(&node.name, &node.hostname))
+        };
+        Ok(Self {
+            spool_dir: place(&config.spool_dir),
+            pid_file: place(&config.pid_file),
+            log_file: cli
+                .log_file
+                .as_ref()
+                .map(|path| folder.join(path))
+                .or(config.log_file.as_ref().map(place)),
+            slurm_uid: user_id(&config, "SlurmUser", &config.slurm_user)?,
+            warnings: warnings
+                .iter()
+                .map(ToString::to_string)
+                .chain(lacking.iter().map(ToString::to_string))
+                .collect(),
+            cpus: Default::default(),
+            config,
+            node,
+            hostname,
+            pinned,
+            slurmd_uid,
+        })
+    }
+
+    pub fn log_warnings(&self) {
+        self.warnings.iter().for_each(|warning| warn!("{warning}"));
+    }
+
+    /// The first call for a release explains any difference between hardware and configuration.
+    pub fn cpus(&self, release: Release) -> Cpus {
+        let index =
+            Version::ALL.iter().position(|version| *version == release.version).unwrap_or_default();
+        *self.cpus[index].get_or_init(|| {
+            let counting = Counting::new(&self.node.parameters, release);
+            let detected = hardware::geometry(Path::new("/"), counting).unwrap_or_else(|cause| {
+                error!("cannot count the CPUs any more, so one is reported: {cause}");
+                Geometry {
+                    cpus: 1,
+                    boards: 1,
+                    sockets: 1,
+                    cores_per_socket: 1,
+                    threads_per_core: 1,
+                }
+            });
+            let (registered, differences) =
+                choose_geometry(detected, &self.node, &self.config, release);
+            for difference in differences {
+                let place = &self.node.location;
+                if difference.is_fault() {
+                    error!("{place}: {difference}")
+                } else {
+                    info!("{place}: {difference}")
+                }
+            }
+            Cpus { detected, registered }
+        })
+    }
+
+    pub fn tmp_disk_mb(&self) -> u32 {
+        let folder = self.config.tmp_fs.expand(&self.node.name, &self.node.hostname);
+        hardware::tmp_disk_mb(&folder).inspect_err(|cause| error!("{cause}")).unwrap_or_default()
+    }
+
+    pub fn host(&self, release: Release) -> Host<'_> {
+        Host {
+            config: &self.config,
+            release,
+            node: &self.node.name,
+            hostname: &self.hostname,
+            cpus: self.cpus(release).registered.cpus,
+            pack_nodes: self
+                .config
+                .select_parameters
+                .as_ref()
+                .is_some_and(|parameters| parameters.pack_nodes),
+        }
+    }
+
+    /// The controllers' addresses and protocol are for the caller to fill in.
+    pub fn stepd_settings(&self, cli: &Cli) -> Settings {
+        let config = &self.config;
+        let suite = if config.hash_plugin == HashPlugin::Sha3 { Suite::Sha3 } else { Suite::K12 };
+        Settings {
+            node: self.node.name.clone(),
+            hostname: self.hostname.clone(),
+            spool_dir: self.spool_dir.clone().into(),
+            controller: ControllerSettings {
+                hosts: Vec::new(),
+                ports: config.controllers.ports.clone().into_inner(),
+                protocol: self.pinned.map(Version::to_wire),
+                pinned: self.pinned.is_some(),
+                message_timeout: config.message_timeout,
+                connect_timeout: config.tcp_timeout,
+            },
+            auth: AuthSettings {
+                slurm_uid: self.slurm_uid,
+                slurmd_uid: self.slurmd_uid,
+                hash_suite: suite.id(),
+                munge_socket: config
+                    .auth_info
+                    .socket
+                    .clone()
+                    .unwrap_or(Backend::DEFAULT_MUNGE_SOCKET.into())
+                    .into(),
+                token_ttl: config.auth_info.ttl,
+            },
+            log: logging::for_stepds(cli, self),
+        }
+    }
+
+    pub fn auth_settings(&self, cli: &Cli) -> slurmd_auth::Settings {
+        slurmd_auth::Settings {
+            block_null_hash: self.config.communication.block_null_hash,
+            block_zero_hash: self.config.communication.block_zero_hash,
+            cred_expire: self.config.auth_info.cred_expire,
+            shared_host: cli.node.is_some(),
+            ..slurmd_bridge::auth_settings(&self.stepd_settings(cli))
+        }
+    }
+
+    pub fn server_settings(&self, release: Release) -> ServerSettings {
+        let timeouts = slurmd_rpc::Timeouts {
+            connect: self.config.tcp_timeout,
+            message: self.config.message_timeout,
+        };
+        ServerSettings {
+            timeouts,
+            tree_width: release.tree_width(&self.config),
+            max_frame_len: LONGEST_REQUEST,
+        }
+    }
+
+    /// Blocks on the name service under `NoInAddrAny`.
+    pub fn listen_address(&self) -> Result<SocketAddr, Fatal> {
+        let communication = &self.config.communication;
+        let ip = if communication.no_in_addr_any {
+            let found = (self.node.address.as_str(), 0).to_socket_addrs().into_iter().flatten();
+            let own = self.usable(found).into_iter().next();
+            own.ok_or_else(|| {
+                Fatal(format!("NoInAddrAny is set, but {} has no address", self.node.address))
+            })?
+        } else if communication.ipv6 {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        Ok(SocketAddr::new(ip, self.node.port))
+    }
+
+    /// The addresses of a host, in the families that the cluster uses.
+    pub async fn look_up(&self, host: &str) -> Vec<IpAddr> {
+        let found =
+            tokio::time::timeout(self.config.message_timeout, tokio::net::lookup_host((host, 0)))
+                .await;
+        self.usable(found.into_iter().flatten().flatten())
+    }
+
+    pub async fn node_addresses(&self, name: &str) -> Vec<SocketAddr> {
+        let Some(node) = self.config.nodes.by_name(name) else { return Vec::new() };
+        self.look_up(&node.address)
+            .await
+            .into_iter()
+            .map(|ip| SocketAddr::new(ip, node.port))
+            .collect()
+    }
+
+    fn usable(&self, found: impl Iterator<Item = SocketAddr>) -> Vec<IpAddr> {
+        let communication = &self.config.communication;
+        found
+            .map(|address| address.ip())
+            .filter(|ip| if ip.is_ipv4() { communication.ipv4 } else { communication.ipv6 })
+            .collect()
+    }
+}
+
+impl NodeResolver for Setup {
+    async fn resolve(&self, node: &str) -> Option<SocketAddr> {
+        self.node_addresses(node).await.into_iter().next()
+    }
+}
+
+fn find_node(
+    config: &Config,
+    name: Option<&str>,
+    hostname: &str,
+) -> Result<slurmd_conf::Node, Fatal> {
+    let path = config.path.display();
+    match name {
+        Some(name) => config
+            .nodes
+            .by_name(name)
+            .ok_or_else(|| Fatal(format!("{path} has no NodeName={name}"))),
+        None => {
+            let full_name = nix::unistd::gethostname().unwrap_or_default();
+            let node = config.nodes.by_host(&[hostname, &full_name.to_string_lossy()]);
+            node.ok_or_else(|| {
+                Fatal(format!("{path} has no node for the host {hostname}; name one with -N"))
+            })
+        }
+    }
+}
+
+fn user_id(config: &Config, key: &str, user: &str) -> Result<u32, Fatal> {
+    let named = User::from_name(user).ok().flatten().map(|entry| entry.uid.as_raw());
+    named
+        .or(user.parse().ok())
+        .ok_or_else(|| Fatal(format!("{}: {key}={user}: no such user", config.location(key))))
+}

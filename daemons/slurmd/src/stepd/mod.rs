@@ -1,0 +1,86 @@
+//! slurmd's hold on its slurmstepds. Each has a task that follows it to its end, whoever started it.
+
+mod link;
+mod stock;
+mod supervise;
+
+use std::time::Duration;
+
+use nix::libc::{SIGCONT, SIGKILL};
+use slurmd_link::{Command, Identity, Progress, Reply, Serial};
+use slurmd_sys::processes::{self, Status};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tracing::error;
+
+pub use self::link::describe;
+use self::supervise::{Origin, Supervisor};
+use crate::node::Node;
+
+const QUEUED_ORDERS: usize = 256;
+const WAKE_AFTER: Duration = Duration::from_secs(1);
+const REPLACE_AFTER: Duration = Duration::from_secs(10);
+
+struct Order {
+    command: Command,
+    reply: oneshot::Sender<Reply>,
+}
+
+/// Commands reach the stepd in the order in which they are given.
+#[derive(Clone)]
+pub struct Handle {
+    serial: Serial,
+    orders: mpsc::Sender<Order>,
+}
+
+/// Starts a stepd for a stored work.
+pub fn start(node: &'static Node, serial: Serial, identity: Identity) -> Handle {
+    follow(node, serial, identity, Origin::New)
+}
+
+/// Follows a work that an earlier slurmd of ours started.
+pub fn resume(node: &'static Node, serial: Serial, identity: Identity) -> Handle {
+    follow(node, serial, identity, Origin::Ours)
+}
+
+/// Follows a step that is known only by its stock socket.
+pub fn adopt(node: &'static Node, serial: Serial, identity: Identity) -> Handle {
+    follow(node, serial, identity, Origin::Stock)
+}
+
+fn follow(node: &'static Node, serial: Serial, identity: Identity, origin: Origin) -> Handle {
+    let (sender, orders) = mpsc::channel(QUEUED_ORDERS);
+    spawn_local(Supervisor { node, serial, identity, orders }.run(origin));
+    Handle { serial, orders: sender }
+}
+
+impl Handle {
+    /// Waits for as long as the stepd is stuck.
+    pub async fn ask(&self, command: Command) -> Reply {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.orders.send(Order { command, reply }).await;
+        answer.await.unwrap_or(Reply::NotRunning)
+    }
+
+    pub fn tell(&self, command: Command) {
+        let _ = self.orders.try_send(Order { command, reply: oneshot::channel().0 });
+    }
+
+    /// Ends the step even if its stepd is stopped or stuck. One that we kill is salvaged like any dead one.
+    pub async fn kill(self, node: &Node) {
+        let mut answer = std::pin::pin!(self.ask(Command::Terminate));
+        for (patience, signal) in [(WAKE_AFTER, SIGCONT), (REPLACE_AFTER, SIGKILL)] {
+            if timeout(patience, &mut answer).await.is_ok() {
+                return;
+            }
+            if let Ok(Some(Progress { stepd, .. })) = node.spool.load(&self.serial)
+                && Status::of(stepd.pid).is_some_and(|found| found.start_ticks == stepd.start_ticks)
+            {
+                error!("slurmstepd {} does not answer, and is sent signal {signal}", stepd.pid);
+                let _ = processes::signal(stepd.pid, signal);
+            }
+        }
+        answer.await;
+    }
+}

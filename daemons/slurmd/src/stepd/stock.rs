@@ -1,0 +1,184 @@
+//! Driving a stepd through its stock socket: one that stock slurmd started, or one of ours with
+//! which we share no link.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use slurmd_link::{
+    Command, Payload, Pids, Process, Progress, Refusal, Reply, Role, Settings, Step, Tree, User,
+    Work,
+};
+use slurmd_step_socket::{Client, Error};
+use slurmd_sys::processes::{self, Status};
+use slurmd_wire::step_socket::{Controllers, Request, Response, Signal};
+use slurmd_wire::{ReturnCode, StepComplete, StepId, Version};
+use tracing::{debug, error};
+
+use super::supervise::Supervisor;
+
+/// A stock stepd holds commands back while its step starts, and some until `KillWait` is over.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+/// What has to be known of a stock stepd in order to finish its step if it dies.
+pub(super) struct Acquaintance {
+    stepd: Process,
+    rank: u32,
+    version: Version,
+}
+
+impl Supervisor {
+    /// Returns when the stepd is gone. If it died, its step is then in the spool like one of ours that did.
+    pub(super) async fn follow_stock(&mut self) {
+        let Some(known) = self.drive_by_stock_socket().await else { return };
+        if !self.stock_socket().exists() {
+            return;
+        }
+        let batch = self.identity.role == Role::Batch;
+        let unkillable_timeout =
+            self.node.release(known.version).unkillable_step_timeout(&self.node.setup().config);
+        let step = Step {
+            user: User { uid: self.identity.uid, ..Default::default() },
+            program: Default::default(),
+            tasks: Vec::new(),
+            output: Default::default(),
+            hooks: Default::default(),
+            policy: slurmd_link::Policy { unkillable_timeout, ..Default::default() },
+            release: known.version.to_wire(),
+            batch: batch.then(Default::default),
+            srun: None,
+            terminal: None,
+            tree: (!batch).then(|| Tree { rank: known.rank, ..Default::default() }),
+        };
+        let work = Work { identity: self.identity, payload: Payload::Step(Box::new(step)) };
+        let (spool, progress) = (&self.node.spool, Progress { stepd: known.stepd, status: None });
+        if let Err(cause) =
+            spool.store(&self.serial, &progress).and_then(|()| spool.store(&self.serial, &work))
+        {
+            error!(
+                "the stock slurmstepd of {} has died, and its step cannot be finished: {cause}",
+                self.identity
+            );
+        }
+    }
+
+    fn stock_socket(&self) -> PathBuf {
+        let setup = self.node.setup();
+        slurmd_step_socket::socket_path(
+            &setup.spool_dir,
+            &setup.node.name,
+            slurmd_bridge::step_id(&self.identity),
+        )
+    }
+
+    /// Returns once the stepd is gone, with `None` if it was never there.
+    pub(super) async fn drive_by_stock_socket(&mut self) -> Option<Acquaintance> {
+        let socket = self.stock_socket();
+        let known = loop {
+            match self.get_acquainted(&socket).await {
+                Ok(known) => break known,
+                Err(Error::NoStepd) => return None,
+                Err(cause) => self
+                    .node
+                    .complaints
+                    .error(format_args!("the slurmstepd of {}: {cause}", self.identity)),
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        };
+        let mut settings = self.node.settings.subscribe();
+        let serve = async {
+            loop {
+                tokio::select! {
+                    Ok(()) = settings.changed() => {
+                        let current = settings.borrow_and_update().clone();
+                        call(&socket, Command::Configure(Box::new(current)), &self.identity).await;
+                    }
+                    Some(order) = self.orders.recv() => {
+                        let _ = order.reply.send(call(&socket, order.command, &self.identity).await);
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            () = processes::exited(known.stepd.pid) => {}
+            () = serve => {}
+        }
+        Some(known)
+    }
+
+    async fn get_acquainted(&mut self, socket: &Path) -> Result<Acquaintance, Error> {
+        let mut client = Client::connect(socket, PATIENCE).await?;
+        if let Response::Uid(uid) = client.call(&Request::Uid, PATIENCE).await? {
+            self.identity.uid = uid;
+            self.node.jobs.borrow_mut().get_or_new(self.identity.job).identify(self.serial, uid);
+        }
+        let rank = if let Response::NodeId(rank) = client.call(&Request::NodeId, PATIENCE).await? {
+            rank
+        } else {
+            0
+        };
+        let status = client.stepd().pid.and_then(Status::of).ok_or(Error::NoStepd)?;
+        Ok(Acquaintance {
+            stepd: Process { pid: status.pid, start_ticks: status.start_ticks },
+            rank,
+            version: client.version(),
+        })
+    }
+}
+
+/// On a connection of its own, since a stock stepd does not exit while one is open.
+async fn call(socket: &Path, command: Command, identity: &slurmd_link::Identity) -> Reply {
+    let Some(request) = translate(command, slurmd_bridge::step_id(identity)) else {
+        return Reply::Refused(Refusal {
+            code: ReturnCode::NOT_SUPPORTED.0,
+            cause: "not a stock command".into(),
+        });
+    };
+    let exchange =
+        async { Client::connect(socket, PATIENCE).await?.call(&request, PATIENCE).await };
+    match exchange.await {
+        Ok(Response::Done(code)) => slurmd_bridge::link_reply(code),
+        Ok(Response::Pids(pids)) => Reply::Pids(Pids { pids }),
+        other => {
+            debug!("the slurmstepd of {identity} did not take {request:?}: {other:?}");
+            Reply::NotRunning
+        }
+    }
+}
+
+fn translate(command: Command, step_id: StepId) -> Option<Request> {
+    Some(match command {
+        Command::Signal(signal) => Request::Signal(Signal {
+            signal: signal.number,
+            flags: slurmd_bridge::kill_flags(&signal),
+            details: signal.details.unwrap_or_default().as_os_str().into(),
+            requester: 0,
+        }),
+        Command::Terminate => Request::Terminate,
+        Command::Suspend => Request::Suspend,
+        Command::Resume => Request::Resume,
+        Command::ListPids => Request::Pids,
+        Command::Notify(notice) => Request::Notify(Some(notice.text.as_os_str().into())),
+        Command::Configure(settings) => Request::Reconfigure(controllers(&settings)),
+        Command::RanksDone(ranks) => Request::Completion(Box::new(StepComplete {
+            step_id,
+            first_rank: ranks.first,
+            last_rank: ranks.last,
+            status: ranks.status,
+            ..Default::default()
+        })),
+        Command::Launch(_) | Command::Describe | Command::ControllerBack => return None,
+    })
+}
+
+fn controllers(settings: &Settings) -> Option<Controllers> {
+    let (first, last) = settings.controller.ports;
+    let addresses: Vec<_> =
+        settings.controller.hosts.iter().map(|(name, _)| name.clone()).collect();
+    let port_count = last.saturating_sub(first).saturating_add(1);
+    (!addresses.is_empty()).then(|| Controllers {
+        addresses,
+        shared_address: String::new(),
+        first_port: first.into(),
+        port_count,
+    })
+}

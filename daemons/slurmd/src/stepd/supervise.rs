@@ -1,0 +1,219 @@
+//! Following one work until it is over. Whenever its stepd is not there, the spool says why:
+//!
+//! | Work | Progress | Means |
+//! |---|---|---|
+//! | absent | | finished, reported and cleaned up |
+//! | present | absent | nothing has run yet |
+//! | present | present | a script's result, or else the stepd died |
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
+use slurmd_link::{Command, Error, Identity, Launch, Progress, Reply, Serial, Work};
+use slurmd_wire::ReturnCode;
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tracing::{error, warn};
+
+use super::Order;
+use crate::controller;
+use crate::job::{self, Event, LaunchFailure, is_script};
+use crate::node::Node;
+
+/// How many stepds may die on one work before it is given up.
+const SALVAGES: u32 = 5;
+const START_PATIENCE: Duration = Duration::from_secs(120);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    New,
+    Ours,
+    Stock,
+}
+
+pub struct Supervisor {
+    pub node: &'static Node,
+    pub serial: Serial,
+    pub identity: Identity,
+    pub orders: mpsc::Receiver<Order>,
+}
+
+impl Supervisor {
+    pub async fn run(mut self, origin: Origin) {
+        let (node, serial) = (self.node, self.serial);
+        if origin == Origin::Stock {
+            self.follow_stock().await;
+        }
+        let (event, started) = match self.follow(origin == Origin::New).await {
+            Ok(passed) => (Event::Finished { serial, passed }, Ok(())),
+            Err(failure) => {
+                error!("cannot start {}: {failure}", self.identity);
+                (Event::NotStarted { serial, code: failure.code.0 }, Err(failure))
+            }
+        };
+        node.jobs.borrow_mut().announce_start(serial, started);
+        job::update(node, self.identity.job, [event]);
+        node.spool.remove_work(serial);
+    }
+
+    /// Returns whether the work passed.
+    async fn follow(&mut self, new: bool) -> Result<bool, LaunchFailure> {
+        let (spool, script) = (&self.node.spool, is_script(self.identity.role));
+        let (mut launched, mut salvages) = (false, 0);
+        loop {
+            if (!new || launched) && self.rejoin().await {
+                continue;
+            }
+            let progress = spool.load::<Progress>(&self.serial).unwrap_or_else(|cause| {
+                error!("{cause}");
+                // Something wrote it, so the work must not run again.
+                Some(Progress {
+                    stepd: slurmd_link::Process { pid: 0, start_ticks: u64::MAX },
+                    status: None,
+                })
+            });
+            if let Some(status) =
+                progress.as_ref().and_then(|progress| progress.status).filter(|_| script)
+            {
+                return Ok(status == 0);
+            }
+            let work = match spool.load::<Work>(&self.serial) {
+                Ok(Some(work)) => work,
+                Ok(None) if !new || launched => return Ok(!script),
+                Ok(None) => {
+                    return Err(LaunchFailure::new(
+                        ReturnCode::ERROR,
+                        "it could not be stored in the spool",
+                    ));
+                }
+                Err(cause) => return Err(LaunchFailure::new(ReturnCode::ERROR, cause)),
+            };
+            match progress {
+                None if launched => {
+                    return Err(LaunchFailure::new(
+                        ReturnCode::ERROR,
+                        "its slurmstepd died at once",
+                    ));
+                }
+                None => self.launch(work, None).await?,
+                Some(_) if salvages == SALVAGES => {
+                    return Err(LaunchFailure::new(
+                        ReturnCode::ERROR,
+                        "every slurmstepd that tries to end it dies",
+                    ));
+                }
+                Some(dead) => {
+                    warn!(
+                        "the slurmstepd of {} (pid {}) has died; another ends its work",
+                        self.identity, dead.stepd.pid
+                    );
+                    sleep(RETRY_PAUSE * salvages).await;
+                    salvages += 1;
+                    self.launch(work, Some(dead))
+                        .await
+                        .unwrap_or_else(|failure| error!("{}: {failure}", self.identity));
+                }
+            }
+            launched = true;
+        }
+    }
+
+    /// Follows the stepd that is there until the link breaks. False if none is.
+    async fn rejoin(&mut self) -> bool {
+        let stream = match UnixStream::connect(self.node.spool.socket(self.serial)).await {
+            Ok(stream) => stream,
+            Err(cause)
+                if matches!(
+                    cause.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                ) =>
+            {
+                return false;
+            }
+            Err(cause) => {
+                self.node.complaints.error(format_args!(
+                    "cannot reach the slurmstepd of {}: {cause}",
+                    self.identity
+                ));
+                sleep(RETRY_PAUSE).await;
+                return true;
+            }
+        };
+        match slurmd_link::negotiate(stream).await {
+            Ok((sender, receiver)) => self.relay(sender, receiver, None).await,
+            Err(Error::Io(_)) => {}
+            Err(cause) => {
+                let identity = self.identity;
+                self.node.complaints.error(format_args!(
+                    "the slurmstepd of {identity} is driven by its stock socket: {cause}"
+                ));
+                self.drive_by_stock_socket().await;
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+        true
+    }
+
+    /// Starts a stepd and follows it until the link breaks. An error means that it ran nothing.
+    async fn launch(&mut self, work: Work, salvage: Option<Progress>) -> Result<(), LaunchFailure> {
+        let node = self.node;
+        node.stepd.refresh().await;
+        let (pid, stream) = self
+            .spawn()
+            .map_err(|cause| self.failure(cause.raw_os_error().unwrap_or(-1), cause))?;
+        let mut settings = node.settings.subscribe();
+        let launch = Launch {
+            serial: self.serial,
+            settings: settings.borrow_and_update().clone(),
+            work,
+            salvage,
+        };
+        let handshake = async {
+            let (mut sender, mut receiver) = slurmd_link::negotiate(stream).await?;
+            sender.send(&Command::Launch(Box::new(launch))).await?;
+            Ok::<_, Error>((receiver.receive().await?, sender, receiver))
+        };
+        match timeout(START_PATIENCE, handshake).await {
+            Ok(Ok((Reply::Refused(refusal), ..))) => {
+                return Err(self.failure(refusal.code, refusal.cause));
+            }
+            Ok(Ok((_, sender, receiver))) => {
+                node.jobs.borrow_mut().announce_start(self.serial, Ok(()));
+                self.relay(sender, receiver, Some(settings)).await;
+            }
+            Ok(Err(cause)) => {
+                error!("the slurmstepd of {} did not take its launch: {cause}", self.identity)
+            }
+            Err(_) => {
+                error!("the slurmstepd of {} is stuck in its start, and is killed", self.identity);
+                let _ = slurmd_sys::processes::signal(pid, nix::libc::SIGKILL);
+            }
+        }
+        Ok(())
+    }
+
+    /// The socket listens before the stepd exists, so that from here on a refused connection means a dead stepd.
+    fn spawn(&self) -> io::Result<(u32, UnixStream)> {
+        let socket = self.node.spool.socket(self.serial);
+        let _ = std::fs::remove_file(&socket);
+        let listener = std::os::unix::net::UnixListener::bind(&socket)?;
+        let stream = std::os::unix::net::UnixStream::connect(&socket)?;
+        stream.set_nonblocking(true)?;
+        let mut command = self.node.stepd.command();
+        command
+            .arg0(format!("slurmstepd: [{}]", self.identity))
+            .stdin(File::from(OwnedFd::from(listener)));
+        Ok((command.spawn()?.id(), UnixStream::from_std(stream)?))
+    }
+
+    fn failure(&self, code: i32, cause: impl ToString) -> LaunchFailure {
+        let failure = LaunchFailure::new(ReturnCode(code), cause);
+        controller::drain_if_spool_full(self.node, &failure);
+        failure
+    }
+}
