@@ -92,9 +92,24 @@ runs_installed_binary() {
         [ "$(systemctl show --property=ActiveState --value $unit)" = active ]
 }
 
+# What the installed slurmd says to the running one's environment and arguments. Disturbs nothing.
+trial_start() {
+    pid=$(main_pid)
+    {
+        cat "/proc/$pid/environ"
+        printf '%s\0' SLURMD_RS_TRIAL=1 /usr/sbin/slurmd
+        tail -z -n +2 "/proc/$pid/cmdline"
+    } | xargs -0 env -i 2>&1 || true
+}
+
 # A reload keeps the pid and the listening socket.
 move_to_installed_binary() {
     ! runs_installed_binary || return 0
+    if runs_ours && verdict=$(trial_start) && [ "$verdict" != "fit to take over" ]; then
+        say "the old slurmd stays, because the new one would not start: $verdict"
+        say "put that right, then run 'systemctl reload slurmd'"
+        return 0
+    fi
     if systemctl reload $unit && within 30 runs_installed_binary; then
         return 0
     fi

@@ -11,6 +11,7 @@ Summary: Slurm's compute node daemons, upgradable under running jobs
 License: GPL-2.0-or-later
 AutoReqProv: no
 Requires: glibc >= @GLIBC@
+Requires: coreutils findutils grep
 Recommends: munge
 # Without a version, this satisfies a requirement for any.
 Provides: slurm-slurmd slurm-slurmd%{?_isa}
