@@ -1,7 +1,9 @@
 //! Why a launch request makes no sense on this node.
 
 use slurmd_conf::HostListError;
-use slurmd_wire::StepId;
+use slurmd_wire::{ReturnCode, StepId};
+
+use crate::BindingError;
 
 /// Each is the fault of the request, never of the node.
 #[derive(Debug, thiserror::Error)]
@@ -26,4 +28,16 @@ pub enum LaunchError {
     HetOffset,
     #[error("the credential has no {0} for this node")]
     Incomplete(&'static str),
+    #[error(transparent)]
+    Binding(#[from] BindingError),
+}
+
+impl LaunchError {
+    /// What the sender is answered.
+    pub fn code(&self) -> ReturnCode {
+        match self {
+            Self::Binding(error) => error.code(),
+            _ => ReturnCode::INVALID_JOB_CREDENTIAL,
+        }
+    }
 }

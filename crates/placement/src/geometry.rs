@@ -18,6 +18,18 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// What the node's `NodeName` line says.
+    pub(crate) fn configured(node: &Node) -> Self {
+        let line = node.hardware;
+        Self {
+            cpus: line.cpus,
+            boards: line.boards,
+            sockets: line.sockets,
+            cores_per_socket: line.cores_per_socket,
+            threads_per_core: line.threads_per_core,
+        }
+    }
+
     pub fn sockets_per_board(&self) -> u16 {
         self.sockets / self.boards.max(1)
     }
@@ -122,14 +134,7 @@ pub fn choose_geometry(
     config: &Config,
     release: Release,
 ) -> (Geometry, Vec<GeometryWarning>) {
-    let line = node.hardware;
-    let configured = Geometry {
-        cpus: line.cpus,
-        boards: line.boards,
-        sockets: line.sockets,
-        cores_per_socket: line.cores_per_socket,
-        threads_per_core: line.threads_per_core,
-    };
+    let configured = Geometry::configured(node);
     let overrides = node.parameters.config_overrides;
     if release.keeps_flat_geometry && configured.is_flat() && configured.cpus == detected.cpus {
         return (configured, Vec::new());

@@ -2,7 +2,8 @@
 //! configuration and the [`Release`] in use.
 //!
 //! [`plan_batch`] and [`plan_step`] say how tasks start, [`script_environment`] what a prolog or epilog
-//! sees, and [`choose_geometry`] what the node registers.
+//! sees, and [`Topology`] what the node registers. [`Allocation`] gives the CPUs that a step is confined to,
+//! and [`bind_batch`] and [`bind_step`] those of each task.
 //!
 //! # What is left to the task's own process
 //!
@@ -44,6 +45,7 @@
 //!
 //! The plans have been compared with stock 22.05, 24.11 and 26.05. The releases between have not been run.
 
+mod allocation;
 mod batch;
 mod binding;
 mod environment;
@@ -51,11 +53,13 @@ mod error;
 mod file_name;
 mod geometry;
 mod host;
+mod id_set;
 mod ids;
 mod inherited;
 mod login;
 mod multi_prog;
 mod release;
+mod reserved;
 mod script;
 mod slice;
 mod stdio;
@@ -63,20 +67,26 @@ mod step;
 mod task_count;
 #[cfg(test)]
 mod testing;
+mod topology;
 mod tree;
 mod wording;
 
+pub use allocation::Allocation;
 pub use batch::{BatchPlan, plan_batch};
+pub use binding::{BindingError, bind_batch, bind_step, unbound};
 pub use environment::Environment;
 pub use error::LaunchError;
 pub use geometry::{Counting, Geometry, GeometryWarning, SocketKind, choose_geometry};
 pub use host::Host;
+pub use id_set::{IdSet, NotAList};
 pub use inherited::{Inherited, Limit, LimitKind, Priority};
 pub use login::{LOGIN_COMMAND, parse_login_environment, wants_login_environment};
 pub use release::Release;
+pub use reserved::{ReservationError, Reserved, SpecOrder};
 pub use script::{ScriptTrigger, script_environment};
 pub use slice::Slice;
 pub use stdio::{OutputFiles, Route, Stdio};
 pub use step::{StepPlan, TaskPlan, Terminal, plan_step};
+pub use topology::{Machine, NumaNode, Topology};
 pub use tree::TreePosition;
 pub use wording::{ErrorPrefix, KillCause};

@@ -77,6 +77,10 @@ traits! {
     pub runs_every_script_line: V24_05;
     /// The node, not the controller, decides whether a job that failed to launch is held.
     pub holds_failed_launches: ..=V22_05;
+    /// `RebootProgram` gets the new features as an argument.
+    pub reboot_names_features: V23_02;
+    /// It keeps its own arguments then too.
+    pub reboot_keeps_arguments: V26_05;
     /// `SelectType` defaults to cons_tres, not linear.
     selects_cores_by_default: V23_11;
     /// `UnkillableStepTimeout` defaults to five times `MessageTimeout` where that is above a minute.
@@ -89,6 +93,19 @@ traits! {
     pub(crate) keeps_flat_geometry: V23_11;
     /// The hardware's division of cores into sockets wins over the configured one.
     pub(crate) follows_socket_boundaries: ..=V25_05;
+
+    /// Binding goes by the hardware's sockets, cores and threads, not by the registered ones.
+    pub(crate) binds_by_hardware: V23_11;
+    /// There is `--cpu-bind=rank`.
+    pub(crate) binds_by_rank: ..=V24_05;
+    /// The interactive step is bound to its CPUs.
+    pub(crate) binds_interactive_step: ..=V25_05;
+    /// A batch script's mask honours `--thread-spec`, and wraps around where cores are missing.
+    pub(crate) binds_batch_like_steps: V23_02;
+    /// The verbose line of an unbound task shows the CPUs that it has, not `0x0`.
+    pub(crate) shows_unbound_mask: V23_02;
+    /// The controller learns the cores of `CoreSpecCount` from the node, as a list of threads.
+    pub(crate) node_picks_spec_cores: ..=V22_05;
 }
 
 impl Release {

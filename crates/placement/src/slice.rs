@@ -1,9 +1,10 @@
 //! This node's part of a step, checked against the credential.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use slurmd_conf::HostList;
-use slurmd_wire::{Credential, LaunchFlags, LaunchTasks};
+use slurmd_wire::{Bitmap, Credential, LaunchFlags, LaunchTasks};
 
 use crate::{Host, LaunchError, TreePosition};
 
@@ -110,31 +111,39 @@ fn check_claims(launch: &LaunchTasks) -> Result<(), LaunchError> {
     Ok(())
 }
 
-/// The step's cores among this node's bits of the bitmap, times the CPUs that a core counts for here.
-fn step_cpus(credential: &Credential, job_index: u32, node_cpus: u16) -> Result<u32, LaunchError> {
-    let (mut first, mut earlier, mut own) = (0u64, job_index, 0u64);
+/// This node's bits in one of the credential's core bitmaps. Never an empty range.
+pub(crate) fn core_bits<'a>(
+    credential: &Credential,
+    bitmap: Option<&'a Bitmap>,
+    job_index: u32,
+) -> Option<(&'a Bitmap, Range<usize>)> {
+    let (mut first, mut earlier) = (0usize, job_index);
     for &(shape, repeats) in &credential.node_shapes.0 {
-        let cores = u64::from(shape.sockets) * u64::from(shape.cores_per_socket);
-        first = first.saturating_add(cores * u64::from(repeats.min(earlier)));
+        let cores = usize::from(shape.sockets) * usize::from(shape.cores_per_socket);
+        first = first.checked_add(cores.checked_mul(repeats.min(earlier) as usize)?)?;
         if earlier < repeats {
-            own = cores;
-            break;
+            let (bitmap, end) = (bitmap?, first.checked_add(cores)?);
+            let is_covered =
+                cores > 0 && end <= bitmap.len() && job_index < credential.job_node_count;
+            return is_covered.then_some((bitmap, first..end));
         }
         earlier -= repeats;
     }
-    let bits = first..first.saturating_add(own);
-    let covers =
-        |len: usize| own > 0 && bits.end <= len as u64 && job_index < credential.job_node_count;
-    let bitmap = credential.step_cores.as_ref().filter(|bitmap| covers(bitmap.len()));
-    let bitmap = bitmap.ok_or(LaunchError::Incomplete("cores"))?;
-    let cores = bitmap.ones().filter(|&bit| bits.contains(&(bit as u64))).count() as u64;
-    let cpus = cores.max(1) * (u64::from(node_cpus) / own).max(1);
-    Ok(u32::try_from(cpus).unwrap_or(u32::MAX))
+    None
+}
+
+/// The step's cores on this node, times the CPUs that a core counts for here.
+fn step_cpus(credential: &Credential, job_index: u32, node_cpus: u16) -> Result<u32, LaunchError> {
+    let own = core_bits(credential, credential.step_cores.as_ref(), job_index);
+    let (bitmap, bits) = own.ok_or(LaunchError::Incomplete("cores"))?;
+    let cpus_per_core = (usize::from(node_cpus) / bits.len()).max(1);
+    let cores = bits.filter(|&bit| bitmap.get(bit)).count();
+    Ok(u32::try_from(cores.max(1) * cpus_per_core).unwrap_or(u32::MAX))
 }
 
 #[cfg(test)]
 mod tests {
-    use slurmd_wire::{Bitmap, ClaimedUser, Runs};
+    use slurmd_wire::{ClaimedUser, Runs};
 
     use super::*;
     use crate::testing::{config, host, step_launch};

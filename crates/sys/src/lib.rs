@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod affinity;
 pub mod child;
 pub mod daemon;
 pub mod descriptors;

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::system::{sysinfo, uname};
-use slurmd_placement::Geometry;
+use slurmd_placement::{Counting, Geometry};
 
-pub use cpus::geometry;
+pub use cpus::machine;
 
 const MIB: u64 = 1 << 20;
 
@@ -22,6 +22,10 @@ pub enum HardwareError {
     Malformed { path: PathBuf, text: String },
     #[error("{} describes {count} usable CPUs; Slurm needs 1 to 65535", path.display())]
     CpuCount { path: PathBuf, count: usize },
+}
+
+pub fn geometry(root: &Path, counting: Counting) -> Result<Geometry, HardwareError> {
+    machine(root, counting).map(|found| found.geometry)
 }
 
 /// The kernel's memory and load counters at one instant.

@@ -3,6 +3,7 @@
 //! Both ends may be any two builds, so nothing that has been released changes: a plain struct or
 //! enum here is frozen, and a `sections!` struct grows only by new tags.
 
+mod binding;
 mod connection;
 mod frame;
 mod job;
@@ -12,6 +13,7 @@ mod settings;
 mod spool;
 mod work;
 
+pub use binding::{BindingLine, Mask, MemoryPolicy, TaskBinding, short_mask};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
 pub use frame::{Error, Framed, VERSIONS};
 pub use job::{

@@ -1,72 +1,85 @@
-//! Counts boards, sockets, cores and threads in sysfs.
+//! Finds boards, sockets, cores, threads and NUMA nodes in sysfs.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use slurmd_placement::{Counting, Geometry, SocketKind};
+use slurmd_placement::{Counting, Geometry, IdSet, Machine, NumaNode, SocketKind};
 
 use super::HardwareError;
 
-/// Operating system numbers of CPUs or of NUMA nodes.
-type Set = BTreeSet<u16>;
-
 /// The online CPUs of the machine whose `sys` is below `root`, whatever this process may run on.
-pub fn geometry(root: &Path, counting: Counting) -> Result<Geometry, HardwareError> {
+pub fn machine(root: &Path, counting: Counting) -> Result<Machine, HardwareError> {
     let devices = root.join("sys/devices");
     let folder = devices.join("system/cpu");
     let mut usable = read_set(&folder.join("online"))?.unwrap_or_default();
     if !counting.efficiency_cores
         && let Some(fast) = read_set(&devices.join("cpu_core/cpus"))?
-        && !fast.is_disjoint(&usable)
+        && fast.intersects(&usable)
     {
         usable = &usable & &fast;
     }
 
-    let cores =
-        partition(&folder, &usable, |cpu| read_set(&cpu.join("topology/thread_siblings_list")))?;
-    let packages =
-        partition(&folder, &usable, |cpu| read_set(&cpu.join("topology/core_siblings_list")))?;
-    let numa = read_numa_nodes(&devices.join("system/node"), &usable)?;
+    let sharing =
+        |list: &str| partition(&folder, &usable, |cpu| read_set(&cpu.join("topology").join(list)));
+    let mut cores = sharing("thread_siblings_list")?;
+    if cores.is_empty() {
+        cores = usable.iter().map(|cpu| IdSet::from_iter([cpu])).collect();
+    }
+    let packages = sharing("core_siblings_list")?;
+    let caches = partition(&folder, &usable, l3_siblings)?;
+    let (numa_nodes, domains) = read_numa_nodes(&devices.join("system/node"), &usable)?;
     let sockets = match counting.socket {
         SocketKind::Package => packages.len(),
-        SocketKind::L3Cache => partition(&folder, &usable, l3_siblings)?.len(),
-        SocketKind::NumaNode => distinct_cpu_sets(&numa).len(),
+        SocketKind::L3Cache => caches.len(),
+        SocketKind::NumaNode => distinct_cpu_sets(&domains).len(),
     }
     .max(1);
-    let cores = if cores.is_empty() { usable.len() } else { cores.len() };
+    let neighbourhoods = neighbourhoods(domains);
 
     let unfit = || HardwareError::CpuCount { path: folder.clone(), count: usable.len() };
     let figure = |count: usize| u16::try_from(count).ok().filter(|&n| n > 0).ok_or_else(unfit);
-    Ok(Geometry {
+    let geometry = Geometry {
         cpus: figure(usable.len())?,
-        boards: figure(count_boards(numa, &packages, &usable))?,
+        boards: figure(count_boards(&neighbourhoods, &packages, &usable))?,
         sockets: figure(sockets)?,
-        cores_per_socket: figure((cores / sockets).max(1))?,
-        threads_per_core: figure(usable.len() / cores)?,
-    })
+        cores_per_socket: figure((cores.len() / sockets).max(1))?,
+        threads_per_core: figure(usable.len() / cores.len())?,
+    };
+    let shared = [packages, caches, sharing("die_cpus_list")?, sharing("cluster_cpus_list")?];
+    let groups = shared.into_iter().flatten().chain(neighbourhoods.into_iter().flatten()).collect();
+    cores.sort_by_cached_key(|core| place(core, &groups));
+    Ok(Machine { geometry, cores, numa_nodes })
+}
+
+/// Orders cores as hwloc does: by the lowest CPU of each group around them, from the widest inwards.
+fn place(core: &IdSet, groups: &BTreeSet<IdSet>) -> Vec<Option<usize>> {
+    let mut around: Vec<_> = groups.iter().filter(|group| group.intersects(core)).collect();
+    around.sort_by_key(|group| Reverse(group.len()));
+    around.into_iter().chain([core]).map(IdSet::first).collect()
 }
 
 /// The groups of usable CPUs that share something. `siblings` reads one group from a CPU's folder.
 fn partition(
     folder: &Path,
-    usable: &Set,
-    siblings: impl Fn(&Path) -> Result<Option<Set>, HardwareError>,
-) -> Result<Vec<Set>, HardwareError> {
+    usable: &IdSet,
+    siblings: impl Fn(&Path) -> Result<Option<IdSet>, HardwareError>,
+) -> Result<Vec<IdSet>, HardwareError> {
     let mut groups = Vec::new();
     let mut left = usable.clone();
-    while let Some(cpu) = left.pop_first() {
-        if let Some(mut group) = siblings(&folder.join(format!("cpu{cpu}")))? {
-            group.retain(|sibling| left.remove(sibling));
-            group.insert(cpu);
-            groups.push(group);
-        }
+    while let Some(cpu) = left.first() {
+        let found = siblings(&folder.join(format!("cpu{cpu}")))?;
+        let mut group = found.as_ref().map(|siblings| siblings & &left).unwrap_or_default();
+        group.insert(cpu);
+        left = &left - &group;
+        groups.extend(found.and(Some(group)));
     }
     Ok(groups)
 }
 
-fn l3_siblings(cpu: &Path) -> Result<Option<Set>, HardwareError> {
+fn l3_siblings(cpu: &Path) -> Result<Option<IdSet>, HardwareError> {
     for index in 0..10 {
         let cache = cpu.join(format!("cache/index{index}"));
         if read(&cache.join("level"))?.as_deref() == Some("3") {
@@ -78,7 +91,7 @@ fn l3_siblings(cpu: &Path) -> Result<Option<Set>, HardwareError> {
 
 /// One NUMA node, or several that lie close together.
 struct Domain {
-    cpus: Set,
+    cpus: IdSet,
     /// Positions of its nodes in each row of distances.
     members: Vec<usize>,
     /// One row for each member.
@@ -95,42 +108,51 @@ impl Domain {
     }
 
     fn absorb(&mut self, other: Self) {
-        self.cpus.extend(other.cpus);
+        self.cpus.extend(other.cpus.iter());
         self.members.extend(other.members);
         self.distances.extend(other.distances);
     }
 }
 
-fn read_numa_nodes(folder: &Path, usable: &Set) -> Result<Vec<Domain>, HardwareError> {
-    let online = read_set(&folder.join("online"))?.unwrap_or_default();
-    let mut nodes = Vec::new();
-    for (position, number) in online.iter().enumerate() {
-        let node = folder.join(format!("node{number}"));
+/// A kernel without NUMA gives one node that has everything.
+fn read_numa_nodes(
+    folder: &Path,
+    usable: &IdSet,
+) -> Result<(Vec<NumaNode>, Vec<Domain>), HardwareError> {
+    let Some(online) = read_set(&folder.join("online"))? else {
+        return Ok((vec![NumaNode { id: 0, cpus: usable.clone(), has_memory: true }], Vec::new()));
+    };
+    let with_memory = read_set(&folder.join("has_memory"))?.unwrap_or_else(|| online.clone());
+    let read_node = |(position, id)| {
+        let node = folder.join(format!("node{id}"));
         let cpus = &read_set(&node.join("cpulist"))?.unwrap_or_default() & usable;
         let row = read(&node.join("distance"))?.unwrap_or_default();
         let row = row.split_whitespace().map_while(|distance| distance.parse().ok()).collect();
-        nodes.push(Domain { cpus, members: vec![position], distances: vec![row] });
-    }
-    Ok(nodes)
+        let domain = Domain { cpus: cpus.clone(), members: vec![position], distances: vec![row] };
+        Ok((NumaNode { id, cpus, has_memory: with_memory.contains(id) }, domain))
+    };
+    online.iter().enumerate().map(read_node).collect()
 }
 
-fn distinct_cpu_sets(domains: &[Domain]) -> BTreeSet<&Set> {
-    domains.iter().map(|domain| &domain.cpus).filter(|cpus| !cpus.is_empty()).collect()
+fn distinct_cpu_sets(domains: &[Domain]) -> BTreeSet<IdSet> {
+    domains.iter().map(|domain| domain.cpus.clone()).filter(|cpus| !cpus.is_empty()).collect()
+}
+
+/// The NUMA nodes' CPUs, then those of ever wider groups of nodes, short of the whole machine.
+fn neighbourhoods(mut domains: Vec<Domain>) -> Vec<BTreeSet<IdSet>> {
+    let mut levels = Vec::new();
+    while domains.len() > 1 {
+        levels.push(distinct_cpu_sets(&domains));
+        domains = merge_nearest(domains);
+    }
+    levels
 }
 
 /// A board is the widest NUMA neighbourhood that holds several packages but not the whole machine.
-fn count_boards(mut domains: Vec<Domain>, packages: &[Set], usable: &Set) -> usize {
+fn count_boards(levels: &[BTreeSet<IdSet>], packages: &[IdSet], usable: &IdSet) -> usize {
     let Some(first) = packages.first() else { return 1 };
-    let is_board = |cpus: &&Set| cpus.is_superset(first) && *cpus != first && *cpus != usable;
-    let mut boards = 1;
-    while domains.len() > 1 {
-        let level = distinct_cpu_sets(&domains);
-        if level.iter().any(is_board) {
-            boards = level.len();
-        }
-        domains = merge_nearest(domains);
-    }
-    boards
+    let is_board = |cpus: &IdSet| first.is_subset(cpus) && cpus != first && cpus != usable;
+    levels.iter().rfind(|level| level.iter().any(is_board)).map_or(1, BTreeSet::len)
 }
 
 /// Joins all domains that are linked by the least distance between any two.
@@ -165,123 +187,10 @@ fn read(path: &Path) -> Result<Option<String>, HardwareError> {
 }
 
 /// Reads a list such as `0-3,8`.
-fn read_set(path: &Path) -> Result<Option<Set>, HardwareError> {
+fn read_set(path: &Path) -> Result<Option<IdSet>, HardwareError> {
     let Some(text) = read(path)? else { return Ok(None) };
-    let mut set = Set::new();
-    for range in text.split_terminator(',') {
-        let (low, high) = range.split_once('-').unwrap_or((range, range));
-        let (Ok(low), Ok(high)) = (low.parse::<u16>(), high.parse()) else {
-            return Err(HardwareError::Malformed { path: path.into(), text });
-        };
-        set.extend(low..=high);
-    }
-    Ok(Some(set))
+    text.parse().map(Some).map_err(|_| HardwareError::Malformed { path: path.into(), text })
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A made-up sysfs. Threads of a core are numbered side by side.
-    struct Machine(tempfile::TempDir);
-
-    impl Machine {
-        /// Each size is in CPUs.
-        fn new(cpus: u16, package: u16, numa: u16, l3: u16, core: u16) -> Self {
-            let machine = Self(tempfile::tempdir().unwrap());
-            let around = |cpu: u16, size: u16| {
-                format!("{}-{}", cpu / size * size, cpu / size * size + size - 1)
-            };
-            machine.write("system/cpu/online", &around(0, cpus));
-            machine.write("system/node/online", &around(0, cpus / numa));
-            for cpu in 0..cpus {
-                let write =
-                    |file, text: &str| machine.write(&format!("system/cpu/cpu{cpu}/{file}"), text);
-                write("topology/thread_siblings_list", &around(cpu, core));
-                write("topology/core_siblings_list", &around(cpu, package));
-                write("cache/index2/level", "2");
-                write("cache/index3/level", "3");
-                write("cache/index3/shared_cpu_list", &around(cpu, l3));
-                machine
-                    .write(&format!("system/node/node{}/cpulist", cpu / numa), &around(cpu, numa));
-            }
-            machine
-        }
-
-        fn write(&self, file: &str, text: &str) {
-            let path = self.0.path().join("sys/devices").join(file);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, format!("{text}\n")).unwrap();
-        }
-
-        fn set_distances(&self, rows: [&str; 4]) {
-            for (node, row) in rows.iter().enumerate() {
-                self.write(&format!("system/node/node{node}/distance"), row);
-            }
-        }
-
-        fn count(&self, socket: SocketKind, efficiency_cores: bool) -> [u16; 5] {
-            let found = geometry(self.0.path(), Counting { socket, efficiency_cores }).unwrap();
-            [
-                found.cpus,
-                found.boards,
-                found.sockets,
-                found.cores_per_socket,
-                found.threads_per_core,
-            ]
-        }
-    }
-
-    #[test]
-    fn a_socket_is_a_package_a_numa_node_or_a_cache() {
-        let machine = Machine::new(32, 16, 8, 4, 2);
-        machine.set_distances(["10 12 32 32", "12 10 32 32", "32 32 10 12", "32 32 12 10"]);
-        assert_eq!(machine.count(SocketKind::Package, false), [32, 1, 2, 8, 2]);
-        assert_eq!(machine.count(SocketKind::NumaNode, false), [32, 1, 4, 4, 2]);
-        assert_eq!(machine.count(SocketKind::L3Cache, false), [32, 1, 8, 2, 2]);
-    }
-
-    #[test]
-    fn offline_cpus_do_not_count() {
-        let machine = Machine::new(8, 4, 4, 4, 2);
-        machine.write("system/cpu/online", "0,2,4,6");
-        assert_eq!(machine.count(SocketKind::Package, false), [4, 1, 2, 2, 1]);
-        machine.write("system/cpu/online", "0-6");
-        assert_eq!(machine.count(SocketKind::Package, false), [7, 1, 2, 2, 1]);
-        machine.write("system/cpu/online", "0-3");
-        assert_eq!(machine.count(SocketKind::NumaNode, false), [4, 1, 1, 2, 2]);
-    }
-
-    #[test]
-    fn efficiency_cores_count_only_when_allowed() {
-        let machine = Machine::new(20, 20, 20, 20, 2);
-        machine.write("cpu_core/cpus", "0-15");
-        for cpu in 16..20 {
-            let file = format!("system/cpu/cpu{cpu}/topology/thread_siblings_list");
-            machine.write(&file, &cpu.to_string());
-        }
-        assert_eq!(machine.count(SocketKind::Package, false), [16, 1, 1, 8, 2]);
-        assert_eq!(machine.count(SocketKind::Package, true), [20, 1, 1, 12, 1]);
-    }
-
-    #[test]
-    fn packages_that_lie_close_make_a_board() {
-        let machine = Machine::new(8, 2, 2, 2, 1);
-        machine.set_distances(["10 16 50 50", "16 10 50 50", "50 50 10 16", "50 50 16 10"]);
-        assert_eq!(machine.count(SocketKind::Package, false), [8, 2, 4, 2, 1]);
-        machine.set_distances(["10 21 31 21", "21 10 21 31", "31 21 10 21", "21 31 21 10"]);
-        assert_eq!(machine.count(SocketKind::Package, false), [8, 1, 4, 2, 1]);
-        assert_eq!(Machine::new(8, 2, 4, 2, 1).count(SocketKind::Package, false), [8, 2, 4, 2, 1]);
-    }
-
-    #[test]
-    fn a_broken_tree_is_named() {
-        let machine = Machine::new(2, 2, 2, 2, 1);
-        let failure = |online| {
-            machine.write("system/cpu/online", online);
-            geometry(machine.0.path(), Counting::default()).unwrap_err().to_string()
-        };
-        assert!(failure("0-x").ends_with("online holds \"0-x\", which is not a list of numbers"));
-        assert!(failure("").contains("describes 0 usable CPUs"));
-    }
-}
+mod tests;

@@ -6,13 +6,13 @@ use slurmd_wire::{CpuBindFlags as Cpu, MemoryBindFlags as Memory};
 
 use crate::{Environment, Release};
 
-const CPU_UNITS: [(Cpu, &str); 4] = [
+pub(super) const CPU_UNITS: [(Cpu, &str); 4] = [
     (Cpu::TO_THREADS, "threads"),
     (Cpu::TO_CORES, "cores"),
     (Cpu::TO_SOCKETS, "sockets"),
     (Cpu::TO_LDOMS, "ldoms"),
 ];
-const CPU_METHODS: [(Cpu, &str); 7] = [
+pub(super) const CPU_METHODS: [(Cpu, &str); 7] = [
     (Cpu::NONE, "none"),
     (Cpu::RANK, "rank"),
     (Cpu::MAP, "map_cpu:"),
@@ -72,7 +72,7 @@ pub(crate) fn describe_memory_binding(
     }
 }
 
-fn first_set<F>(flags: F, names: &[(F, &'static str)]) -> Option<&'static str>
+pub(super) fn first_set<F>(flags: F, names: &[(F, &'static str)]) -> Option<&'static str>
 where
     F: Copy + PartialEq + BitAnd<Output = F>,
 {

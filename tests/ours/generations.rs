@@ -1,0 +1,126 @@
+//! Today's build and the oldest that it must work with, in every mix.
+
+use slurmd_tests::trace::*;
+use slurmd_tests::*;
+
+use crate::workload::Workload;
+
+pub const TESTS: &[Test] = &[
+    test!(upgrade_by_restart),
+    test!(downgrade_by_restart),
+    test!(upgrade_and_downgrade_by_reconfigure),
+    test!(the_oldest_slurmd_starts_new_stepds),
+    test!(a_new_slurmd_starts_the_oldest_stepds),
+    test!(the_oldest_spool_is_read_by_a_new_slurmd),
+    test!(a_new_spool_is_read_by_the_oldest_slurmd),
+];
+
+fn start_on(daemons: Daemons, size: u16) -> Cluster {
+    oldest::needed();
+    install(daemons);
+    Cluster::new(size).traced().start()
+}
+
+fn restart_into(cluster: &Cluster, daemons: Daemons) {
+    install(daemons);
+    for node in cluster.nodes() {
+        cluster.stop_node(&node, Signal::TERM);
+        cluster.start_node(&node, "");
+        assert!(daemons.runs_as(cluster.pid(&node)));
+    }
+}
+
+fn by_restart(from: Daemons, to: Daemons) {
+    let cluster = start_on(from, 2);
+    let mut workload = Workload::start();
+    restart_into(&cluster, to);
+    assert!(from.runs_as(stepd_of("1.batch")));
+    workload.exercise();
+    workload.finish(&cluster);
+}
+
+fn upgrade_by_restart() {
+    by_restart(Daemons::Oldest, Daemons::Tested);
+}
+
+fn downgrade_by_restart() {
+    by_restart(Daemons::Tested, Daemons::Oldest);
+}
+
+/// Each slurmd starts a job of its own, so the last one has four generations of stepds.
+fn upgrade_and_downgrade_by_reconfigure() {
+    let cluster = start_on(Daemons::Oldest, 1);
+    let (pid, tasks) = (cluster.pid("n1"), hold("task"));
+    let mut jobs = Vec::new();
+    for daemons in [Daemons::Oldest, Daemons::Tested, Daemons::Oldest, Daemons::Tested] {
+        let started = cluster.log("n1").matches("started as node").count();
+        install(daemons);
+        kill(pid, Signal::HUP);
+        until_eq(|| cluster.log("n1").matches("started as node").count(), started + 1);
+        assert!(daemons.runs_as(pid));
+        let job = Job::submit("", "srun stage task 3");
+        wait_event("n1", &format!("task:{job}("));
+        assert!(daemons.runs_as(stepd_of(&format!("{job}.0"))));
+        jobs.push(job);
+    }
+    tasks.release();
+    for job in jobs {
+        job.ends_once("FAILED", "3:0");
+        expect_stages("n1", job, "prolog task epilog");
+    }
+    cluster.wait_idle();
+    cluster.wait_no_steps();
+}
+
+/// The files are replaced, and slurmd is yet to be restarted.
+fn under(slurmd: Daemons, stepds: Daemons) {
+    let cluster = start_on(slurmd, 2);
+    install(stepds);
+    let mut workload = Workload::start();
+    assert!(slurmd.runs_as(cluster.pid("n1")) && stepds.runs_as(stepd_of("1.batch")));
+    workload.exercise();
+    workload.finish(&cluster);
+}
+
+fn the_oldest_slurmd_starts_new_stepds() {
+    under(Daemons::Oldest, Daemons::Tested);
+}
+
+fn a_new_slurmd_starts_the_oldest_stepds() {
+    under(Daemons::Tested, Daemons::Oldest);
+}
+
+/// Only the spool tells of a launch held for a prolog, of scripts' results and of a dead step.
+fn spool_passes(from: Daemons, to: Daemons) {
+    let cluster = start_on(from, 1);
+    let holds = [hold("prolog:1"), hold("epilog:3")];
+    let _dying = hold("task:2");
+    let jobs = ["prolog:1(", "task:2(", "epilog:3("].map(|reached| {
+        let job = Job::submit("--no-requeue", "stage task 3");
+        wait_event("n1", reached);
+        job
+    });
+    cluster.stop_node("n1", Signal::KILL);
+    kill(stepd_of("2.batch"), Signal::KILL);
+    holds.into_iter().for_each(Hold::release);
+    cluster.wait_no_steps();
+    install(to);
+    cluster.start_node("n1", "");
+
+    for job in [jobs[0], jobs[2]] {
+        job.ends_once("FAILED", "3:0");
+        expect_stages("n1", job, "prolog task epilog");
+    }
+    jobs[1].ends_once("FAILED", "0:9");
+    assert_contains(&jobs[1].output(), "died");
+    cluster.wait_idle();
+    assert!(!cluster.log("n1").contains("spool record"), "{}", cluster.log("n1"));
+}
+
+fn the_oldest_spool_is_read_by_a_new_slurmd() {
+    spool_passes(Daemons::Oldest, Daemons::Tested);
+}
+
+fn a_new_spool_is_read_by_the_oldest_slurmd() {
+    spool_passes(Daemons::Tested, Daemons::Oldest);
+}
