@@ -80,7 +80,7 @@ fn a_changed_binary_keeps_the_pid_and_the_socket() {
     assert_ne!(running_inode(pid), inode("/usr/sbin/slurmd"));
     root("scontrol reconfigure");
     until_eq(|| running_inode(pid), inode("/usr/sbin/slurmd"));
-    assert_eq!(out("srun --jobid=1 --overlap echo fine"), "fine");
+    assert_contains(&out("SLURMD_NODENAME=n1 scontrol show slurmd"), "1.0");
     assert_eq!((cluster.pid("n1"), socket()), (pid, listening));
 
     holds.into_iter().for_each(Hold::release);

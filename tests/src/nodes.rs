@@ -17,6 +17,8 @@ pub enum Daemons {
     Stock,
     /// Ours, or stock again when the switch says so.
     Tested,
+    /// Ours as of the commit in `tests/oldest-release`, for the tests in a module `generations`.
+    Oldest,
 }
 
 impl Daemons {
@@ -24,17 +26,32 @@ impl Daemons {
         match self {
             Self::Stock => "/opt/stock",
             Self::Tested => "/opt/tested",
+            Self::Oldest => "/opt/oldest",
         }
+    }
+
+    /// Whether the process is a slurmd or slurmstepd of this pair, wherever it was installed.
+    pub fn runs_as(self, pid: i32) -> bool {
+        let running = format!("/proc/{pid}/exe");
+        let size = |path: &str| fs::metadata(path).ok().map(|file| file.len());
+        PROGRAMS.map(|program| format!("{}/{program}", self.folder())).iter().any(|ours| {
+            size(ours) == size(&running) && fs::read(ours).ok() == fs::read(&running).ok()
+        })
     }
 }
 
 /// Puts a pair in /usr/sbin by rename, as a package manager does. A sandbox begins with `Tested`.
 pub fn install(daemons: Daemons) {
     for program in PROGRAMS {
-        let staged = format!("/usr/sbin/.{program}.new");
-        fs::copy(Path::new(daemons.folder()).join(program), &staged).expect("copy a daemon");
-        fs::rename(staged, format!("/usr/sbin/{program}")).expect("rename a daemon");
+        install_as(program, &format!("{}/{program}", daemons.folder()));
     }
+}
+
+/// Replaces one program in /usr/sbin with any file.
+pub fn install_as(program: &str, file: &str) {
+    let staged = format!("/usr/sbin/.{program}.new");
+    fs::copy(file, &staged).expect("copy a daemon");
+    fs::rename(staged, format!("/usr/sbin/{program}")).expect("rename a daemon");
 }
 
 pub fn stock_is_chosen() -> bool {
@@ -49,7 +66,7 @@ pub fn chosen() -> Result<Option<PathBuf>> {
     let folder = match std::env::var_os(SWITCH) {
         // Cargo runs tests in their package's folder, which is not where the user stands.
         Some(folder) if !folder.is_empty() => workspace().join(folder),
-        _ => build()?,
+        _ => build(&workspace(), if cfg!(debug_assertions) { &[] } else { &["--release"] })?,
     };
     for program in PROGRAMS {
         ensure!(
@@ -61,18 +78,19 @@ pub fn chosen() -> Result<Option<PathBuf>> {
     Ok(Some(folder))
 }
 
-fn workspace() -> PathBuf {
+pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-fn build() -> Result<PathBuf> {
+/// Builds the daemons in `source`, and returns their folder.
+pub fn build(source: &Path, flags: &[&str]) -> Result<PathBuf> {
     let messages = host::output(
         Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
-            .current_dir(workspace())
+            .current_dir(source)
             // The whole workspace's features, so that `cargo test` has built the dependencies.
             .args(["build", "--workspace", "--message-format=json-render-diagnostics"])
             .args(PROGRAMS.map(|program| format!("--bin={program}")))
-            .args((!cfg!(debug_assertions)).then_some("--release")),
+            .args(flags),
     )?;
     messages
         .lines()

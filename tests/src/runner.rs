@@ -113,6 +113,7 @@ fn run_selected(suite: Suite, tests: &[&'static Test]) -> Result<ExitCode> {
             })
             .with_ignored_flag(ignored);
             if !arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial) {
+                crate::oldest::prepare_for(test.path, &arguments)?;
                 needed.extend(test.guests.iter().chain([&debian]));
             }
             trials.push(trial);

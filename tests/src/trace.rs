@@ -26,8 +26,8 @@ impl Cluster {
     pub fn traced(self) -> Self {
         root(&format!("mkdir -p {FOLDER} && install -m 666 /dev/null {FOLDER}/events"));
         script("/usr/bin/stage", STAGE);
-        self.set("Prolog", script("/etc/slurm/prolog", "exec /usr/bin/stage prolog"))
-            .set("Epilog", script("/etc/slurm/epilog", "exec /usr/bin/stage epilog"))
+        self.set("Prolog", script("/opt/prolog", "exec /usr/bin/stage prolog"))
+            .set("Epilog", script("/opt/epilog", "exec /usr/bin/stage epilog"))
             .set("JobCompType", "jobcomp/filetxt")
             .set("JobCompLoc", ENDED_JOBS)
     }

@@ -4,11 +4,15 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail};
 use slurmd_tests::sandbox::{self, Factory};
-use slurmd_tests::{Cluster, Debian, Job, LOGS, out, release, script};
+use slurmd_tests::{
+    Cluster, Daemons, Debian, Job, LOGS, install, out, processes, release, root, script, until,
+    write,
+};
 
 const USAGE: &str = "usage: cargo demo [--shell]
 
-Starts a stock Slurm controller and three slurmd-rs nodes in private namespaces, and runs jobs.
+Starts a stock Slurm controller and three slurmd-rs nodes in private namespaces, runs jobs,
+and upgrades the nodes under one of them.
 With --shell, leaves you in that cluster instead. Needs root.";
 
 fn main() -> ExitCode {
@@ -61,6 +65,43 @@ fn tour(cluster: &Cluster) {
     let job = Job::from_id(&show("sbatch --parsable --nodes=2 --ntasks-per-node=2 hello.sh"));
     job.wait_state("COMPLETED");
     show(&format!("cat slurm-{job}.out"));
+    cluster.wait_idle();
+    upgrade(cluster);
+}
+
+fn upgrade(cluster: &Cluster) {
+    script(
+        "count.sh",
+        "srun bash -c 'until [ -e enough ]; do echo $((++n)); sleep 0.3; done; echo counted $n'",
+    );
+    show("cat count.sh");
+    let job = Job::from_id(&show("sbatch --parsable count.sh"));
+    job.wait_output("3\n");
+    let stepds = || processes("slurmstepd").iter().map(|stepd| stepd.pid).collect::<Vec<_>>();
+    let before = stepds();
+
+    println!("\nWhile it counts, both daemons' files are replaced, as by a package upgrade.");
+    install(Daemons::Tested);
+    println!("\nroot$ scontrol reconfigure");
+    root("scontrol reconfigure");
+    for node in cluster.nodes() {
+        until("slurmd starts anew", || cluster.log(&node).matches("started as node").count() == 2);
+        println!("{node}: slurmd {} has moved to the new file", cluster.pid(&node));
+    }
+    job.wait_output(&format!("{}\n", job.output().lines().count() + 3));
+    assert_eq!(stepds(), before);
+    println!("The job's slurmstepds {before:?} are still those of the old files.");
+
+    write("enough", "");
+    let output = job.wait_state("COMPLETED").output();
+    show(&format!("xargs <slurm-{job}.out"));
+    show(&format!(
+        "scontrol show job {job} | grep -Eo '\\b(JobState|Restarts|ExitCode)=\\S+' | xargs"
+    ));
+    let count = output.lines().count() - 1;
+    let unbroken: String = (1..=count).map(|number| format!("{number}\n")).collect();
+    assert_eq!(output, format!("{unbroken}counted {count}\n"));
+    println!("\nNo line is missing and none was added: the job did not notice.");
     cluster.wait_idle();
 }
 

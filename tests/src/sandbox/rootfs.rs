@@ -51,6 +51,7 @@ pub fn enter(sandbox: &Sandbox) -> Result<()> {
     fs::create_dir_all(&tested)?;
     mount::mount_bind(sandbox.daemons.as_ref().unwrap_or(&stock), &tested)?;
     mount::mount_remount(&tested, MountFlags::BIND | MountFlags::RDONLY, "")?;
+    crate::oldest::mount_at(&under(&root, Daemons::Oldest.folder()))?;
 
     for guest in &sandbox.guests {
         let guest_root = under(&root, &guest_root(guest.debian));
