@@ -11,8 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::host;
 
-const PACKAGES: &str =
-    "slurmctld,slurmd,slurm-client,munge,procps,iproute2,util-linux,mount,passwd,hostname";
+const PACKAGES: &str = "slurmctld,slurmd,slurm-client,munge,\
+    procps,iproute2,util-linux,mount,passwd,hostname,systemd,rpm";
+
+/// For the package tests, whose sandboxes reach no mirror.
+const DOWNLOADS: &str = "chroot \"$1\" sh -ec '
+    install -d -o _apt /opt/debs
+    cd /opt/debs
+    apt-get download -qq slurmd slurm-wlm'";
 
 /// Fixed ids, because the trees in one sandbox must agree on them.
 const USERS: &str = "chroot \"$1\" sh -ec '
@@ -81,7 +87,7 @@ impl Tree {
         let cache = std::env::var_os("SLURMD_TEST_CACHE").unwrap_or("/var/cache/slurmd-rs".into());
         let cache = std::path::absolute(cache)?;
         // A changed recipe gets a tree of its own.
-        let recipe = PACKAGES.bytes().chain(USERS.bytes());
+        let recipe = [PACKAGES, USERS, DOWNLOADS].into_iter().flat_map(str::bytes);
         let recipe = recipe.fold(0u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
         let path = cache.join(format!("{}-{recipe:08x}", debian.suite()));
         if !path.exists() {
@@ -128,7 +134,7 @@ fn bootstrap(debian: Debian, cache: &Path, path: &Path) -> Result<()> {
         host::unshared(&["--mount-proc"])
             .args(["mmdebstrap", "--variant=apt", "--dpkgopt=force-unsafe-io"])
             .arg(format!("--include={PACKAGES}"))
-            .arg(format!("--customize-hook={USERS}"))
+            .args([USERS, DOWNLOADS].map(|hook| format!("--customize-hook={hook}")))
             .args(settings.lines().map(|line| format!("--aptopt={line}")))
             .arg(debian.suite())
             .arg(&partial),

@@ -62,6 +62,8 @@ pub enum Suite {
     Compatibility,
     /// What only our nodes do.
     Ours,
+    /// Our deb and rpm, under [`Systemd`](crate::Systemd).
+    Packages,
 }
 
 /// The `main` of a test program.
@@ -102,7 +104,7 @@ fn run_selected(suite: Suite, tests: &[&'static Test]) -> Result<ExitCode> {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(default_threads());
     let default = default_debians()?;
-    let ignored = suite == Suite::Ours && nodes::stock_is_chosen();
+    let ignored = suite != Suite::Compatibility && nodes::stock_is_chosen();
     let factory = Arc::new(OnceLock::new());
     let (mut trials, mut needed) = (Vec::new(), BTreeSet::new());
     for &test in tests {
@@ -120,7 +122,10 @@ fn run_selected(suite: Suite, tests: &[&'static Test]) -> Result<ExitCode> {
         }
     }
     if !arguments.list && !needed.is_empty() {
-        let prepared = Factory::prepare(needed)?;
+        let mut prepared = Factory::prepare(needed)?;
+        if suite == Suite::Packages {
+            prepared.prepare_packages()?;
+        }
         factory.get_or_init(|| prepared);
     }
     Ok(libtest_mimic::run(&arguments, trials).exit_code())

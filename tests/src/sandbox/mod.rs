@@ -3,6 +3,7 @@
 //! The running program executes itself twice more: as the sandbox's init, and below that as the
 //! body. When init ends the kernel removes everything, and init dies with the program outside.
 
+mod cgroup;
 mod init;
 mod rootfs;
 
@@ -11,11 +12,13 @@ use std::process::{Command, ExitCode};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
+use self::cgroup::Cgroups;
 use crate::debian::{Debian, Release, Tree};
-use crate::{host, nodes};
+use crate::{host, nodes, packages};
 
 const AS_INIT: &str = "--sandbox-init";
 const AS_BODY: &str = "--sandbox-body";
@@ -27,6 +30,8 @@ static CURRENT: OnceLock<Sandbox> = OnceLock::new();
 pub struct Factory {
     trees: Vec<Tree>,
     daemons: Option<PathBuf>,
+    packages: Option<TempDir>,
+    cgroups: Option<Cgroups>,
 }
 
 impl Factory {
@@ -34,7 +39,16 @@ impl Factory {
     pub fn prepare(debians: impl IntoIterator<Item = Debian>) -> Result<Self> {
         host::require_root()?;
         let daemons = nodes::chosen()?;
-        Ok(Self { trees: debians.into_iter().map(Tree::get).collect::<Result<_>>()?, daemons })
+        let trees = debians.into_iter().map(Tree::get).collect::<Result<_>>()?;
+        Ok(Self { trees, daemons, packages: None, cgroups: None })
+    }
+
+    /// Gives each later sandbox the daemons as packages, and a cgroup for systemd.
+    pub fn prepare_packages(&mut self) -> Result<()> {
+        let daemons = self.daemons.as_ref().context("the package tests need our daemons")?;
+        self.packages = Some(packages::build(daemons, &self.trees)?);
+        self.cgroups = Some(Cgroups::new()?);
+        Ok(())
     }
 
     /// A command that makes a sandbox of `debian`, with the `guests` trees at hand, and in it
@@ -51,6 +65,8 @@ impl Factory {
             tree: find(&self.trees, debian).clone(),
             guests: guests.iter().map(|&guest| find(&self.trees, guest).clone()).collect(),
             daemons: self.daemons.clone(),
+            packages: self.packages.as_ref().map(|folder| folder.path().to_owned()),
+            cgroup: self.cgroups.as_ref().map(Cgroups::child).transpose()?,
             deadline,
         };
         let mut command = host::unshared(&["--net", "--uts", "--ipc"]);
@@ -67,6 +83,8 @@ struct Sandbox {
     tree: Tree,
     guests: Vec<Tree>,
     daemons: Option<PathBuf>,
+    packages: Option<PathBuf>,
+    cgroup: Option<PathBuf>,
     deadline: Option<Duration>,
 }
 

@@ -10,8 +10,8 @@ use rustix::mount::{self, MountFlags, UnmountFlags};
 
 use super::{Sandbox, guest_root};
 use crate::debian::{Tree, package_version};
-use crate::host;
 use crate::nodes::{Daemons, PROGRAMS};
+use crate::{PACKAGES, host};
 
 /// What a guest tree's Slurm has in common with the sandbox's own.
 const SHARED_WITH_GUESTS: [&str; 10] = [
@@ -47,11 +47,14 @@ pub fn enter(sandbox: &Sandbox) -> Result<()> {
     for program in PROGRAMS {
         fs::copy(root.join(format!("usr/sbin/{program}-wlm")), stock.join(program))?;
     }
-    let tested = under(&root, Daemons::Tested.folder());
-    fs::create_dir_all(&tested)?;
-    mount::mount_bind(sandbox.daemons.as_ref().unwrap_or(&stock), &tested)?;
-    mount::mount_remount(&tested, MountFlags::BIND | MountFlags::RDONLY, "")?;
     crate::oldest::mount_at(&under(&root, Daemons::Oldest.folder()))?;
+    lend(sandbox.daemons.as_ref().unwrap_or(&stock), &under(&root, Daemons::Tested.folder()))?;
+    if let Some(packages) = &sandbox.packages {
+        lend(packages, &under(&root, PACKAGES))?;
+    }
+    if let Some(cgroup) = &sandbox.cgroup {
+        mount::mount_bind(cgroup, root.join("sys/fs/cgroup"))?;
+    }
 
     for guest in &sandbox.guests {
         let guest_root = under(&root, &guest_root(guest.debian));
@@ -72,6 +75,12 @@ pub fn enter(sandbox: &Sandbox) -> Result<()> {
     rustix::process::pivot_root(".", "mnt")?;
     std::env::set_current_dir("/")?;
     Ok(mount::unmount("/mnt", UnmountFlags::DETACH)?)
+}
+
+fn lend(folder: &Path, target: &Path) -> Result<()> {
+    fs::create_dir_all(target)?;
+    mount::mount_bind(folder, target)?;
+    Ok(mount::mount_remount(target, MountFlags::BIND | MountFlags::RDONLY, "")?)
 }
 
 /// What was built on the host may need the host's glibc, and older programs run on it too.

@@ -1,0 +1,161 @@
+//! The node `n1` as a site has it: from packages, under systemd.
+
+use slurmd_tests::*;
+
+pub const OLDER: &str = VERSIONS[0];
+pub const NEWER: &str = VERSIONS[1];
+/// Without this, slurmd does not find its node.
+const OPTIONS: &str = "SLURMD_OPTIONS=\"-N n1\"\n";
+
+/// The tools differ in the order of scripts, and in how many transactions they take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tool {
+    Apt,
+    Dpkg,
+    Rpm,
+    /// rpm, with the rollback in one transaction.
+    RpmSwapping,
+}
+
+impl Tool {
+    fn is_rpm(self) -> bool {
+        matches!(self, Self::Rpm | Self::RpmSwapping)
+    }
+
+    pub fn options_file(self) -> &'static str {
+        if self.is_rpm() { "/etc/sysconfig/slurmd" } else { "/etc/default/slurmd" }
+    }
+
+    pub fn ours(self, version: &str) -> String {
+        if self.is_rpm() {
+            format!("{PACKAGES}/slurmd-rs-{version}-*.rpm")
+        } else {
+            format!("{PACKAGES}/slurmd-rs_{version}_*.deb")
+        }
+    }
+
+    /// The command that installs a package file, whichever version is there.
+    pub fn install(self, file: &str) -> String {
+        match self {
+            Self::Apt => format!("apt-get install -y --allow-downgrades {file}"),
+            Self::Dpkg => format!("dpkg -i {file}"),
+            Self::Rpm | Self::RpmSwapping => format!("rpm -U --oldpackage {file}"),
+        }
+    }
+
+    pub fn roll_back(self) -> String {
+        let (deb, rpm) = ("/opt/debs/slurmd_*.deb", "/opt/rpms/*/slurm-slurmd-*.rpm");
+        match self {
+            Self::Apt => self.install(deb),
+            Self::Dpkg => format!("dpkg --set-selections <<<'slurmd-rs deinstall'; dpkg -i {deb}"),
+            Self::Rpm => format!("rpm -e slurmd-rs; rpm -i {rpm}"),
+            Self::RpmSwapping => self.install(rpm),
+        }
+    }
+
+    /// Makes the sandbox's daemons stock's, from this tool's kind of package, and enabled.
+    pub fn install_stock(self) {
+        root("update-alternatives --quiet --force --auto slurmd");
+        if self.is_rpm() {
+            write("/opt/stock.spec", include_str!("stock.spec"));
+            // As on RHEL.
+            write("/usr/lib/systemd/system-preset/99-default.preset", "disable *\n");
+            let swapping = if self == Self::RpmSwapping { "--define 'swapping 1'" } else { "" };
+            root(&format!(
+                "set -e
+                cp /usr/lib/systemd/system/slurmd.service /opt/stock
+                dpkg --purge slurmd
+                rpmbuild -bb --define '_rpmdir /opt/rpms' {swapping} /opt/stock.spec
+                rpm -i /opt/rpms/*/slurm-{{24,slurmd-}}*.rpm
+                systemctl enable slurmd"
+            ));
+        }
+        write(self.options_file(), OPTIONS);
+    }
+
+    #[track_caller]
+    pub fn assert_options_kept(self) {
+        assert_eq!(read(self.options_file()), OPTIONS);
+    }
+}
+
+pub struct Node {
+    pub tool: Tool,
+    pub systemd: Systemd,
+    pub cluster: Cluster,
+}
+
+impl Node {
+    /// A stock node that is enabled, running and idle.
+    pub fn stock(tool: Tool, cluster: Cluster) -> Self {
+        tool.install_stock();
+        // Debian 12's unit waits for a pid file of this name.
+        let cluster = cluster.set("SlurmdPidFile", "/run/slurmd.pid");
+        cluster.start_controller();
+        let systemd = Systemd::boot();
+        systemd.out("systemctl start slurmd");
+        cluster.wait_idle();
+        Self { tool, systemd, cluster }
+    }
+
+    /// Installs one of our versions, and returns what the scripts said.
+    #[track_caller]
+    pub fn install(&self, version: &str) -> String {
+        self.change(&self.tool.install(&self.tool.ours(version)))
+    }
+
+    #[track_caller]
+    pub fn roll_back(&self) -> String {
+        self.change(&self.tool.roll_back())
+    }
+
+    #[track_caller]
+    fn change(&self, command: &str) -> String {
+        let done = self.systemd.sh(command).run().exits(0);
+        // rpm only warns.
+        assert!(!done.stderr.contains("scriptlet failed"), "{done:#?}");
+        self.wait_settled();
+        done.stdout + &done.stderr
+    }
+
+    /// Waits until the scripts have left nothing to do.
+    #[track_caller]
+    pub fn wait_settled(&self) {
+        until_eq(|| self.systemd.out("systemctl list-units --no-legend 'slurmd-rs*'"), "");
+    }
+
+    /// One of the unit's properties.
+    #[track_caller]
+    pub fn show(&self, property: &str) -> String {
+        self.systemd.out(&format!("systemctl show -P {property} slurmd"))
+    }
+
+    /// `ours`, `stock` or `none`. Whichever runs must be the installed one.
+    #[track_caller]
+    pub fn running(&self) -> &'static str {
+        until("the unit is at rest", || !self.show("ActiveState").ends_with("ing"));
+        let pid = self.show("MainPID");
+        if pid == "0" {
+            return "none";
+        }
+        self.systemd.out(&format!("[ /proc/{pid}/exe -ef /usr/sbin/slurmd ]"));
+        installed()
+    }
+
+    /// Asserts what runs, whether it is enabled, and that its options are as they were.
+    #[track_caller]
+    pub fn expect(&self, running: &str, enabled: &str) {
+        assert_eq!((self.running(), enablement().as_str()), (running, enabled));
+        self.tool.assert_options_kept();
+    }
+}
+
+/// `ours` or `stock`.
+#[track_caller]
+pub fn installed() -> &'static str {
+    if root("slurmd -V").starts_with("slurmd-rs ") { "ours" } else { "stock" }
+}
+
+pub fn enablement() -> String {
+    run("systemctl --root=/ is-enabled slurmd.service").stdout.trim().to_owned()
+}
