@@ -3,11 +3,15 @@
 //! [`Config::load`] gives typed settings and the node table. [`Config::unsupported`] then names
 //! the settings that the daemons cannot honour on a given node.
 
+mod accounting;
+mod cgroup;
 mod config;
 mod diagnostic;
 mod gres;
 mod hash;
+mod helpers;
 mod hostlist;
+mod job_container;
 mod keys;
 mod nodes;
 mod plugstack;
@@ -16,8 +20,12 @@ mod settings;
 mod syntax;
 mod unsupported;
 
+pub use cgroup::{CgroupConf, CgroupPlugin};
 pub use config::*;
 pub use diagnostic::{Error, Located, Location, Warning};
+pub use helpers::{ChangeableFeature, Helpers};
+pub use gres::{GresAmount, GresCores, GresEntry, GresFiles, GresFlag, GresLinks, NodeGres};
 pub use hostlist::{HostList, HostListError};
+pub use job_container::JobContainer;
 pub use nodes::{Hardware, Node, NodeTable, Specialization};
 pub use unsupported::{Finding, Severity};

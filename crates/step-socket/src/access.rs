@@ -39,9 +39,13 @@ pub fn access(request: &Request) -> Access {
         | Request::X11Display
         | Request::MountNamespace
         | Request::Namespaces => Access::Owner,
-        Request::Suspend | Request::Resume | Request::Reconfigure(_) | Request::Completion(_) => {
-            Access::Privileged
-        }
+        Request::Suspend
+        | Request::Resume
+        | Request::Reconfigure(_)
+        | Request::Completion(_)
+        | Request::Adopt(_)
+        | Request::LimitMemory(_)
+        | Request::JobUsage => Access::Privileged,
     }
 }
 
@@ -56,6 +60,7 @@ pub fn refusal(request: &Request, version: Version) -> Option<Response> {
             | Request::Resume
             | Request::Reconfigure(_)
             | Request::Completion(_)
+            | Request::Adopt(_)
     );
     (has_result && version < Version::V25_11).then_some(Response::Done(EPERM))
 }

@@ -6,12 +6,14 @@
 mod access;
 mod channel;
 mod client;
+mod directory;
 mod error;
 mod server;
 mod spool;
 
 pub use access::{Access, access, refusal};
 pub use client::Client;
+pub use directory::{Lookups, directory};
 pub use error::Error;
 pub use server::{Peer, Server};
 pub use spool::{list_steps, listen, socket_path};

@@ -1,9 +1,10 @@
 //! The answering end.
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use slurmd_wire::Version;
-use slurmd_wire::step_socket::{FormatError, Request, Response, handshake};
+use slurmd_wire::step_socket::{FormatError, MOUNT_NAMESPACE, Request, Response, handshake};
 use tokio::net::UnixStream;
 
 use crate::Error;
@@ -70,6 +71,16 @@ impl Server {
     pub async fn next_request(&mut self) -> Result<Option<Request>, Error> {
         let version = self.version;
         within(self.patience, self.channel.receive(|bytes| Request::decode(bytes, version))).await
+    }
+
+    /// Answers `MountNamespace` or `Namespaces` with the job's mount namespace.
+    pub async fn respond_with_namespace(
+        &mut self,
+        request: &Request,
+        namespace: BorrowedFd<'_>,
+    ) -> Result<(), Error> {
+        let bytes = Response::Namespaces(vec![MOUNT_NAMESPACE]).encode(request, self.version)?;
+        within(self.patience, self.channel.send_with(&bytes, namespace)).await
     }
 
     /// Answers `request`. A response of the wrong kind is an error, and nothing is sent.

@@ -3,10 +3,16 @@
 #![allow(unsafe_code)]
 
 pub mod affinity;
+pub mod bpf;
 pub mod child;
+pub mod connections;
 pub mod daemon;
 pub mod descriptors;
+pub mod inheritance;
 pub mod limits;
+pub mod mounts;
+pub mod pam;
+pub mod notices;
 pub mod pid_file;
 pub mod processes;
 pub mod terminal;

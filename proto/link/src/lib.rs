@@ -3,28 +3,39 @@
 //! Both ends may be any two builds, so nothing that has been released changes: a plain struct or
 //! enum here is frozen, and a `sections!` struct grows only by new tags.
 
+mod cgroups;
 mod binding;
 mod connection;
+mod directory;
 mod frame;
 mod job;
 mod message;
+mod namespace;
 mod sections;
 mod settings;
 mod spool;
+mod usage;
 mod work;
 
+pub use cgroups::{
+    CgroupHome, CgroupTracking, Cgroups, Cpuset, Cpusets, DeviceGrant, DeviceNumber, MemoryGrant,
+    MemoryRules,
+};
 pub use binding::{BindingLine, Mask, MemoryPolicy, TaskBinding, short_mask};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
+pub use directory::{Account, Directory};
 pub use frame::{Error, Framed, VERSIONS};
 pub use job::{
-    Ending, EndingKind, EndingStage, JobRecord, NodeRecord, PrologState, Report, UsedCredential,
+    Ending, EndingKind, EndingStage, EpilogOwed, Hold, JobRecord, NodeRecord, PrologState, Reboot, Report, UsedCredential,
 };
 pub use message::{
     Command, Description, Launch, Notice, Pids, RanksDone, Refusal, Reply, Signal, SignalScope,
     StepState,
 };
+pub use namespace::{Namespace, NamespaceScript};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
 pub use spool::{Record, RecordError, Serial, Spool, Survey};
+pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};
 pub use work::{
     Batch, Hooks, Identity, Limit, OutputFiles, Payload, Policy, Process, Program, Progress, Role,
     Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Work,

@@ -2,6 +2,7 @@
 
 mod hostlist;
 mod include;
+mod job_container;
 mod nodes;
 mod settings;
 mod syntax;

@@ -1,6 +1,8 @@
 //! Every RPC that a node receives or sends.
 
 mod batch;
+mod caller_id;
+mod inquiry;
 mod job;
 mod launch;
 mod launch_parts;
@@ -13,6 +15,8 @@ mod step;
 use std::fmt;
 
 pub use batch::*;
+pub use caller_id::*;
+pub use inquiry::*;
 pub use job::*;
 pub use launch::*;
 pub use launch_parts::*;
@@ -113,12 +117,18 @@ messages! {
     1029 REQUEST_NODE_HEALTH_CHECK        V26_05 NodeHealthCheck(NodeHealthCheck),
     2001 REQUEST_BUILD_INFO               V22_05 BuildInfoRequest(BuildInfoRequest),
     2002 RESPONSE_BUILD_INFO              V22_05 BuildInfo(BuildInfo),
+    2004 RESPONSE_JOB_INFO                V22_05 JobInfo(JobInfo),
+    2008 RESPONSE_NODE_INFO               V22_05 NodeInfo(Box<NodeInfo>),
     2013 REQUEST_JOB_ID                   V22_05 JobIdRequest(JobIdRequest),
     2014 RESPONSE_JOB_ID                  V22_05 JobIdResponse(JobIdResponse),
     2015 REQUEST_CONFIG                   V22_05 ConfigRequest(ConfigRequest),
     2016 RESPONSE_CONFIG                  V22_05 ConfigResponse(ConfigFiles),
+    2021 REQUEST_JOB_INFO_SINGLE          V22_05 JobInfoRequest(JobInfoRequest),
+    2040 REQUEST_NODE_INFO_SINGLE         V22_05 NodeInfoRequest(NodeInfoRequest),
     3002 REQUEST_UPDATE_NODE              V22_05 UpdateNode(Box<UpdateNode>),
     4005 REQUEST_BATCH_JOB_LAUNCH         V22_05 BatchLaunch(Box<BatchLaunch>),
+    4014 REQUEST_JOB_ALLOCATION_INFO      V22_05 AllocationRequest(AllocationRequest),
+    4015 RESPONSE_JOB_ALLOCATION_INFO     V22_05 Allocation(Box<Allocation>),
     4022 REQUEST_JOB_NOTIFY               V22_05 JobNotify(JobNotify),
     5005 REQUEST_CANCEL_JOB_STEP          V22_05 CancelStep(Cancel),
     5016 REQUEST_STEP_COMPLETE            V22_05 StepComplete(Box<StepComplete>),
@@ -133,6 +143,8 @@ messages! {
     5029 REQUEST_FORWARD_DATA             V22_05 ForwardData(ForwardData),
     5031 REQUEST_SUSPEND_INT              V22_05 Suspend(Suspend),
     5032 REQUEST_KILL_JOB                 V22_05 KillJob(Cancel),
+    5035 REQUEST_NETWORK_CALLERID         V22_05 CallerIdRequest(CallerIdRequest),
+    5036 RESPONSE_NETWORK_CALLERID        V22_05 CallerId(CallerIdResponse),
     6001 REQUEST_LAUNCH_TASKS             V22_05 LaunchTasks(Box<LaunchTasks>),
     6002 RESPONSE_LAUNCH_TASKS            V22_05 LaunchTasksResponse(LaunchTasksResponse),
     6003 MESSAGE_TASK_EXIT                V22_05 TaskExit(TaskExit),

@@ -4,15 +4,17 @@
 //! [`Response`]. Numbers are in the host's byte order and nothing is framed, so decoders take
 //! whatever has arrived and say whether it holds a whole message yet.
 
+mod entry;
 pub mod handshake;
 mod name;
 mod native;
 mod request;
 mod response;
 
+pub use entry::{GroupEntry, HostEntry, PasswdEntry};
 pub use name::{parse_socket_name, socket_name};
 pub use request::{Controllers, Lookup, Request, Signal};
-pub use response::{Response, StepState, Task};
+pub use response::{MOUNT_NAMESPACE, Response, StepState, Task};
 
 use crate::Version;
 

@@ -53,7 +53,7 @@ fn length(c: &mut Codec, length: usize, limit: usize) -> Result<usize> {
     Ok(length)
 }
 
-fn blob(c: &mut Codec, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+pub(super) fn blob(c: &mut Codec, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
     let length = length(c, bytes.len(), LONGEST_FIELD)?;
     c.raw(&mut bytes, length)?;
     Ok(bytes)

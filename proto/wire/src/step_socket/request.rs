@@ -25,6 +25,8 @@ pub enum Request {
     /// Never ask a stock stepd that runs without JobAcctGatherType: its answer is cut short.
     Stat,
     X11Display,
+    /// From 26.05, to the extern step: what the whole job uses on this node.
+    JobUsage,
 
     /// A command.
     Signal(Signal),
@@ -41,19 +43,23 @@ pub enum Request {
     /// A command: nodes further down the completion tree have finished. Of the step's id only the
     /// step number travels, and only from 24.05.
     Completion(Box<StepComplete>),
+    /// A command from pam_slurm_adopt: make this process part of the extern step.
+    Adopt(u32),
+    /// A command, from 26.05: the job's new limit on this node in MiB, which also caps the step's.
+    LimitMemory(u64),
 
-    /// From nss_slurm; answered by `NotHere`.
+    /// From nss_slurm; may be answered by `NotHere`, like all below.
     Passwd(Lookup),
-    /// From nss_slurm; answered by `NotHere`.
+    /// From nss_slurm; answered by `Groups`.
     Group(Lookup),
-    /// From nss_slurm; answered by `NotHere`.
+    /// From nss_slurm.
     Host {
         mode: u32,
         name: Text,
     },
-    /// From pam_slurm_adopt; answered by `NotHere`.
+    /// From pam_slurm_adopt; answered by `Namespaces`.
     MountNamespace,
-    /// From pam_slurm_adopt, from 25.11; answered by `NotHere`.
+    /// From pam_slurm_adopt, from 25.11.
     Namespaces,
 }
 
@@ -126,22 +132,29 @@ impl Request {
             Self::MemoryLimits => 19,
             Self::Uid => 20,
             Self::NodeId => 21,
+            Self::Adopt(_) => 22,
             Self::X11Display => 23,
             Self::Passwd(_) => 24,
             Self::Group(_) => 25,
             Self::MountNamespace => 26,
             Self::Host { .. } => 27,
             Self::Namespaces => 28,
+            Self::LimitMemory(_) => 30,
+            Self::JobUsage => 31,
             Self::Notify(_) => 4022,
         }
     }
 
     fn exists_in(&self, version: Version) -> bool {
-        version >= Version::V25_11 || !matches!(self, Self::Sluid | Self::Namespaces)
+        match self {
+            Self::Sluid | Self::Namespaces => version >= Version::V25_11,
+            Self::LimitMemory(_) | Self::JobUsage => version >= Version::V26_05,
+            _ => true,
+        }
     }
 
     /// One of each kind, for decoding to fill in.
-    fn blanks() -> [Self; 23] {
+    fn blanks() -> [Self; 26] {
         [
             Self::State,
             Self::DaemonPid,
@@ -166,13 +179,17 @@ impl Request {
             Self::Host { mode: 0, name: Text::default() },
             Self::MountNamespace,
             Self::Namespaces,
+            Self::Adopt(0),
+            Self::LimitMemory(0),
+            Self::JobUsage,
         ]
     }
 
     fn layout(&mut self, c: &mut Codec) -> Result<()> {
         native::pass(c, self.code())?;
         match self {
-            Self::HasPid(pid) => c.field("pid", pid, number)?,
+            Self::HasPid(pid) | Self::Adopt(pid) => c.field("pid", pid, number)?,
+            Self::LimitMemory(limit) => c.field("limit", limit, number)?,
             Self::Signal(signal) => {
                 fields!(c, signal;
                     signal => widened, flags => kill_flags, details => bare_text,

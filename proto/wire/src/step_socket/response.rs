@@ -3,9 +3,12 @@
 use std::mem::discriminant;
 
 use super::native::{self, c_text, list, number, packed_option};
-use super::{Decoded, FormatError, Request};
+use super::{Decoded, FormatError, GroupEntry, HostEntry, PasswdEntry, Request};
 use crate::codec::{Codec, fields};
 use crate::{JobAccounting, Problem, Result, ReturnCode, Text, Version};
+
+/// Linux's `CLONE_NEWNS`.
+pub const MOUNT_NAMESPACE: u32 = 0x2_0000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Response {
@@ -33,6 +36,14 @@ pub enum Response {
         display: u32,
         xauthority: Option<Text>,
     },
+    JobUsage(Option<Box<JobAccounting>>),
+    Passwd(PasswdEntry),
+    /// Never empty.
+    Groups(Vec<GroupEntry>),
+    Host(HostEntry),
+    /// The kinds of the job's namespaces, as `CLONE_` flags; never empty. Each ends in one byte that
+    /// carries its descriptor.
+    Namespaces(Vec<u32>),
     /// No such entry, or no namespace to join.
     NotHere,
 }
@@ -60,7 +71,9 @@ pub struct Task {
 
 impl Response {
     pub fn encode(&self, request: &Request, version: Version) -> Result<Vec<u8>, FormatError> {
-        if discriminant(self) != discriminant(&Self::blank(request)) {
+        let blank = Self::blank(request);
+        let absent = *self == Self::NotHere && blank.may_be_absent();
+        if !absent && discriminant(self) != discriminant(&blank) {
             return Err(FormatError::WrongResponse { code: request.code() });
         }
         Ok(Codec::write(version, |c| self.clone().layout(c, request)))
@@ -69,7 +82,16 @@ impl Response {
     /// The answer to `request` at the start of `bytes`.
     pub fn decode(bytes: &[u8], request: &Request, version: Version) -> Decoded<Self> {
         let mut response = Self::blank(request);
+        if response.may_be_absent()
+            && bytes.first_chunk().is_some_and(|&found| i32::from_ne_bytes(found) <= 0)
+        {
+            response = Self::NotHere;
+        }
         native::read_start(version, bytes, |c| response.layout(c, request).map(|()| response))
+    }
+
+    fn may_be_absent(&self) -> bool {
+        matches!(self, Self::Passwd(_) | Self::Groups(_) | Self::Host(_) | Self::Namespaces(_))
     }
 
     fn blank(request: &Request) -> Self {
@@ -91,19 +113,26 @@ impl Response {
             | Request::Resume
             | Request::Notify(_)
             | Request::Reconfigure(_)
-            | Request::Completion(_) => Self::Done(ReturnCode::SUCCESS),
-            Request::Passwd(_)
-            | Request::Group(_)
-            | Request::Host { .. }
-            | Request::MountNamespace
-            | Request::Namespaces => Self::NotHere,
+            | Request::Completion(_)
+            | Request::Adopt(_)
+            | Request::LimitMemory(_) => Self::Done(ReturnCode::SUCCESS),
+            Request::JobUsage => Self::JobUsage(None),
+            Request::Passwd(_) => Self::Passwd(PasswdEntry::default()),
+            Request::Group(_) => Self::Groups(Vec::new()),
+            Request::Host { .. } => Self::Host(HostEntry::blank()),
+            Request::MountNamespace => Self::Namespaces(vec![MOUNT_NAMESPACE]),
+            Request::Namespaces => Self::Namespaces(Vec::new()),
         }
     }
 
     fn layout(&mut self, c: &mut Codec, request: &Request) -> Result<()> {
         match self {
-            Self::Done(code) if matches!(request, Request::Notify(_)) => number(c, &mut code.0),
-            Self::Done(code) => failure_and_errno(c, code),
+            Self::Done(code) => match request {
+                Request::Notify(_) | Request::Adopt(_) | Request::LimitMemory(_) => {
+                    number(c, &mut code.0)
+                }
+                _ => failure_and_errno(c, code),
+            },
             Self::State(state) => c.field("state", state, StepState::layout),
             Self::DaemonPid(value) | Self::Uid(value) | Self::NodeId(value) => number(c, value),
             Self::HasPid(found) => c.value(found),
@@ -115,21 +144,38 @@ impl Response {
             }
             Self::Sluid(sluid) => number(c, sluid),
             Self::Stat { accounting, task_count } => {
-                let mut unboxed = accounting.take().map(|boxed| *boxed);
-                c.field("accounting", &mut unboxed, packed_option)?;
-                *accounting = unboxed.map(Box::new);
+                usage(c, accounting)?;
                 number(c, task_count)
             }
             Self::X11Display { display, xauthority } => {
                 number(c, display)?;
                 c.field("xauthority", xauthority, c_text)
             }
-            Self::NotHere => c.named("found", |c| match native::pass(c, 0_u32)? {
-                0 => Ok(()),
-                found => Err(c.error(Problem::Unsupported(found.into()))),
+            Self::JobUsage(accounting) => usage(c, accounting),
+            Self::Passwd(entry) => present(c).and_then(|()| entry.layout(c)),
+            Self::Groups(entries) => list(c, entries, GroupEntry::SMALLEST, GroupEntry::layout),
+            Self::Host(entry) => present(c).and_then(|()| entry.layout(c)),
+            Self::Namespaces(_) if *request == Request::MountNamespace => {
+                present(c).and_then(|()| c.fixed(&mut [0]))
+            }
+            Self::Namespaces(kinds) => list(c, kinds, size_of::<u32>() + 1, |c, kind| {
+                number(c, kind).and_then(|()| c.fixed(&mut [0]))
             }),
+            Self::NotHere => number(c, &mut 0_i32),
         }
     }
+}
+
+/// Any number above zero.
+fn present(c: &mut Codec) -> Result<()> {
+    number(c, &mut 1_i32)
+}
+
+fn usage(c: &mut Codec, accounting: &mut Option<Box<JobAccounting>>) -> Result<()> {
+    let mut unboxed = accounting.take().map(|boxed| *boxed);
+    c.field("accounting", &mut unboxed, packed_option)?;
+    *accounting = unboxed.map(Box::new);
+    Ok(())
 }
 
 /// As from a system call: 0 or -1, then a reason that counts only after -1.

@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 use slurmd_wire::step_socket::{
-    Controllers, FormatError, Lookup, Request, Response, Signal, StepState, Task,
+    Controllers, FormatError, GroupEntry, HostEntry, Lookup, MOUNT_NAMESPACE, PasswdEntry, Request,
+    Response, Signal, StepState, Task,
 };
 use slurmd_wire::{JobAccounting, KillFlags, ReturnCode, StepComplete, StepId, Text, Version};
 
@@ -50,7 +51,17 @@ fn exchanges(rng: &mut Rng, version: Version) -> Vec<(Request, Response)> {
         send_to_stepmgr: yes && has_step,
     };
     let step = if version < Version::V26_05 { step } else { 0 };
+    let (name, other) = (text.clone(), Text::from("other"));
+    let group = GroupEntry { name: name.clone(), gid: a, member: other.clone() };
+    let address = if yes { a.to_be_bytes().into() } else { [small; 8].into() };
+    let host = HostEntry { name: name.clone(), aliases: vec![other.clone()], address };
+    let passwd = PasswdEntry { name, uid: a, gid: b, home: other, ..PasswdEntry::default() };
+    let usage = accounting.clone().map(Box::new);
     let mut all = vec![
+        (Request::Passwd(lookup.clone()), Response::Passwd(passwd)),
+        (Request::Group(lookup.clone()), Response::Groups(vec![group, GroupEntry::default()])),
+        (Request::Host { mode: a, name: text.clone() }, Response::Host(host)),
+        (Request::MountNamespace, Response::Namespaces(vec![MOUNT_NAMESPACE])),
         (Request::State, Response::State(state)),
         (Request::DaemonPid, Response::DaemonPid(a)),
         (Request::HasPid(a), Response::HasPid(yes)),
@@ -68,6 +79,7 @@ fn exchanges(rng: &mut Rng, version: Version) -> Vec<(Request, Response)> {
     ];
     let commands = [
         Request::Signal(Signal { signal: small, flags, details: text, requester: a }),
+        Request::Adopt(a),
         Request::Terminate,
         Request::Suspend,
         Request::Resume,
@@ -79,6 +91,11 @@ fn exchanges(rng: &mut Rng, version: Version) -> Vec<(Request, Response)> {
     if version >= Version::V25_11 {
         all.push((Request::Sluid, Response::Sluid(job)));
         all.push((Request::Namespaces, Response::NotHere));
+        all.push((Request::Namespaces, Response::Namespaces(vec![a, MOUNT_NAMESPACE])));
+    }
+    if version >= Version::V26_05 {
+        all.push((Request::LimitMemory(job), Response::Done(ReturnCode(code))));
+        all.push((Request::JobUsage, Response::JobUsage(usage)));
     }
     all
 }

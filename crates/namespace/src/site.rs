@@ -1,0 +1,146 @@
+//! The node's BasePath, and the namespace that each job gets in it.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use slurmd_conf::JobContainer;
+use slurmd_link::{Namespace, NamespaceScript, User, Variable};
+
+use crate::error::{Context, Error};
+use crate::folder;
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    settings: JobContainer,
+    /// Where this node keeps its jobs' folders.
+    base: PathBuf,
+    /// Jobs whose folder a stock slurmd has put directly in BasePath, if that is not `base`.
+    outliers: BTreeSet<u32>,
+    environment: Vec<Variable>,
+}
+
+/// What a namespace's scripts are told of its job.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub id: u32,
+    pub het_job: Option<u32>,
+    pub user: &'a User,
+    pub work_dir: Option<&'a OsStr>,
+    /// The cluster runs Slurm 22.05, where the scratch folder is itself the job's /tmp.
+    pub oldest_layout: bool,
+}
+
+impl Site {
+    /// Checks BasePath, and makes it under `AutoBasePath`. `conf` is slurm.conf's path. Blocks.
+    ///
+    /// Stock built for several slurmds on a host, as Debian's is, adds the node's name to BasePath,
+    /// and other builds do not. Where the node has its host's name, a link makes both paths lead to
+    /// the same place.
+    pub fn prepare(
+        settings: JobContainer,
+        node: &str,
+        host: &str,
+        conf: &Path,
+    ) -> Result<Self, Error> {
+        let (top, own) = (&settings.base_path, settings.base_path.join(node));
+        if settings.auto_base_path {
+            let made = DirBuilder::new().recursive(true).mode(0o755).create(top);
+            made.context(|| format!("make BasePath {}", top.display()))?;
+        }
+        let in_top = jobs_in(top)?;
+        let made = if node == host {
+            symlink(".", &own)
+        } else {
+            DirBuilder::new().mode(0o755).create(&own)
+        };
+        let base = match made {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => resolve(top, &own),
+        };
+        let base = base.context(|| format!("use {}", own.display()))?;
+        let outliers = &in_top - &jobs_in(&base)?;
+        let environment = vec![variable("SLURM_CONF", conf), variable("SLURMD_NODENAME", node)];
+        Ok(Self { settings, base, outliers, environment })
+    }
+
+    pub fn namespace(&self, job: Job<'_>) -> Namespace {
+        let base =
+            if self.outliers.contains(&job.id) { &self.settings.base_path } else { &self.base };
+        let mut namespace = self.removable(base, job.id);
+        let path = folder::path(&namespace);
+        let mut facts = vec![
+            variable("SLURM_JOB_MOUNTPOINT_SRC", path.join(folder::scratch_name(job.id))),
+            variable("SLURM_JOB_UID", job.user.uid.to_string()),
+            variable("SLURM_JOB_GID", job.user.gid.to_string()),
+            variable("SLURM_JOB_USER", &job.user.name),
+        ];
+        facts.extend(job.het_job.map(|id| variable("SLURM_HET_JOB_ID", id.to_string())));
+        facts.extend(job.work_dir.map(|folder| variable("SLURM_JOB_WORK_DIR", folder)));
+        namespace.before_creation = self.script(&self.settings.init_script, job.id, &facts);
+        facts.push(variable("SLURM_NS", path.join(folder::HOLDER)));
+        namespace.after_creation = self.script(&self.settings.clone_script, job.id, &facts);
+        let on_disk = self.settings.dirs.iter().filter(|dir| *dir != Path::new("/dev/shm"));
+        let scratch_is_tmp = job.oldest_layout && on_disk.eq([Path::new("/tmp")]);
+        Namespace { owner: job.user.uid, scratch_is_tmp, ..namespace }
+    }
+
+    /// The namespaces of jobs that are gone, for [`remove_here`](crate::remove_here). Blocks.
+    pub fn leftovers(&self, is_running: impl Fn(u32) -> bool) -> Result<Vec<Namespace>, Error> {
+        let dead = jobs_in(&self.base)?.into_iter().filter(|&job| !is_running(job));
+        Ok(dead.map(|job| self.removable(&self.base, job)).collect())
+    }
+
+    /// All that does not depend on more than the job's number.
+    fn removable(&self, base: &Path, job: u32) -> Namespace {
+        let holder = variable("SLURM_NS", base.join(job.to_string()).join(folder::HOLDER));
+        Namespace {
+            base: base.into(),
+            job,
+            owner: 0,
+            private: self.settings.dirs.iter().map(OsString::from).collect(),
+            shared: self.settings.shared,
+            whole_step: self.settings.entire_step_in_ns,
+            scratch_is_tmp: false,
+            before_creation: None,
+            after_creation: None,
+            before_removal: self.script(&self.settings.clone_epilog, job, &[holder]),
+        }
+    }
+
+    fn script(
+        &self,
+        script: &Option<(PathBuf, Duration)>,
+        job: u32,
+        facts: &[Variable],
+    ) -> Option<NamespaceScript> {
+        let (program, timeout) = script.clone()?;
+        let id = variable("SLURM_JOB_ID", job.to_string());
+        let environment = [&[id], &self.environment[..], facts].concat();
+        Some(NamespaceScript { program: program.into(), environment, timeout })
+    }
+}
+
+/// Which of the two holds the node's jobs. In a public BasePath, a user could have made `own`.
+fn resolve(top: &Path, own: &Path) -> io::Result<PathBuf> {
+    match fs::symlink_metadata(own)?.uid() {
+        owner if owner != rustix::process::geteuid().as_raw() => {
+            Err(io::Error::other(format!("it belongs to user {owner}")))
+        }
+        _ if fs::read_link(own).is_ok_and(|target| target == Path::new(".")) => Ok(top.to_owned()),
+        _ => Ok(own.to_owned()),
+    }
+}
+
+fn jobs_in(base: &Path) -> Result<BTreeSet<u32>, Error> {
+    let jobs = folder::open_base(base).and_then(|base| folder::jobs(&base));
+    Ok(jobs.context(|| format!("read BasePath {}", base.display()))?.into_iter().collect())
+}
+
+fn variable(name: &str, value: impl AsRef<OsStr>) -> Variable {
+    (name.into(), value.as_ref().to_owned())
+}
