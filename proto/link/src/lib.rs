@@ -3,8 +3,8 @@
 //! Both ends may be any two builds, so nothing that has been released changes: a plain struct or
 //! enum here is frozen, and a `sections!` struct grows only by new tags.
 
-mod cgroups;
 mod binding;
+mod cgroups;
 mod connection;
 mod directory;
 mod frame;
@@ -17,11 +17,11 @@ mod spool;
 mod usage;
 mod work;
 
+pub use binding::{BindingLine, Mask, MemoryPolicy, TaskBinding, short_mask};
 pub use cgroups::{
     CgroupHome, CgroupTracking, Cgroups, Cpuset, Cpusets, DeviceGrant, DeviceNumber, MemoryGrant,
     MemoryRules,
 };
-pub use binding::{BindingLine, Mask, MemoryPolicy, TaskBinding, short_mask};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
 pub use directory::{Account, Directory};
 pub use frame::{Error, Framed, VERSIONS};

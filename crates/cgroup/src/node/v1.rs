@@ -1,0 +1,87 @@
+//! A node whose controllers each have a hierarchy.
+
+use slurmd_conf::CgroupConf;
+use slurmd_link::CgroupHome;
+
+use super::Names;
+use super::needs::{self, Needs, defeats};
+use crate::Error;
+use crate::group::Group;
+use crate::layout::{Controller, SYSTEM, base};
+
+pub fn prepare(
+    conf: &CgroupConf,
+    needs: Needs,
+    names: &Names,
+) -> Result<(CgroupHome, bool), Error> {
+    let homes = names.both(|node| CgroupHome::V1 {
+        mount: conf.mountpoint.clone().into(),
+        name: node.map_or("slurm".into(), |node| format!("slurm_{node}")),
+    });
+    let (home, borrowed) = names.in_use(&homes).unwrap_or((homes[0].clone(), false));
+    for setting in needs.settings() {
+        let controllers: &[_] = match setting {
+            needs::TRACKING => &[Controller::Freezer],
+            needs::CORES => &[Controller::Cpuset],
+            needs::DEVICES => &[Controller::Devices],
+            needs::MEASURING => &[Controller::Memory, Controller::Cpuacct],
+            _ => &[Controller::Memory],
+        };
+        for &controller in controllers {
+            make_base(&base(&home, controller), controller, setting)?;
+        }
+    }
+    if needs.swap && !base(&home, Controller::Memory).has("memory.memsw.limit_in_bytes") {
+        return Err(defeats(needs::SWAP)(
+            "the kernel does not count swap; boot it with swapaccount=1",
+        ));
+    }
+    Ok((home, borrowed))
+}
+
+fn make_base(base: &Group, controller: Controller, setting: &'static str) -> Result<(), Error> {
+    let root = base.parent();
+    if !root.has("tasks") {
+        let (name, root) = (controller.name(), root.0.display());
+        return Err(defeats(setting)(format!("the {name} controller is not mounted at {root}")));
+    }
+    let made = base.make().and_then(|()| match controller {
+        Controller::Memory => base.write("memory.use_hierarchy", 1),
+        Controller::Cpuset => base.inherit_cpuset(),
+        _ => Ok(()),
+    });
+    // Also shows that a folder which was there already can be written.
+    made.and_then(|()| base.write("cgroup.clone_children", 0)).map_err(defeats(setting))
+}
+
+pub fn confine_slurmd(
+    home: &CgroupHome,
+    cpus: Option<&str>,
+    memory: Option<u64>,
+) -> Result<(), Error> {
+    let system = |controller| base(home, controller).child(SYSTEM);
+    let reserve = |group: Group, file, value: String| {
+        group.make()?;
+        group.write(file, value)?;
+        if file == "cpuset.cpus" {
+            group.inherit_cpuset()?;
+        }
+        group.write("cgroup.procs", 0)
+    };
+    let (cpuset, limit) = (system(Controller::Cpuset), system(Controller::Memory));
+    match cpus {
+        Some(cpus) => {
+            reserve(cpuset, "cpuset.cpus", cpus.into()).map_err(defeats("CpuSpecList"))?
+        }
+        None if cpuset.exists() => {
+            cpuset.write("cpuset.cpus", cpuset.parent().read("cpuset.cpus")?)?
+        }
+        None => {}
+    }
+    match memory {
+        Some(bytes) => reserve(limit, "memory.limit_in_bytes", bytes.to_string())
+            .map_err(defeats("MemSpecLimit")),
+        None if limit.exists() => limit.write("memory.limit_in_bytes", -1),
+        None => Ok(()),
+    }
+}
