@@ -47,11 +47,10 @@ pub enum ReceiveError {
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error(
-        "the peer speaks protocol version {}.{}, but this slurmd reads {}.0 to {}.0 (Slurm {} to {})",
-        .0 >> 8,
-        .0 & 0xff,
-        Version::OLDEST.to_wire() >> 8,
-        Version::NEWEST.to_wire() >> 8,
+        "the peer speaks protocol version {:#06x}, but this slurmd reads {:#06x} to {:#06x} (Slurm {} to {})",
+        .0,
+        Version::OLDEST.to_wire(),
+        Version::NEWEST.to_wire(),
         Version::OLDEST,
         Version::NEWEST
     )]

@@ -62,6 +62,14 @@ pub struct Cli {
     #[arg(short = 'v', action = ArgAction::Count)]
     pub verbosity: u8,
 
+    /// AuthInfo for fetching the configuration
+    #[arg(long, value_name = "OPTIONS")]
+    pub authinfo: Option<String>,
+
+    /// Fetch the configuration from these controllers
+    #[arg(long, value_name = "HOST[:PORT],...")]
+    pub conf_server: Option<String>,
+
     /// Free text for the node's Extra field
     #[arg(long, value_name = "TEXT")]
     pub extra: Option<String>,
@@ -83,13 +91,9 @@ pub struct Cli {
     pub systemd: bool,
 
     #[arg(long, hide = true)]
-    authinfo: Option<String>,
-    #[arg(long, hide = true)]
     ca_cert_file: Option<String>,
     #[arg(long, hide = true)]
     conf: Option<String>,
-    #[arg(long, hide = true)]
-    conf_server: Option<String>,
     #[arg(short = 'F', hide = true, num_args = 0..=1)]
     future: Option<Option<String>>,
     #[arg(short = 'G', hide = true)]
@@ -106,8 +110,6 @@ impl Cli {
     /// The first of stock's flags that was given but is for a feature that this slurmd lacks.
     pub fn unsupported(&self) -> Option<&'static str> {
         let flags = [
-            (self.conf_server.is_some(), "--conf-server: configless mode"),
-            (self.authinfo.is_some(), "--authinfo: configless mode"),
             (self.ca_cert_file.is_some(), "--ca-cert-file: TLS"),
             (self.future.is_some(), "-F: being a dynamic node"),
             (self.dynamic || self.conf.is_some(), "-Z and --conf: being a dynamic node"),

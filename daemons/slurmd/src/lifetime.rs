@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use slurmd_sys::child::{Reaped, reap};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_local};
@@ -12,7 +11,7 @@ use tracing::{error, info};
 
 use crate::node::Node;
 use crate::reconfigure::{self, OwnBinary};
-use crate::{controller, cred_state, logging, requests, systemd};
+use crate::{controller, cred_state, logging, programs, reboot, requests, systemd};
 
 /// How long requests that are under way get to finish when slurmd leaves.
 const GRACE: Duration = Duration::from_secs(1);
@@ -50,14 +49,15 @@ pub async fn serve(
     mut signals: Signals,
     binary: OwnBinary,
 ) {
-    spawn_local(systemd::feed_watchdog());
     spawn_local(cred_state::keep_written(node));
     controller::start(node);
+    spawn_local(reboot::carry_out_requests(node));
     let mut requests = JoinSet::new();
     let mut reconfiguring = JoinSet::new();
     let (mut job_news, mut handing_back) = (node.job_news.subscribe(), false);
     let [terminate, interrupt, quit] = &mut signals.stop;
-    while !handing_back || node.jobs.borrow().have_private_work() {
+    let busy = || node.jobs.borrow().have_private_work() || reboot::is_pending(node);
+    while !handing_back || busy() {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => drop(requests.spawn_local(requests::serve(node, stream))),
@@ -67,7 +67,7 @@ pub async fn serve(
                 }
             },
             Some(_) = requests.join_next() => {}
-            _ = signals.child_exit.recv() => while matches!(reap(), Reaped::Exited { .. }) {},
+            _ = signals.child_exit.recv() => programs::reap(),
             _ = signals.reopen_logs.recv() => {
                 logging::configure(&node.cli, &node.setup(), false).unwrap_or_else(|cause| error!("{cause}"));
                 node.settings.send_modify(|_| {});
@@ -96,6 +96,7 @@ pub async fn serve(
             _ = quit.recv() => break,
         }
     }
+    handing_back &= !busy();
     systemd::stopping();
     // Callers try a refused connection again, but not one that was taken and then reset.
     if let Ok(listener) = listener.into_std() {
@@ -105,7 +106,7 @@ pub async fn serve(
     }
     wind_down(node, &mut requests).await;
     // The last requests may have begun something new.
-    while handing_back && node.jobs.borrow().have_private_work() {
+    while handing_back && busy() {
         tokio::select! {
             _ = job_news.changed() => cred_state::write(node),
             _ = terminate.recv() => break,

@@ -8,6 +8,7 @@ use crate::cli::Cli;
 use crate::setup::Setup;
 use crate::{Fatal, OrFatal, systemd};
 
+const ISO8601_MS: &str = "%Y-%m-%dT%T%.3f";
 const QUIET: u8 = 0;
 const PROGRAM: &str = "slurmd";
 
@@ -18,6 +19,21 @@ pub fn to_stderr() {
         PROGRAM,
         Outputs { stderr_level: INFO, stderr_is_journal, ..Default::default() },
     );
+}
+
+/// While there is none to be had.
+pub fn without_config(cli: &Cli) {
+    let level = INFO.saturating_add(cli.verbosity);
+    let outputs = Outputs {
+        file: cli.log_file.clone(),
+        file_level: level,
+        stderr_level: level,
+        stderr_is_journal: systemd::stderr_is_journal(),
+        syslog_level: if cli.detaches() { level } else { QUIET },
+        time_format: ISO8601_MS.into(),
+        prefix: String::new(),
+    };
+    let _ = slurmd_log::configure(PROGRAM, outputs);
 }
 
 pub fn level(cli: &Cli, setup: &Setup) -> u8 {
@@ -57,9 +73,7 @@ pub fn for_stepds(cli: &Cli, setup: &Setup) -> LogSettings {
     let file_level = level(cli, setup);
     let fallback = if setup.log_file.is_none() { file_level } else { QUIET };
     let time_format = match setup.config.log_time_format {
-        LogTimeFormat::Iso8601Ms | LogTimeFormat::Clock | LogTimeFormat::ThreadId => {
-            "%Y-%m-%dT%T%.3f"
-        }
+        LogTimeFormat::Iso8601Ms | LogTimeFormat::Clock | LogTimeFormat::ThreadId => ISO8601_MS,
         LogTimeFormat::Iso8601 => "%Y-%m-%dT%T",
         LogTimeFormat::Rfc5424Ms => "%Y-%m-%dT%T%.3f%:z",
         LogTimeFormat::Rfc5424 | LogTimeFormat::Rfc3339 => "%Y-%m-%dT%T%:z",

@@ -3,14 +3,17 @@
 #![forbid(unsafe_code)]
 
 mod cli;
+mod configless;
 mod controller;
 mod cred_state;
+mod features;
 mod hardware;
 mod job;
 mod lifetime;
 mod logging;
 mod node;
 mod programs;
+mod reboot;
 mod reconfigure;
 mod recovery;
 mod requests;

@@ -1,6 +1,6 @@
 //! The state that all of slurmd's tasks share. They run on one thread, and hold no borrow across an await.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,7 +14,9 @@ use tokio::sync::{Notify, watch};
 use tracing::error;
 
 use crate::cli::Cli;
+use crate::configless::Source;
 use crate::controller::Uplink;
+use crate::features::Features;
 use crate::job::Jobs;
 use crate::programs::Program;
 use crate::setup::Setup;
@@ -27,8 +29,10 @@ pub struct Node {
     /// Where slurmd was started, which relative paths refer to.
     pub start_folder: PathBuf,
     pub started: i64,
-    /// The time of `-b`, which stands in for the boot time.
-    pub rebooted: Option<i64>,
+    /// Stands in for the boot time, after `-b` or a change of features that needed no reboot.
+    pub rebooted: Cell<Option<i64>>,
+    pub source: Source,
+    pub features: RefCell<Features>,
     pub setup: RefCell<Arc<Setup>>,
     /// Every stepd is sent each new value.
     pub settings: watch::Sender<Settings>,
@@ -44,6 +48,7 @@ pub struct Node {
     /// The process is about to exit or to execute another slurmd, so requests must stop waiting.
     pub leaving: watch::Sender<bool>,
     pub reconfigure_asked: Notify,
+    pub reboot_asked: Notify,
     pub shutdown_asked: Notify,
     /// For every line that a peer can cause at will.
     pub complaints: RateLimit,

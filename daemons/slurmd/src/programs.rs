@@ -1,18 +1,22 @@
-//! Our two binaries on disk, which a package manager may replace at any time, with anything.
+//! The programs that slurmd starts. A package manager may replace ours at any time, with anything.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use slurmd_link::VERSIONS;
+use slurmd_sys::child::{self, Reaped};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 use tracing::{info, warn};
 
 use crate::{Fatal, OrFatal, startup, systemd};
@@ -81,11 +85,7 @@ impl Program {
 }
 
 fn by_descriptor(file: &File) -> Command {
-    let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
-    for name in systemd::VARIABLES.into_iter().chain(startup::HANDOVER_VARIABLES) {
-        command.env_remove(name);
-    }
-    command
+    command(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }
 
 async fn try_stepd(path: &Path) -> io::Result<(File, Stamp, String)> {
@@ -111,17 +111,55 @@ fn link_versions(version: &str) -> Option<(u16, u16)> {
     Some((oldest.parse().ok()?, newest.parse().ok()?))
 }
 
-/// What a short-lived command prints. Its exit is collected with those of all other children.
-pub async fn output(command: &mut Command) -> io::Result<String> {
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+thread_local! {
+    static AWAITED: RefCell<HashMap<u32, oneshot::Sender<u32>>> = RefCell::default();
+}
+
+/// Collects every child that has ended. Most are stepds, whose status tells nothing.
+pub fn reap() {
+    while let Reaped::Exited { pid, status } = child::reap() {
+        if let Some(waiter) = AWAITED.with_borrow_mut(|awaited| awaited.remove(&pid)) {
+            let _ = waiter.send(status);
+        }
+    }
+}
+
+/// A program of ours or the site's, with nothing of systemd or of a handover in its environment.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for name in systemd::VARIABLES.into_iter().chain(startup::HANDOVER_VARIABLES) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// The wait status comes only while the main loop runs.
+pub fn spawn(command: &mut Command) -> io::Result<(Child, oneshot::Receiver<u32>)> {
+    let child = command.stdin(Stdio::null()).process_group(0).spawn()?;
+    let (waiter, status) = oneshot::channel();
+    AWAITED.with_borrow_mut(|awaited| awaited.insert(child.id(), waiter));
+    Ok((child, status))
+}
+
+/// What a short-lived command prints, and then its wait status. After `limit` it is killed.
+pub async fn run(
+    command: &mut Command,
+    limit: Duration,
+) -> io::Result<(String, oneshot::Receiver<u32>)> {
+    let (mut child, status) = spawn(command.stdout(Stdio::piped()))?;
     let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let mut stdout = pipe::Receiver::from_owned_fd(stdout.into())?.take(1 << 16);
     let mut text = Vec::new();
-    if tokio::time::timeout(TRIAL_PATIENCE, stdout.read_to_end(&mut text)).await.is_err() {
-        let _ = child.kill();
-        return Err(io::Error::other("its trial run does not end"));
+    if tokio::time::timeout(limit, stdout.read_to_end(&mut text)).await.is_err() {
+        let _ = slurmd_sys::processes::signal_group(child.id(), nix::libc::SIGKILL);
+        return Err(io::Error::other(format!("it did not end within {} s", limit.as_secs())));
     }
-    Ok(String::from_utf8_lossy(text.trim_ascii()).into_owned())
+    Ok((String::from_utf8_lossy(text.trim_ascii()).into_owned(), status))
+}
+
+/// What one of our own binaries prints on trial.
+pub async fn output(command: &mut Command) -> io::Result<String> {
+    Ok(run(command, TRIAL_PATIENCE).await?.0)
 }
 
 #[cfg(test)]

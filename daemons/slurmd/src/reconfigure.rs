@@ -17,7 +17,7 @@ use crate::node::Node;
 use crate::programs::{Stamp, output};
 use crate::setup::Setup;
 use crate::startup::{
-    self, BOOT_TIME, HANDED_OVER, HANDOVER_VARIABLES, LISTENER, TRIAL, TRIAL_PASSED,
+    self, BOOT_TIME, CONF_CACHE, HANDED_OVER, HANDOVER_VARIABLES, LISTENER, TRIAL, TRIAL_PASSED,
 };
 use crate::{Fatal, OrFatal, controller, logging};
 
@@ -53,6 +53,9 @@ impl OwnBinary {
         for name in HANDOVER_VARIABLES {
             command.env_remove(name);
         }
+        if node.source.is_controller() {
+            command.env(CONF_CACHE, node.setup().config.path.with_file_name(""));
+        }
         command
     }
 
@@ -80,7 +83,12 @@ impl OwnBinary {
     pub fn execute(&self, node: &Node, listener: &TcpListener) -> io::Error {
         let mut command = self.command(node);
         command.env(HANDED_OVER, "1").env(LISTENER, listener.as_raw_fd().to_string());
-        command.envs(node.rebooted.map(|time| (BOOT_TIME, time.to_string())));
+        command.envs(
+            node.rebooted
+                .get()
+                .filter(|_| node.cli.rebooted)
+                .map(|time| (BOOT_TIME, time.to_string())),
+        );
         // Until it has its handlers, a second reload would kill it.
         let mask = nix::sys::signal::SigSet::from_iter([
             nix::sys::signal::SIGHUP,
@@ -96,9 +104,10 @@ impl OwnBinary {
 
 /// The slow half, which changes nothing and runs while requests are served.
 pub async fn prepare(node: &'static Node, binary: OwnBinary) -> Prepared {
-    let (cli, folder) = (node.cli.clone(), node.start_folder.clone());
+    let (cli, folder, path) =
+        (node.cli.clone(), node.start_folder.clone(), node.setup().config.path.clone());
     let loading = spawn_blocking(move || {
-        let setup = Setup::load(&cli, &folder)?;
+        let setup = Setup::load(&cli, &folder, &path)?;
         setup.listen_address().map(|address| (setup, address))
     });
     let setup = loading.await.or_fatal("cannot read the configuration").and_then(|loaded| loaded);

@@ -10,8 +10,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use slurmd_link::{
-    Command, EndingStage, Error, Identity, JobRecord, NodeRecord, Progress, Record, RecordError,
-    Serial, Work,
+    Command, EndingStage, Error, Identity, JobRecord, NodeRecord, Process, Progress, PrologState,
+    Record, RecordError, Serial, Work,
 };
 use slurmd_sys::processes::Status;
 use tokio::net::UnixStream;
@@ -23,27 +23,31 @@ use crate::{Fatal, OrFatal, cred_state, stepd};
 
 const DESCRIBE_PATIENCE: Duration = Duration::from_millis(500);
 
-/// With `clean`, every step that is found is killed.
-pub async fn recover(node: &'static Node, clean: bool) -> Result<(), Fatal> {
+/// `-b` and `-c` count only at a `fresh` start, not after a handover.
+pub async fn recover(node: &'static Node, fresh: bool) -> Result<(), Fatal> {
     let survey = node.spool.survey().or_fatal("cannot list the spool")?;
     let boot = boot_name();
     let old = load::<NodeRecord>(node, &RECORD_KEY.to_owned());
     let rebooted = old.as_ref().is_some_and(|old| old.boot != boot);
-    node.record.replace(NodeRecord { boot, ..old.unwrap_or_default() });
+    let mut record = NodeRecord { boot, ..old.unwrap_or_default() };
+    record.reboot.take_if(|_| rebooted || (node.cli.rebooted && fresh));
+    node.jobs.borrow_mut().gate.closed =
+        record.reboot.as_ref().is_some_and(|reboot| reboot.issued.is_some());
+    node.record.replace(record);
 
     // If a stock slurmd has run since we last did, it knows better.
     let from_stock = cred_state::left_by_stock(node);
     let trusted = !rebooted && from_stock.is_none();
     for id in survey.jobs {
-        let Some(record) = load::<JobRecord>(node, &id) else { continue };
-        let over = record
-            .ending
-            .as_ref()
-            .is_some_and(|ending| matches!(ending.stage, EndingStage::Over { .. }));
-        if trusted || (over && from_stock.is_none()) {
-            node.jobs.borrow_mut().restore(record, true);
-        } else {
-            node.spool.remove::<JobRecord>(&id);
+        // A record that cannot be read still shows that the job was here, and so had its prolog.
+        let unread = || JobRecord { job: id, prolog: PrologState::Passed, ..Default::default() };
+        let (record, is_stored) =
+            load::<JobRecord>(node, &id).map_or_else(|| (unread(), false), |record| (record, true));
+        match if rebooted { after_reboot(record) } else { Some(record) }
+            .filter(|_| from_stock.is_none())
+        {
+            Some(record) => node.jobs.borrow_mut().restore(record, is_stored && !rebooted),
+            None => node.spool.remove::<JobRecord>(&id),
         }
     }
     for record in from_stock.into_iter().flatten() {
@@ -73,7 +77,7 @@ pub async fn recover(node: &'static Node, clean: bool) -> Result<(), Fatal> {
     let jobs: Vec<_> = node.jobs.borrow().all().map(|job| job.record().job).collect();
     for id in jobs {
         job::update(node, id, []);
-        if clean {
+        if fresh && node.cli.clean {
             node.jobs
                 .borrow()
                 .steps(id)
@@ -89,6 +93,27 @@ pub async fn recover(node: &'static Node, clean: bool) -> Result<(), Fatal> {
         info!("took up {count} steps and scripts that an earlier slurmd left");
     }
     Ok(())
+}
+
+/// Nothing of a job runs any more, but the controller may yet order its epilog, or wait for a report.
+fn after_reboot(record: JobRecord) -> Option<JobRecord> {
+    let over = record
+        .ending
+        .as_ref()
+        .is_some_and(|ending| matches!(ending.stage, EndingStage::Over { .. }));
+    let ended_by_earlier_reboot = record.ending.is_none() && record.revoked >= record.issued.max(1);
+    if over || ended_by_earlier_reboot {
+        return over.then_some(record);
+    }
+    let JobRecord { job, sluid, issued, revoked, prolog, .. } = record;
+    Some(JobRecord {
+        job,
+        sluid,
+        issued,
+        revoked: revoked.max(issued).max(1),
+        prolog,
+        ..Default::default()
+    })
 }
 
 /// A container's restart ends every process too, but keeps the kernel's boot id.
@@ -110,6 +135,18 @@ fn report(unreadable: &RecordError) {
         Some(Ok(aside)) => error!("{unreadable}; it is set aside as {}", aside.display()),
         _ => error!("{unreadable}; it is passed over"),
     }
+}
+
+/// A damaged record is replaced, not just set aside: something wrote it, so its work must not run again.
+pub fn progress(node: &Node, serial: Serial) -> Option<Progress> {
+    node.spool.load(&serial).unwrap_or_else(|unreadable| {
+        report(&unreadable);
+        let unknown = Progress { stepd: Process { pid: u32::MAX, start_ticks: 0 }, status: None };
+        if matches!(unreadable.cause, Error::Damaged(_)) {
+            node.spool.store(&serial, &unknown).unwrap_or_else(|cause| error!("{cause}"));
+        }
+        Some(unknown)
+    })
 }
 
 async fn knock(socket: &Path) -> Result<Option<UnixStream>, ()> {
@@ -143,8 +180,8 @@ async fn examine(node: &Node, serial: Serial, trusted: bool) -> Option<(Serial, 
         }
     };
     // A step that has just finished removes its work first and its progress second.
-    let started = !matches!(node.spool.load::<Progress>(&serial), Ok(None))
-        || matches!(node.spool.load::<Work>(&serial), Ok(None));
+    let started =
+        progress(node, serial).is_some() || matches!(node.spool.load::<Work>(&serial), Ok(None));
     Some((serial, identity, started))
 }
 

@@ -1,14 +1,13 @@
 //! One reading of the configuration, checked and resolved for this node. A reconfigure makes a new
 //! one and swaps it in whole.
 
-use std::env;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use nix::unistd::{Uid, User};
 use slurmd_auth::{Backend, Suite};
-use slurmd_conf::{Config, HashPlugin, Loaded, Severity};
+use slurmd_conf::{Config, HashPlugin, Helpers, Loaded, Severity};
 use slurmd_link::{AuthSettings, ControllerSettings, Settings};
 use slurmd_placement::{Counting, Geometry, Host, Release, choose_geometry};
 use slurmd_rpc::{NodeResolver, ServerSettings};
@@ -18,14 +17,13 @@ use tracing::{error, info, warn};
 use crate::cli::Cli;
 use crate::{Fatal, OrFatal, hardware, logging};
 
-/// Where Debian and the RPMs keep it, then SchedMD's default for a build from source.
-const DEFAULT_CONFIGS: [&str; 2] = ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf"];
 /// Well above a launch with Slurm's largest usual script, environment and host lists.
 const LONGEST_REQUEST: u32 = 128 << 20;
 
 pub struct Setup {
     pub config: Config,
     pub node: slurmd_conf::Node,
+    pub helpers: Helpers,
     pub hostname: String,
     pub spool_dir: PathBuf,
     pub pid_file: PathBuf,
@@ -46,18 +44,9 @@ pub struct Cpus {
 
 impl Setup {
     /// Blocks, on files and on name services. Relative paths start from `folder`.
-    pub fn load(cli: &Cli, folder: &Path) -> Result<Self, Fatal> {
-        let default = DEFAULT_CONFIGS
-            .into_iter()
-            .find(|path| Path::new(path).exists())
-            .unwrap_or(DEFAULT_CONFIGS[0]);
-        let path = cli
-            .config
-            .clone()
-            .or_else(|| env::var_os("SLURM_CONF").map(Into::into))
-            .unwrap_or(default.into());
+    pub fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Self, Fatal> {
         let Loaded { config, warnings } =
-            Config::load(folder.join(path)).map_err(|error| Fatal(error.to_string()))?;
+            Config::load(path).map_err(|error| Fatal(error.to_string()))?;
         let hostname = hardware::short_hostname();
         let node = find_node(&config, cli.node.as_deref(), &hostname)?;
 
@@ -104,6 +93,8 @@ impl Setup {
                 .chain(lacking.iter().map(ToString::to_string))
                 .collect(),
             cpus: Default::default(),
+            helpers: Helpers::load(&config, &node.name)
+                .map_err(|error| Fatal(error.to_string()))?,
             config,
             node,
             hostname,

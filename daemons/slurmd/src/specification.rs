@@ -10,14 +10,16 @@ use nix::unistd::{self, Gid, Uid};
 use slurmd_auth::VerifiedCredential;
 use slurmd_conf::{ProctrackType, Scripts};
 use slurmd_link::{
-    Batch, Hooks, Limit, OutputFiles, Payload, Policy, Program, Script, Srun, Step, Stream, Task,
-    Terminal, Tracking, Tree, User, Variable,
+    Batch, EpilogOwed, Hooks, Limit, OutputFiles, Payload, Policy, Program, Script, Srun, Step,
+    Stream, Task, Terminal, Tracking, Tree, User, Variable,
 };
 use slurmd_placement::{
     Environment, Host, Inherited, LaunchError, LimitKind, Route, ScriptTrigger, Slice, Stdio,
     plan_batch, plan_step, script_environment, wants_login_environment,
 };
-use slurmd_wire::{BatchLaunch, LaunchFlags, LaunchTasks, ReturnCode, Text, Version};
+use slurmd_wire::{
+    BatchLaunch, LaunchFlags, LaunchTasks, ReturnCode, StepId, TerminateJob, Text, Version,
+};
 
 use crate::job::LaunchFailure;
 use crate::setup::Setup;
@@ -68,17 +70,76 @@ pub async fn user_name(uid: u32) -> String {
 pub fn script(
     host: &Host<'_>,
     scripts: &Scripts,
-    trigger: ScriptTrigger<'_>,
-    user_name: &str,
+    environment: impl FnOnce() -> Vec<Variable>,
 ) -> Option<Payload> {
     let last = scripts.patterns.len().checked_sub(1)?;
     let counted =
         scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
     Some(Payload::Script(Script {
-        patterns: counted.map(Into::into).collect(),
-        environment: variables(&script_environment(host, trigger, user_name)),
+        // A script that the controller distributes is named without a folder.
+        patterns: counted
+            .map(|pattern| host.config.path.with_file_name("").join(pattern).into())
+            .collect(),
+        environment: environment(),
         timeout: scripts.timeout,
     }))
+}
+
+pub fn script_variables(
+    host: &Host<'_>,
+    trigger: ScriptTrigger<'_>,
+    user_name: &str,
+) -> Vec<Variable> {
+    variables(&script_environment(host, trigger, user_name))
+}
+
+/// For the case that no order to end the job ever comes, and the launch is all there is to go by.
+pub fn epilog_owed(
+    host: &Host<'_>,
+    credential: &VerifiedCredential,
+    trigger: ScriptTrigger<'_>,
+    user_name: &str,
+) -> Option<EpilogOwed> {
+    if host.config.epilog.patterns.is_empty() && host.config.prolog.patterns.is_empty() {
+        return None;
+    }
+    let (het_job_id, spank_env, work_dir) = match trigger {
+        ScriptTrigger::Prolog(launch) => (launch.het_job_id, &launch.spank_env, &launch.work_dir),
+        ScriptTrigger::Batch(launch) => (launch.het_job_id, &launch.spank_env, &launch.work_dir),
+        ScriptTrigger::Tasks(launch) => (0, &launch.spank_env, &launch.work_dir),
+        ScriptTrigger::Ending(order) => (order.het_job_id, &order.spank_env, &order.work_dir),
+    };
+    let order = TerminateJob {
+        step_id: credential.step_id.with_step(StepId::WHOLE_JOB),
+        het_job_id,
+        uid: credential.identity.uid,
+        gid: credential.identity.gid,
+        credential: Some((**credential).clone()),
+        nodes: credential.job_nodes.clone(),
+        spank_env: spank_env.clone(),
+        work_dir: work_dir.clone(),
+        ..Default::default()
+    };
+    Some(EpilogOwed {
+        uid: order.uid,
+        cores: own_cores(credential, host.node).unwrap_or_default(),
+        can_shrink: credential.job_node_count > 1,
+        environment: script_variables(host, ScriptTrigger::Ending(&order), user_name),
+    })
+}
+
+fn own_cores(credential: &VerifiedCredential, node: &str) -> Option<Vec<u32>> {
+    let place = slurmd_conf::HostList::parse(&credential.job_nodes).ok()?.position(node)?;
+    let mut widths = credential.node_shapes.0.iter().flat_map(|(shape, repeats)| {
+        std::iter::repeat_n(
+            usize::from(shape.sockets) * usize::from(shape.cores_per_socket),
+            *repeats as usize,
+        )
+    });
+    let first: usize = widths.by_ref().take(place).sum();
+    let bits = first..first + widths.next()?;
+    let own = credential.job_cores.as_ref()?.ones().filter(|bit| bits.contains(bit));
+    own.map(|bit| u32::try_from(bit - first).ok()).collect()
 }
 
 pub fn batch(host: &Host<'_>, launch: &BatchLaunch, user: User) -> Result<Payload, LaunchFailure> {

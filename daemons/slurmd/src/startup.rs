@@ -1,6 +1,6 @@
 //! From a command line to a node that is ready to serve.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
@@ -23,6 +23,7 @@ use tokio::task::LocalSet;
 use tracing::{info, warn};
 
 use crate::cli::Cli;
+use crate::configless::{self, Source};
 use crate::controller::Uplink;
 use crate::lifetime::{self, Signals};
 use crate::node::Node;
@@ -36,7 +37,9 @@ pub const HANDED_OVER: &str = "SLURMD_RECONF";
 pub const LISTENER: &str = "SLURMD_RECONF_LISTEN_FD";
 pub const BOOT_TIME: &str = "SLURMD_BOOT_TIME";
 const PREDECESSOR: &str = "SLURMD_RECONF_PARENT_FD";
-pub const HANDOVER_VARIABLES: [&str; 4] = [HANDED_OVER, LISTENER, BOOT_TIME, PREDECESSOR];
+pub const CONF_CACHE: &str = "SLURMD_RECONF_CONF_CACHE";
+pub const HANDOVER_VARIABLES: [&str; 5] =
+    [HANDED_OVER, LISTENER, BOOT_TIME, CONF_CACHE, PREDECESSOR];
 
 /// Set for a trial start, which disturbs nothing and prints [`TRIAL_PASSED`] or what is wrong.
 pub const TRIAL: &str = "SLURMD_RS_TRIAL";
@@ -49,8 +52,12 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         .stepd
         .as_ref()
         .map_or_else(|| binary.path.with_file_name("slurmstepd"), |path| start_folder.join(path));
+    let source = Source::choose(&cli, &start_folder)?;
     if env::var_os(TRIAL).is_some() {
-        let trial = Setup::load(&cli, &start_folder).and_then(|_| block_on(Program::open(stepd)));
+        let trial = block_on(async {
+            Setup::load(&cli, &start_folder, &source.at_hand().unwrap_or_default())?;
+            Program::open(stepd).await
+        });
         println!("{}", trial.map_or_else(|error| error.0, |_| TRIAL_PASSED.into()));
         return Ok(());
     }
@@ -59,20 +66,27 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         let mut inherited = daemon::inherited_descriptors();
         (named_descriptor(&mut inherited, LISTENER), named_descriptor(&mut inherited, PREDECESSOR))
     };
-    let setup = Setup::load(&cli, &start_folder)?;
-    let address = setup.listen_address()?;
-    let starter = (cli.detaches() && !handed_over)
+    let mut starter = (cli.detaches() && !handed_over)
         .then(daemon::detach)
         .transpose()
         .or_fatal("cannot detach")?;
-    logging::configure(&cli, &setup, true).unwrap_or_else(|cause| tracing::error!("{cause}"));
-    info!("slurmd-rs {} started as node {}", env!("CARGO_PKG_VERSION"), setup.node.name);
-    setup.log_warnings();
-    let spool = open_spool(&setup)
-        .or_fatal(format_args!("cannot use SlurmdSpoolDir {}", setup.spool_dir.display()))?;
-    tune_process(&cli, &setup, handed_over);
 
     block_on(async {
+        tokio::task::spawn_local(systemd::feed_watchdog());
+        let path = configless::first_config(&source, &cli, || {
+            // Neither a shell nor systemd is kept waiting for the outside world.
+            let _ = starter.take().map(daemon::Starter::release);
+            logging::without_config(&cli);
+            systemd::ready();
+        });
+        let setup = Setup::load(&cli, &start_folder, &path.await)?;
+        let address = setup.listen_address()?;
+        logging::configure(&cli, &setup, true).unwrap_or_else(|cause| tracing::error!("{cause}"));
+        info!("slurmd-rs {} started as node {}", env!("CARGO_PKG_VERSION"), setup.node.name);
+        setup.log_warnings();
+        let spool = open_spool(&setup)
+            .or_fatal(format_args!("cannot use SlurmdSpoolDir {}", setup.spool_dir.display()))?;
+        tune_process(&cli, &setup, handed_over);
         let signals = Signals::listen().or_fatal("cannot listen for signals")?;
         let stepd = Program::open(stepd).await?;
         // A stock slurmd that hands over exits once it knows our pid, and carries on if we fail first.
@@ -85,8 +99,8 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
             warn!("cannot use the pid file {}: {cause}", setup.pid_file.display())
         });
         let listener = listen(listener.map(TcpListener::from), address)?;
-        let node = assemble(cli, start_folder, setup, spool, stepd);
-        recovery::recover(node, node.cli.clean && !handed_over).await?;
+        let node = assemble(cli, start_folder, source, setup, spool, stepd);
+        recovery::recover(node, !handed_over).await?;
         if let Ok(Err(cause)) = pid_file.as_ref().map(PidFile::write_own_pid) {
             warn!("cannot write the pid file: {cause}");
         }
@@ -192,6 +206,7 @@ pub fn listen(
 fn assemble(
     cli: Cli,
     start_folder: PathBuf,
+    source: Source,
     setup: Setup,
     spool: Spool,
     stepd: Program,
@@ -202,7 +217,9 @@ fn assemble(
     Box::leak(Box::new(Node {
         start_folder,
         started: unix_time(),
-        rebooted: cli.rebooted.then(|| inherited_boot.unwrap_or_else(unix_time)),
+        rebooted: Cell::new(cli.rebooted.then(|| inherited_boot.unwrap_or_else(unix_time))),
+        source,
+        features: RefCell::default(),
         setup: RefCell::new(Arc::new(setup)),
         record: RefCell::default(),
         spool,
@@ -215,6 +232,7 @@ fn assemble(
         job_news: watch::Sender::new(()),
         leaving: watch::Sender::new(false),
         reconfigure_asked: Notify::new(),
+        reboot_asked: Notify::new(),
         shutdown_asked: Notify::new(),
         complaints: Default::default(),
         cli,

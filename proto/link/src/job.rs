@@ -15,6 +15,7 @@ sections! {
         2 optional protocol: Option<u16>,
         /// The protocol version whose `cred_state` format the replaced stock slurmd reads.
         3 optional stock_format: Option<u16>,
+        4 optional reboot: Option<Reboot>,
     }
 }
 
@@ -37,7 +38,42 @@ sections! {
         9 required used: Vec<UsedCredential>,
         /// What the controller has yet to acknowledge, oldest first.
         10 required owed: Vec<Report>,
+        /// The run's first action has not been let through the node gate yet.
+        11 optional hold: Option<Hold>,
+        /// How often the job had been requeued when this run began.
+        12 optional restarts: Option<u16>,
+        13 optional epilog_owed: Option<EpilogOwed>,
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    /// Milliseconds since 1970.
+    pub since: i64,
+    /// The controller has yet to be asked what it must be before this job starts.
+    pub asking: bool,
+    /// One of those questions is whether the job's srun or salloc is still there.
+    pub confirm: bool,
+}
+
+/// What is needed to notice that a job has left without a word, and to run its epilog then.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EpilogOwed {
+    pub uid: u32,
+    /// The job's cores on this node, by Slurm's numbering.
+    pub cores: Vec<u32>,
+    /// It has other nodes too, so it can give this one up and go on.
+    pub can_shrink: bool,
+    pub environment: Vec<crate::Variable>,
+}
+
+/// A reboot that the controller has asked for. Times are milliseconds since 1970.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reboot {
+    pub features: Option<String>,
+    pub asked: i64,
+    /// When `RebootProgram` was run.
+    pub issued: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

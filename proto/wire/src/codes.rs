@@ -170,9 +170,11 @@ pub mod job_state {
     pub const RECONFIG_FAIL: u32 = 0x2_0000;
 }
 
-/// States that a node may ask the controller to put it in.
+/// A node's state is one base state and any number of flags.
 pub mod node_state {
+    pub const BASE_MASK: u32 = 0xf;
     pub const DOWN: u32 = 1;
+    pub const IDLE: u32 = 2;
     pub const RESUME: u32 = 0x100;
     pub const DRAIN: u32 = 0x200;
 }

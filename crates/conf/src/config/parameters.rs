@@ -88,6 +88,8 @@ pub struct SlurmdParameters {
     pub numa_node_as_socket: bool,
     pub allow_ecores: bool,
     pub shutdown_on_reboot: bool,
+    /// Our own: hold the prolog of a queued srun or salloc until it is known to be alive.
+    pub confirm_allocations: bool,
     /// Our own `protocol=24.05`: the release to speak, one of the eight from 22.05 to 26.05.
     pub protocol: Option<Located<String>>,
 }
@@ -113,6 +115,7 @@ impl SlurmdParameters {
             numa_node_as_socket: numa_node_as_socket && !l3cache_as_socket,
             allow_ecores: setting.has("allow_ecores"),
             shutdown_on_reboot: setting.has("shutdown_on_reboot"),
+            confirm_allocations: setting.has("confirm_allocations"),
             protocol: release
                 .map(|release| Located { value: release.to_owned(), location: setting.at.clone() }),
         })
@@ -128,6 +131,7 @@ impl SlurmdParameters {
                 && !l3cache_as_socket,
             allow_ecores: self.allow_ecores || own.allow_ecores,
             shutdown_on_reboot: self.shutdown_on_reboot || own.shutdown_on_reboot,
+            confirm_allocations: self.confirm_allocations || own.confirm_allocations,
             protocol: own.protocol.as_ref().or(self.protocol.as_ref()).cloned(),
         }
     }

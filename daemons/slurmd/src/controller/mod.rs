@@ -11,7 +11,7 @@ use slurmd_auth::Authenticator;
 use slurmd_link::ControllerSettings;
 use slurmd_rpc::{Answer, Backoff, Controller, ControllerError, VersionChoice};
 use slurmd_sys::unix_time;
-use slurmd_wire::{BuildInfoRequest, Message, Version};
+use slurmd_wire::{BuildInfoRequest, Message, ReturnCode, Version};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
@@ -19,7 +19,7 @@ use tracing::{error, info};
 
 pub use self::reports::{drain_if_spool_full, notify_job, send_report};
 use crate::node::Node;
-use crate::systemd;
+use crate::{configless, features, systemd};
 
 const FIRST_PROBE: Duration = Duration::from_millis(500);
 const SLOWEST_PROBE: Duration = Duration::from_secs(8);
@@ -31,6 +31,8 @@ pub struct Uplink {
     /// Changes each time that the controller answers after a failure.
     pub back: watch::Sender<()>,
     pub last_heard: Cell<i64>,
+    /// The controller was looked for and not found.
+    pub missing: Notify,
     lost: Notify,
     heard: Notify,
     registration_due: Notify,
@@ -49,6 +51,7 @@ impl Uplink {
             ),
             back: watch::Sender::new(()),
             last_heard: Cell::new(0),
+            missing: Notify::new(),
             lost: Notify::new(),
             heard: Notify::new(),
             registration_due: Notify::new(),
@@ -70,13 +73,12 @@ impl Uplink {
 pub fn start(node: &'static Node) {
     spawn_local(follow_version(node));
     spawn_local(look_out(node));
+    spawn_local(configless::follow_controller(node));
     spawn_local(async move {
         choose_version(node);
         find_addresses(node).await;
-        match node.auth.self_test().await {
-            Ok(()) => {}
-            Err(cause) => error!("{cause}"),
-        }
+        node.auth.self_test().await.unwrap_or_else(|cause| error!("{cause}"));
+        node.features.replace(features::read(&node.setup().helpers).await);
         registration::keep_registered(node).await;
     });
 }
@@ -91,8 +93,18 @@ pub fn reconfigured(node: &'static Node, old_pin: Option<Version>) {
     spawn_local(async move {
         find_addresses(node).await;
         node.uplink.back.send_replace(());
+        node.features.replace(features::read(&node.setup().helpers).await);
         node.uplink.registration_due.notify_one();
     });
+}
+
+pub async fn register_now(node: &Node) {
+    insist(node, || Some(registration::describe(node, ReturnCode::SUCCESS, false))).await;
+}
+
+/// By when the controller has given up on a client that it cannot reach, and dropped its job.
+pub fn verdict_time(node: &Node) -> Duration {
+    node.setup().config.message_timeout + Duration::from_secs(2)
 }
 
 /// The controller asks for one whenever it starts, and so also after an upgrade.
@@ -171,6 +183,7 @@ async fn look_out(node: &Node) {
                 Err(ControllerError::Refused { .. }) => PAUSE_AFTER_REFUSAL + pauses.next_delay(),
                 Err(_) => pauses.next_delay(),
             };
+            uplink.missing.notify_one();
         }
         uplink.back.send_replace(());
     }
@@ -231,11 +244,15 @@ async fn find_addresses(node: &Node) {
         hosts.push((name.clone(), addresses));
     }
     if std::sync::Arc::ptr_eq(&setup, &node.setup()) {
-        node.settings.send_if_modified(|settings| {
+        let moved = node.settings.send_if_modified(|settings| {
             std::mem::replace(&mut settings.controller.hosts, hosts) != settings.controller.hosts
         });
         node.uplink
             .controller
             .set_addresses(slurmd_bridge::controller_addresses(&node.settings.borrow().controller));
+        if moved {
+            // The look-out may be waiting on the old address.
+            node.uplink.heard.notify_waiters();
+        }
     }
 }

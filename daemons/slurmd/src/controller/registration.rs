@@ -58,13 +58,19 @@ pub fn describe(node: &Node, status: ReturnCode, first: bool) -> Message {
     let cpus = setup.cpus(node.release(Version::NEWEST)).registered;
     let uptime = node
         .rebooted
+        .get()
         .map_or(vitals.uptime.as_secs(), |time| now.saturating_sub(time).max(0).cast_unsigned());
     let once = |text: &Option<String>| text.as_deref().filter(|_| first).map(Into::into);
+    let mut flags = RegistrationFlags::WANT_RESPONSE;
+    flags.set(RegistrationFlags::CONFIGLESS, node.source.is_controller());
+    let features = node.features.borrow().clone();
     Message::Registration(Box::new(Registration {
         timestamp: now,
         slurmd_start_time: node.started,
         status,
-        flags: RegistrationFlags::WANT_RESPONSE,
+        flags,
+        active_features: features.active.map(Into::into),
+        available_features: features.available.map(Into::into),
         node_name: node.name(),
         hostname: Some(setup.hostname.as_str().into()),
         version: Some(node.version_text(Version::NEWEST).into()),

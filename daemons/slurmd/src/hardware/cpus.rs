@@ -31,12 +31,13 @@ pub fn machine(root: &Path, counting: Counting) -> Result<Machine, HardwareError
     let packages = sharing("core_siblings_list")?;
     let caches = partition(&folder, &usable, l3_siblings)?;
     let (numa_nodes, domains) = read_numa_nodes(&devices.join("system/node"), &usable)?;
-    let sockets = match counting.socket {
-        SocketKind::Package => packages.len(),
-        SocketKind::L3Cache => caches.len(),
-        SocketKind::NumaNode => distinct_cpu_sets(&domains).len(),
-    }
-    .max(1);
+    let numa_sockets = distinct_cpu_sets(&domains).len();
+    let count_sockets = |kind| match kind {
+        SocketKind::Package => packages.len().max(1),
+        SocketKind::L3Cache => caches.len().max(1),
+        SocketKind::NumaNode => numa_sockets.max(1),
+    };
+    let sockets = count_sockets(counting.socket);
     let neighbourhoods = neighbourhoods(domains);
 
     let unfit = || HardwareError::CpuCount { path: folder.clone(), count: usable.len() };
@@ -48,10 +49,13 @@ pub fn machine(root: &Path, counting: Counting) -> Result<Machine, HardwareError
         cores_per_socket: figure((cores.len() / sockets).max(1))?,
         threads_per_core: figure(usable.len() / cores.len())?,
     };
+    let kinds = [SocketKind::Package, SocketKind::NumaNode, SocketKind::L3Cache];
+    let sockets = kinds.into_iter().map(|kind| Ok((kind, figure(count_sockets(kind))?)));
+    let sockets = sockets.collect::<Result<_, _>>()?;
     let shared = [packages, caches, sharing("die_cpus_list")?, sharing("cluster_cpus_list")?];
     let groups = shared.into_iter().flatten().chain(neighbourhoods.into_iter().flatten()).collect();
     cores.sort_by_cached_key(|core| place(core, &groups));
-    Ok(Machine { geometry, cores, numa_nodes })
+    Ok(Machine { geometry, sockets, cores, numa_nodes })
 }
 
 /// Orders cores as hwloc does: by the lowest CPU of each group around them, from the widest inwards.

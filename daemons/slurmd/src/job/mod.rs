@@ -4,11 +4,12 @@
 mod gate;
 mod machine;
 mod perform;
+mod roll_call;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use slurmd_link::{Identity, JobRecord, RecordError, Serial, Work};
+use slurmd_link::{Identity, JobRecord, Payload, RecordError, Role, Serial, Work};
 use slurmd_sys::unix_milliseconds;
 use slurmd_wire::{ReturnCode, StepId};
 use tokio::sync::oneshot;
@@ -16,10 +17,14 @@ use tokio::task::{AbortHandle, spawn_local};
 use tracing::error;
 
 use self::gate::Gate;
-use self::machine::{Context, Rules};
-pub use self::machine::{EndOrder, EndVerdict, Event, Job, Refusal, is_script};
+pub use self::machine::{Arrival, EndOrder, Event, Job, Refusal, is_script};
+use self::machine::{Context, EndVerdict, Rules};
+pub use self::roll_call::{suspects, write_off};
 use crate::node::Node;
 use crate::stepd::Handle;
+
+/// srun waits ten minutes for its tasks.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(8 * 60);
 
 /// From SIGTERM to SIGKILL. Stock never kills sooner than five seconds, whatever `KillWait` says.
 pub fn kill_wait(config: &slurmd_conf::Config) -> Duration {
@@ -55,9 +60,11 @@ impl From<Refusal> for LaunchFailure {
 #[derive(Default)]
 pub struct Jobs {
     table: BTreeMap<u32, Entry>,
-    gate: Gate,
+    pub gate: Gate,
     last_serial: u64,
     stepds: HashMap<Serial, Handle>,
+    /// The works whose stepd has not yet taken its launch.
+    starting: HashSet<Serial>,
     /// The requests that wait for their work to start.
     launches: HashMap<Serial, oneshot::Sender<Result<(), LaunchFailure>>>,
 }
@@ -120,7 +127,7 @@ impl Jobs {
     }
 
     pub fn have_private_work(&self) -> bool {
-        self.all().any(Job::has_private_work)
+        !self.starting.is_empty() || self.all().any(Job::has_private_work)
     }
 
     pub fn next_serial(&mut self) -> Serial {
@@ -154,6 +161,7 @@ impl Jobs {
     }
 
     pub fn announce_start(&mut self, serial: Serial, result: Result<(), LaunchFailure>) {
+        self.starting.remove(&serial);
         if let Some(request) = self.launches.remove(&serial) {
             let _ = request.send(result);
         }
@@ -173,13 +181,51 @@ pub fn store(node: &Node, work: &Work) -> (Serial, Result<(), RecordError>) {
 /// When this returns, the events' effect on the job will survive the process.
 pub fn update(node: &'static Node, job: u32, events: impl IntoIterator<Item = Event>) {
     update_one(node, job, events);
-    let mut last_woken = None;
-    while let Some(waiting) =
-        { node.jobs.borrow().gate.next_job() }.filter(|job| last_woken.replace(*job) != Some(*job))
+    wake_waiting(node);
+}
+
+/// For after the gate has changed.
+pub fn wake_waiting(node: &'static Node) {
+    let mut woken = HashSet::new();
+    while let Some(job) =
+        { node.jobs.borrow().gate.jobs_to_wake() }.into_iter().find(|job| woken.insert(*job))
     {
-        update_one(node, waiting, []);
+        update_one(node, job, []);
     }
     node.job_news.send_replace(());
+}
+
+/// Ends a job's run, with `epilog` unless it has had one. `answerable` says that the caller could
+/// tell the controller that nothing was left to do; the result says whether it must.
+pub fn end(
+    node: &'static Node,
+    id: u32,
+    order: EndOrder,
+    epilog: Option<(u32, Payload)>,
+    answerable: bool,
+) -> bool {
+    let (verdict, issued, has_works) = {
+        let mut jobs = node.jobs.borrow_mut();
+        let job = jobs.get_or_new(id);
+        (job.judge(&order), job.revocation_time(&order), job.has_works())
+    };
+    if verdict == EndVerdict::Stale {
+        tracing::info!("an order to end an earlier run of job {id} is ignored");
+    }
+    let nothing_left = verdict == EndVerdict::Complete
+        || (verdict == EndVerdict::First && !has_works && epilog.is_none());
+    let sluid = order.sluid;
+    let mut events = vec![Event::End(order)];
+    if let Some((uid, payload)) = epilog.filter(|_| verdict == EndVerdict::First) {
+        let identity = Identity { job: id, sluid, role: Role::Epilog, uid, issued };
+        // If it cannot be stored it cannot start, and the controller hears of a failed epilog.
+        let (serial, stored) = store(node, &Work { identity, payload });
+        stored.unwrap_or_else(|cause| error!("{cause}"));
+        events.push(Event::Stored(serial, identity));
+    }
+    events.extend((answerable && nothing_left).then_some(Event::EndAnswered));
+    update(node, id, events);
+    answerable && nothing_left
 }
 
 fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Event>) {
@@ -188,6 +234,7 @@ fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Eve
     let rules = Rules {
         kill_wait: milliseconds(kill_wait(config)),
         credential_life: milliseconds(config.auth_info.cred_expire),
+        longest_hold: milliseconds(LONGEST_HOLD),
     };
     let mut jobs = node.jobs.borrow_mut();
     let Jobs { table, gate, stepds, .. } = &mut *jobs;
@@ -209,7 +256,7 @@ fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Eve
             ),
         }
     }
-    entry.set_alarm(node, context.now);
+    entry.set_alarm(node, context.now, rules);
     drop(jobs);
     for action in actions {
         perform::perform(node, id, action);
@@ -217,8 +264,8 @@ fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Eve
 }
 
 impl Entry {
-    fn set_alarm(&mut self, node: &'static Node, now: i64) {
-        let deadline = self.job.deadline();
+    fn set_alarm(&mut self, node: &'static Node, now: i64, rules: Rules) {
+        let deadline = self.job.deadline(rules);
         if self.alarm.as_ref().map(|(time, _)| *time) == deadline {
             return;
         }

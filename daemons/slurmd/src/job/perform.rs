@@ -23,6 +23,16 @@ pub fn perform(node: &'static Node, job: u32, action: Action) {
     let stepd = |serial: Serial| node.jobs.borrow().stepds.get(&serial).cloned();
     match action {
         Action::Start(serial) => start(node, job, serial),
+        Action::Ask { confirm } => drop(spawn_local(async move {
+            super::roll_call::ask(node, job, confirm).await;
+            update(node, job, [Event::Cleared]);
+        })),
+        Action::Overtake(departing) => {
+            let minutes = super::LONGEST_HOLD.as_secs() / 60;
+            tracing::error!(
+                "job {job} has been held for {minutes} minutes and now starts; jobs with scripts unfinished: {departing:?}"
+            );
+        }
         Action::Discard(serial, refusal) => {
             info!("a launch of job {job} is dropped: {refusal}");
             node.spool.remove_work(serial);
@@ -71,6 +81,7 @@ pub fn perform(node: &'static Node, job: u32, action: Action) {
 
 fn start(node: &'static Node, job: u32, serial: Serial) {
     let Some(identity) = node.jobs.borrow().identity(job, serial) else { return };
+    node.jobs.borrow_mut().starting.insert(serial);
     node.jobs.borrow_mut().stepds.insert(serial, stepd::start(node, serial, identity));
     if identity.role == Role::Prolog {
         spawn_local(async move {

@@ -2,14 +2,13 @@
 
 use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
 use slurmd_conf::HostList;
-use slurmd_link::{Command, Ending, EndingKind, EndingStage, Identity, Reply, Role, Work};
+use slurmd_link::{Command, Ending, EndingKind, EndingStage, Reply};
 use slurmd_placement::ScriptTrigger;
 use slurmd_rpc::Request;
 use slurmd_wire::{KillFlags, Message, ReturnCode, TerminateJob, job_state, signal};
 use tokio::task::spawn_local;
-use tracing::{error, info};
 
-use crate::job::{self, EndOrder, EndVerdict, Event};
+use crate::job::{self, EndOrder, Job};
 use crate::node::Node;
 use crate::specification;
 
@@ -46,48 +45,31 @@ pub async fn end(
             None => specification::user_name(message.uid).await,
         };
         let host = setup.host(node.release(request.version));
-        epilog = specification::script(
-            &host,
-            &setup.config.epilog,
-            ScriptTrigger::Ending(message),
-            &user_name,
-        );
+        let environment =
+            || specification::script_variables(&host, ScriptTrigger::Ending(message), &user_name);
+        epilog = specification::script(&host, &setup.config.epilog, environment)
+            .filter(|_| earns_epilog(node, message, cause));
     }
-
-    let order = order(node, message, cause);
-    let (verdict, issued, has_works) = {
-        let mut jobs = node.jobs.borrow_mut();
-        let job = jobs.get_or_new(id);
-        (job.judge(&order), job.revocation_time(&order), job.has_works())
-    };
-    if verdict == EndVerdict::Stale {
-        info!("an order to end an earlier run of job {id} is ignored");
-    }
-    let mut events = vec![Event::End(order)];
-    let complete = verdict == EndVerdict::Complete
-        || (verdict == EndVerdict::First && !has_works && epilog.is_none());
-    if let Some(payload) = epilog.filter(|_| verdict == EndVerdict::First) {
-        let identity = Identity {
-            job: id,
-            sluid: message.step_id.sluid,
-            role: Role::Epilog,
-            uid: message.uid,
-            issued,
-        };
-        // If it cannot be stored it cannot start, and the controller hears of a failed epilog.
-        let (serial, stored) = job::store(node, &Work { identity, payload });
-        stored.unwrap_or_else(|cause| error!("{cause}"));
-        events.push(Event::Stored(serial, identity));
-    }
-    // This reply is the whole report, and saves the controller a message.
-    let answered = complete && cause != Cause::Aborted;
-    events.extend(answered.then_some(Event::EndAnswered));
-    job::update(node, id, events);
-    Message::ReturnCode(if answered {
+    // That reply is the whole report, and saves the controller a message.
+    let epilog = epilog.map(|epilog| (message.uid, epilog));
+    let complete = job::end(node, id, order(node, message, cause), epilog, cause != Cause::Aborted);
+    Message::ReturnCode(if complete {
         ReturnCode::KILL_JOB_ALREADY_COMPLETE
     } else {
         ReturnCode::SUCCESS
     })
+}
+
+/// Stock runs the epilog of a job that never did anything here, and so do we, unless its prolog
+/// should have run first or the node has since gone to another job.
+fn earns_epilog(node: &Node, message: &TerminateJob, cause: Cause) -> bool {
+    let jobs = node.jobs.borrow();
+    let overtaken = || {
+        jobs.all()
+            .any(|job| job.has_begun() && job.has_live_run() && job.record().issued >= message.time)
+    };
+    jobs.get(message.step_id.job).is_some_and(Job::has_begun)
+        || !(node.setup().config.prolog_flags.alloc || (cause == Cause::Aborted && overtaken()))
 }
 
 fn order(node: &Node, message: &TerminateJob, cause: Cause) -> EndOrder {

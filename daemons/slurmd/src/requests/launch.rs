@@ -2,7 +2,7 @@
 //! Each is stored before it is acknowledged.
 
 use slurmd_auth::{CredentialError, Reader, VerifiedCredential};
-use slurmd_link::{Identity, Payload, Role, Serial, Srun, Work};
+use slurmd_link::{EndingKind, Identity, Payload, Role, Serial, Srun, Work};
 use slurmd_placement::ScriptTrigger;
 use slurmd_rpc::{Peer, Request, Responder};
 use slurmd_wire::{
@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, error, info, warn};
 
 use crate::controller;
-use crate::job::{self, Event, LaunchFailure, Refusal};
+use crate::job::{self, Arrival, Event, LaunchFailure, Refusal};
 use crate::node::Node;
 use crate::specification::{self, Caller};
 
@@ -24,7 +24,7 @@ impl From<CredentialError> for LaunchFailure {
 }
 
 /// A request that is ready to be entered into its job.
-struct Arrival<'a> {
+struct Entry<'a> {
     credential: &'a VerifiedCredential,
     id: StepId,
     role: Role,
@@ -44,7 +44,7 @@ pub async fn prolog(node: &'static Node, request: &Request, launch: &LaunchProlo
         let user_name = specification::user(&credential).await.name;
         let (id, trigger, user_name) =
             (launch.step_id(), ScriptTrigger::Prolog(launch), &user_name.to_string_lossy());
-        let arrival = Arrival {
+        let entry = Entry {
             credential: &credential,
             id,
             role: Role::Prolog,
@@ -52,7 +52,7 @@ pub async fn prolog(node: &'static Node, request: &Request, launch: &LaunchProlo
             trigger,
             user_name,
         };
-        match enter(node, request, arrival, None) {
+        match enter(node, request, entry, None) {
             Ok(_) | Err(Unentered::Refused(_)) => Ok(()),
             Err(Unentered::Failed(failure)) => Err(failure),
         }
@@ -73,7 +73,7 @@ pub async fn batch(node: &'static Node, request: &Request, launch: &BatchLaunch)
             specification::batch(&node.setup().host(node.release(request.version)), launch, user)?;
         await_prolog_request(node, &credential, id).await;
         let trigger = ScriptTrigger::Batch(launch);
-        let arrival = Arrival {
+        let entry = Entry {
             credential: &credential,
             id,
             role: Role::Batch,
@@ -81,7 +81,7 @@ pub async fn batch(node: &'static Node, request: &Request, launch: &BatchLaunch)
             trigger,
             user_name,
         };
-        match enter(node, request, arrival, Some(payload)) {
+        match enter(node, request, entry, Some(payload)) {
             Ok(_) => info!("Launching batch job {} for UID {}", id.job, credential.identity.uid),
             // The controller missed our answer and asks again, or the job is on its way back already.
             Err(Unentered::Refused(Refusal::Replayed | Refusal::PrologFailed)) => {
@@ -131,7 +131,8 @@ pub async fn tasks(
     };
     info!("launch task StepId={id} request from UID:{uid} HOST:{origin}");
     let mut started = node.jobs.borrow_mut().await_start(serial);
-    // srun waits seconds for this answer but minutes for its tasks, so a long prolog is not sat out here.
+    let held = node.jobs.borrow().get(id.job).is_some_and(|job| job.record().hold.is_some());
+    // srun waits seconds for this answer but minutes for its tasks, so no long wait is sat out here.
     tokio::select! {
         Ok(result) = &mut started => {
             let delivery = match result {
@@ -142,6 +143,7 @@ pub async fn tasks(
             return;
         }
         () = sleep(node.setup().config.message_timeout * 3 / 4) => {}
+        () = std::future::ready(()), if held => {}
         () = node.until_leaving() => {}
     }
     responder.reply_code(ReturnCode::SUCCESS).sent().await;
@@ -195,8 +197,8 @@ async fn enter_tasks(
         await_prolog_request(node, &credential, id).await;
     }
     let (role, trigger) = (slurmd_bridge::role(id), ScriptTrigger::Tasks(launch));
-    let arrival = Arrival { credential: &credential, id, role, leader: 0, trigger, user_name };
-    match enter(node, request, arrival, Some(Payload::Step(Box::new(step)))) {
+    let entry = Entry { credential: &credential, id, role, leader: 0, trigger, user_name };
+    match enter(node, request, entry, Some(Payload::Step(Box::new(step)))) {
         Ok(serial) => Ok((serial, late)),
         Err(Unentered::Refused(refusal)) => Err(refusal.into()),
         Err(Unentered::Failed(failure)) => {
@@ -241,11 +243,18 @@ async fn await_prolog_request(node: &Node, credential: &VerifiedCredential, id: 
 fn enter(
     node: &'static Node,
     request: &Request,
-    arrival: Arrival<'_>,
+    entry: Entry<'_>,
     payload: Option<Payload>,
 ) -> Result<Serial, Unentered> {
-    let (setup, id) = (node.setup(), arrival.id.job);
-    let identity = identity(node, arrival.credential, arrival.id, arrival.role);
+    let (setup, id) = (node.setup(), entry.id.job);
+    let restarts = entry.credential.restart_count;
+    if node.jobs.borrow().get(id).is_some_and(|job| job.is_superseded_by(restarts)) {
+        warn!(
+            "job {id} was requeued without this node hearing of it; its earlier run is ended first"
+        );
+        job::write_off(node, id, EndingKind::Abort, entry.credential.created - 1);
+    }
+    let identity = identity(node, entry.credential, entry.id, entry.role);
     let known = node
         .jobs
         .borrow()
@@ -255,7 +264,9 @@ fn enter(
 
     let host = setup.host(node.release(request.version));
     let prolog = needs_prolog.then(|| {
-        specification::script(&host, &setup.config.prolog, arrival.trigger, arrival.user_name)
+        specification::script(&host, &setup.config.prolog, || {
+            specification::script_variables(&host, entry.trigger, entry.user_name)
+        })
     });
     let mut stored = Vec::new();
     let mut store = |identity, payload| {
@@ -278,7 +289,16 @@ fn enter(
         let script = script
             .map(|script| store(Identity { role: Role::Prolog, ..identity }, script))
             .transpose()?;
-        events.push(Event::PrologDue { identity, script });
+        let epilog_owed =
+            specification::epilog_owed(&host, entry.credential, entry.trigger, entry.user_name);
+        let doubts_others = epilog_owed
+            .as_ref()
+            .is_some_and(|owed| !job::suspects(node, id, &owed.cores).is_empty());
+        let doubts_client = setup.node.parameters.confirm_allocations
+            && entry.role == Role::Prolog
+            && epilog_owed.is_some();
+        let arrival = Arrival { restarts, epilog_owed, doubts_others, doubts_client };
+        events.push(Event::PrologDue { identity, script, arrival });
     }
     let mut serial = Serial(0);
     match payload {
@@ -288,7 +308,7 @@ fn enter(
         }
         None => events.extend((!setup.config.prolog_flags.no_hold).then_some(Event::PrologAwaited)),
     }
-    node.jobs.borrow_mut().get_or_new(id).set_leader(leader_of(arrival.leader));
+    node.jobs.borrow_mut().get_or_new(id).set_leader(leader_of(entry.leader));
     job::update(node, id, events);
     Ok(serial)
 }

@@ -84,7 +84,15 @@ async fn handle(node: &'static Node, request: Request, responder: Responder) {
         }
         Message::AcctGatherUpdate => daemon::energy(node),
         Message::DaemonStatusRequest => daemon::status(node, request.version),
-        Message::Reconfigure | Message::ReconfigureWithConfig(_) => {
+        Message::Reboot(request) => {
+            crate::reboot::ask(node, request);
+            return responder.close().await;
+        }
+        Message::ReconfigureWithConfig(files) => {
+            crate::configless::take_pushed(node, files);
+            return responder.close().await;
+        }
+        Message::Reconfigure => {
             node.reconfigure_asked.notify_one();
             return responder.close().await;
         }

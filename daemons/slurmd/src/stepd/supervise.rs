@@ -20,9 +20,9 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 
 use super::Order;
-use crate::controller;
 use crate::job::{self, Event, LaunchFailure, is_script};
 use crate::node::Node;
+use crate::{controller, recovery};
 
 /// How many stepds may die on one work before it is given up.
 const SALVAGES: u32 = 5;
@@ -69,14 +69,7 @@ impl Supervisor {
             if (!new || launched) && self.rejoin().await {
                 continue;
             }
-            let progress = spool.load::<Progress>(&self.serial).unwrap_or_else(|cause| {
-                error!("{cause}");
-                // Something wrote it, so the work must not run again.
-                Some(Progress {
-                    stepd: slurmd_link::Process { pid: 0, start_ticks: u64::MAX },
-                    status: None,
-                })
-            });
+            let progress = recovery::progress(self.node, self.serial);
             if let Some(status) =
                 progress.as_ref().and_then(|progress| progress.status).filter(|_| script)
             {
@@ -184,6 +177,7 @@ impl Supervisor {
             }
             Ok(Ok((_, sender, receiver))) => {
                 node.jobs.borrow_mut().announce_start(self.serial, Ok(()));
+                node.job_news.send_replace(());
                 self.relay(sender, receiver, Some(settings)).await;
             }
             Ok(Err(cause)) => {

@@ -94,6 +94,9 @@ async fn answer(stepd: &Stepd, step: &'static Step, request: &Request) -> Respon
             signal.flags,
             &signal.details,
         )),
+        Request::JobUsage | Request::Adopt(_) | Request::LimitMemory(_) => {
+            return Response::Done(slurmd_wire::ReturnCode::NOT_SUPPORTED);
+        }
         Request::Terminate => Command::Terminate,
         Request::Suspend => Command::Suspend,
         Request::Resume => Command::Resume,

@@ -109,9 +109,11 @@ impl Step {
         let login_environment = self.login_environment.borrow();
         let mut leader = None;
         for (index, (task, streams)) in self.spec.tasks.iter().zip(&plumbing.streams).enumerate() {
-            let on_terminal = self.spec.terminal.is_some() && task.id == 0;
-            let group =
-                if on_terminal { Group::Terminal } else { leader.map_or(Group::Lead, Group::Join) };
+            let group = match self.spec.terminal {
+                Some(_) if task.id == 0 => Group::Terminal,
+                Some(_) => Group::Stay,
+                None => leader.map_or(Group::Lead, Group::Join),
+            };
             let process = TaskProcess {
                 step: &self.spec,
                 task,
@@ -124,7 +126,7 @@ impl Step {
                 .spawn(|child| process.run(child, streams.each_ref().map(AsFd::as_fd), group));
             let mut spawned = spawned.map_err(|cause| Failure::Fork { task: task.id, cause })?;
             debug!("task {} ({}) started", task.id, spawned.pid);
-            if !on_terminal {
+            if self.spec.terminal.is_none() {
                 set_group(Some(spawned.pid), Some(*leader.get_or_insert(spawned.pid)));
             }
             self.tasks.send_modify(|tasks| tasks[index].pid = spawned.pid);

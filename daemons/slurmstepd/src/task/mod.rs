@@ -25,6 +25,8 @@ use crate::step::Wording;
 pub enum Group {
     Lead,
     Join(u32),
+    /// The slurmstepd's, as under stock for the tasks beside a terminal.
+    Stay,
     /// A session of its own, controlled by its standard input.
     Terminal,
 }
@@ -89,6 +91,7 @@ impl TaskProcess<'_> {
         match group {
             Group::Lead => set_group(None, None),
             Group::Join(leader) => set_group(None, Some(leader)),
+            Group::Stay => {}
             Group::Terminal => slurmd_sys::terminal::make_controlling(io::stdin())?,
         }
         become_owner(child, self.step)?;

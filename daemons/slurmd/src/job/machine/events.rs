@@ -1,8 +1,12 @@
 //! How each event changes a job.
 
+use slurmd_link::Hold;
 use slurmd_wire::ReturnCode;
 
 use super::*;
+
+/// The controller repeats an abort that was missed, and the repeat must find the job remembered.
+const LATE_ABORT: i64 = 15 * 60 * 1000;
 
 impl Job {
     /// Takes up a work found in the spool, which the record may be one write behind or ahead of.
@@ -19,28 +23,41 @@ impl Job {
                 let (kind, stage) = (EndingKind::Terminate, EndingStage::Ordered);
                 self.record.ending =
                     Some(Ending { kind, stage, reason: None, details: None, stagger: 0 });
-                self.record.revoked = identity.issued;
+                (self.record.revoked, self.record.hold) = (identity.issued, None);
             }
         } else if !self.is_void(&identity) {
             self.note_run(&identity);
             if self.record.prolog == PrologState::NotAsked {
+                let since = identity.issued.saturating_mul(1000);
+                self.record.hold =
+                    (!started).then_some(Hold { since, asking: true, confirm: false });
                 let is_prolog = identity.role == Role::Prolog;
                 self.record.prolog =
                     if is_prolog { PrologState::Pending } else { PrologState::Passed };
             }
             self.note_used(&identity);
         }
+        self.tell_gate(gate);
     }
 
     pub fn handle(&mut self, event: Event, context: &mut Context<'_>) {
         match event {
-            Event::PrologDue { identity, script } => {
+            Event::PrologDue { identity, script, arrival } => {
                 self.note_run(&identity);
+                let (asking, confirm) =
+                    (arrival.doubts_others || arrival.doubts_client, arrival.doubts_client);
+                self.record.hold = Some(Hold { since: context.now, asking, confirm });
+                (self.record.restarts, self.record.epilog_owed) =
+                    (Some(arrival.restarts), arrival.epilog_owed);
                 self.record.prolog =
                     if script.is_some() { PrologState::Pending } else { PrologState::Passed };
                 if let Some(serial) = script {
                     self.hold(serial, Identity { role: Role::Prolog, ..identity });
                 }
+            }
+            Event::Cleared => {
+                self.asking = false;
+                self.record.hold.iter_mut().for_each(|hold| hold.asking = false);
             }
             Event::PrologAwaited => self.record.prolog_awaited = true,
             Event::Stored(serial, identity) => {
@@ -125,6 +142,7 @@ impl Job {
         }
         if verdict == EndVerdict::First || self.has_live_run() {
             self.record.revoked = self.revocation_time(&order);
+            (self.record.hold, self.record.epilog_owed) = (None, None);
         }
         if order.sluid != 0 {
             self.record.sluid = order.sluid;
@@ -170,7 +188,10 @@ impl Job {
 
     pub(super) fn answer_prolog_request(&mut self) {
         let passed = self.record.prolog == PrologState::Passed;
-        if self.record.prolog_awaited && (passed || self.record.prolog == PrologState::Failed) {
+        if self.record.prolog_awaited
+            && self.record.hold.is_none()
+            && (passed || self.record.prolog == PrologState::Failed)
+        {
             self.record.prolog_awaited = false;
             self.owe(Report::PrologEnded { passed });
         }
@@ -179,7 +200,9 @@ impl Job {
     /// The run is over, and is remembered for as long as a credential of it could still arrive.
     pub(super) fn close(&mut self, epilog_passed: bool, context: &Context<'_>) {
         let Some(ending) = &mut self.record.ending else { return };
-        ending.stage = EndingStage::Over { forget_at: context.now + context.rules.credential_life };
+        let life = context.rules.credential_life;
+        let memory = if ending.kind == EndingKind::Abort { life.max(LATE_ABORT) } else { life };
+        ending.stage = EndingStage::Over { forget_at: context.now + memory };
         if ending.kind == EndingKind::Terminate {
             self.owe(Report::EpilogEnded { passed: epilog_passed });
         }

@@ -5,13 +5,17 @@
 
 mod events;
 mod progress;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use slurmd_link::{
-    Ending, EndingKind, EndingStage, Identity, JobRecord, PrologState, Report, Role, Serial,
-    UsedCredential,
+    Ending, EndingKind, EndingStage, EpilogOwed, Identity, JobRecord, PrologState, Report, Role,
+    Serial, UsedCredential,
 };
 
 use super::gate::Gate;
@@ -22,6 +26,8 @@ pub struct Rules {
     /// From SIGTERM to SIGKILL.
     pub kill_wait: i64,
     pub credential_life: i64,
+    /// How long a new job waits for the scripts of those that are leaving.
+    pub longest_hold: i64,
 }
 
 /// All that a job sees of the world.
@@ -65,13 +71,28 @@ pub enum EndVerdict {
     Stale,
 }
 
+/// What a run's first request tells of it.
+#[derive(Clone, Debug, Default)]
+pub struct Arrival {
+    pub restarts: u16,
+    /// Absent if the site has no epilog.
+    pub epilog_owed: Option<EpilogOwed>,
+    /// Some job that is here may have left without a word.
+    pub doubts_others: bool,
+    /// Its srun or salloc may have died in the queue.
+    pub doubts_client: bool,
+}
+
 #[derive(Clone, Debug)]
 pub enum Event {
     /// The run's first request has come. `script` is the stored prolog, if the site has one.
     PrologDue {
         identity: Identity,
         script: Option<Serial>,
+        arrival: Arrival,
     },
+    /// The controller has answered what had to be asked before the job starts.
+    Cleared,
     /// The controller wants to hear of the prolog's end.
     PrologAwaited,
     /// A step or an epilog has been stored.
@@ -102,6 +123,12 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     Start(Serial),
+    /// Ask the controller what must be known before the job starts, then send [`Event::Cleared`].
+    Ask {
+        confirm: bool,
+    },
+    /// The job starts although these have scripts still to finish.
+    Overtake(Vec<u32>),
     /// Remove a work that will never start.
     Discard(Serial, Refusal),
     /// Tell the steps why they end, and ask them to.
@@ -133,6 +160,7 @@ pub struct Job {
     works: BTreeMap<Serial, Slot>,
     /// What the controller last asked for.
     suspended: Option<bool>,
+    asking: bool,
     warning: bool,
     sending: bool,
 }
@@ -143,7 +171,14 @@ pub fn is_script(role: Role) -> bool {
 
 impl Job {
     pub fn new(record: JobRecord) -> Self {
-        Self { record, works: BTreeMap::new(), suspended: None, warning: false, sending: false }
+        Self {
+            record,
+            works: BTreeMap::new(),
+            suspended: None,
+            asking: false,
+            warning: false,
+            sending: false,
+        }
     }
 
     pub fn record(&self) -> &JobRecord {
@@ -175,9 +210,22 @@ impl Job {
         !self.works.is_empty()
     }
 
+    /// Whether the node has done anything for the newest run, so that an epilog has something to undo.
+    pub fn has_begun(&self) -> bool {
+        let prolog_waits =
+            self.works.values().any(|slot| slot.identity.role == Role::Prolog && !slot.started);
+        self.record.prolog != PrologState::NotAsked && self.record.hold.is_none() && !prolog_waits
+    }
+
+    /// Whether a request is of a later run than the one here, whose end the node has then missed.
+    pub fn is_superseded_by(&self, restarts: u16) -> bool {
+        self.has_live_run() && self.record.restarts.is_some_and(|own| own < restarts)
+    }
+
     /// Whether something is under way that only this implementation of slurmd could finish.
     pub fn has_private_work(&self) -> bool {
-        self.works.values().any(|slot| !slot.started || is_script(slot.identity.role))
+        self.record.hold.is_some()
+            || self.works.values().any(|slot| !slot.started || is_script(slot.identity.role))
             || !self.record.owed.is_empty()
     }
 

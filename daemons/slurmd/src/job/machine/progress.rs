@@ -13,9 +13,11 @@ impl Job {
         let mut actions = Vec::new();
         self.discard_the_hopeless(context, &mut actions);
         self.tear_down(context, &mut actions);
-        if self.record.ending.is_none() {
+        self.tell_gate(context.gate);
+        if self.record.ending.is_none() && self.passes_gate(context, &mut actions) {
             self.run(context, &mut actions);
         }
+        self.tell_gate(context.gate);
         self.answer_prolog_request();
         if let Some(report) = self.record.owed.first().filter(|_| !self.sending) {
             actions.push(Action::Send(*report));
@@ -32,14 +34,41 @@ impl Job {
     }
 
     /// When something happens with no event.
-    pub fn deadline(&self) -> Option<i64> {
-        match self.stage()? {
+    pub fn deadline(&self, rules: Rules) -> Option<i64> {
+        let Some(stage) = self.stage() else {
+            return self.record.hold.map(|hold| hold.since + rules.longest_hold);
+        };
+        match stage {
             EndingStage::Signalled { kill_at } => self.steps_to_kill().next().map(|_| kill_at),
             EndingStage::Over { forget_at } => {
                 (self.works.is_empty() && !self.sending).then_some(forget_at)
             }
             EndingStage::Ordered | EndingStage::Epilog => None,
         }
+    }
+
+    pub(super) fn tell_gate(&self, gate: &mut Gate) {
+        let owes_script =
+            |slot: &Slot| is_script(slot.identity.role) && self.is_void(&slot.identity);
+        let held =
+            self.record.ending.is_none() && self.record.hold.is_some_and(|hold| !hold.asking);
+        gate.note_job(self.record.job, self.works.values().any(owes_script), held);
+    }
+
+    /// A run's first action waits until those that are leaving have left. Later ones never do.
+    fn passes_gate(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) -> bool {
+        let Some(hold) = self.record.hold else { return true };
+        let departing: Vec<_> = context.gate.departing().collect();
+        if context.now >= hold.since + context.rules.longest_hold {
+            actions.push(Action::Overtake(departing));
+        } else if hold.asking || context.gate.closed || !departing.is_empty() {
+            if hold.asking && !std::mem::replace(&mut self.asking, true) {
+                actions.push(Action::Ask { confirm: hold.confirm });
+            }
+            return false;
+        }
+        self.record.hold = None;
+        true
     }
 
     fn steps_to_kill(&self) -> impl Iterator<Item = Serial> {

@@ -1,0 +1,122 @@
+//! helpers.conf: the programs that read and change a node's features.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Config;
+use crate::diagnostic::{Error, Location};
+use crate::reader::{Reader, Sink};
+use crate::syntax::{Setting, next_pair};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Helpers {
+    /// This node's, in the order of the file.
+    pub features: Vec<ChangeableFeature>,
+    /// For each run of a helper.
+    pub exec_time: Duration,
+    /// How long a reboot may take.
+    pub boot_time: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChangeableFeature {
+    pub name: String,
+    /// Prints the active features, or with an argument makes that one active.
+    pub helper: PathBuf,
+    pub needs_reboot: bool,
+}
+
+impl Helpers {
+    /// Without `NodeFeaturesPlugins=node_features/helpers` there are no features and no file is read.
+    pub fn load(config: &Config, node: &str) -> Result<Self, Error> {
+        let helpers = Self {
+            features: Vec::new(),
+            exec_time: Duration::from_secs(10),
+            boot_time: Duration::from_secs(300),
+        };
+        let mut file = HelpersFile { config, node, helpers };
+        if config.plugins.node_features.iter().any(|plugin| plugin == "helpers") {
+            Reader::read(&config.path.with_file_name("helpers.conf"), &mut file)?;
+        }
+        Ok(file.helpers)
+    }
+}
+
+struct HelpersFile<'a> {
+    config: &'a Config,
+    node: &'a str,
+    helpers: Helpers,
+}
+
+impl Sink for HelpersFile<'_> {
+    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
+        let (mut names, mut helper, mut needs_reboot, mut ours) = (None, None, true, true);
+        while let Some((key, value)) = next_pair(&mut rest, at)? {
+            let seconds = |key| Setting::new(key, value, at)?.number::<u32>();
+            match key.to_ascii_lowercase().as_str() {
+                "nodename" => {
+                    ours =
+                        Setting::new("NodeName", value, at)?.hosts()?.position(self.node).is_some()
+                }
+                "feature" => names = Some(Setting::new("Feature", value, at)?),
+                "helper" => helper = Some(PathBuf::from(value)),
+                "flags" => needs_reboot = !Setting::new("Flags", value, at)?.has("rebootless"),
+                "exectime" => {
+                    self.helpers.exec_time = Duration::from_secs(seconds("ExecTime")?.into())
+                }
+                "boottime" => {
+                    self.helpers.boot_time = Duration::from_secs(seconds("BootTime")?.into())
+                }
+                "allowuserboot" | "mutuallyexclusive" | "noderebootweight" => {}
+                _ => return Err(at.error(format!("unknown key {key}"))),
+            }
+        }
+        let Some(names) = names.filter(|_| ours) else { return Ok(()) };
+        let helper = helper.ok_or_else(|| names.error("has no Helper"))?;
+        for name in names.words() {
+            match self.helpers.features.iter().find(|known| known.name == name) {
+                Some(known) if known.helper == helper => {}
+                Some(_) => return Err(names.error(format!("{name} already has another Helper"))),
+                None => {
+                    let (name, helper) = (name.to_owned(), helper.clone());
+                    self.helpers.features.push(ChangeableFeature { name, helper, needs_reboot });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn cluster_name(&self) -> Option<String> {
+        Some(self.config.cluster_name.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> Result<Helpers, Error> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("helpers.conf"), text).unwrap();
+        let conf = "ClusterName=c\nSlurmctldHost=h\nNodeFeaturesPlugins=node_features/helpers\n";
+        Helpers::load(&Config::parse(conf, folder.path().join("slurm.conf")).unwrap().config, "n1")
+    }
+
+    #[test]
+    fn a_node_gets_the_common_lines_and_its_own() {
+        let text = "Feature=a,b Helper=/x\nNodeName=n[1-2] feature=c Helper=/y Flags=rebootless\n\
+                    NodeName=n3 Feature=d Helper=/z\nMutuallyExclusive=a,b\nExecTime=7\n";
+        let helpers = load(text).unwrap();
+        let seen: Vec<_> =
+            helpers.features.iter().map(|f| (f.name.as_str(), f.needs_reboot)).collect();
+        assert_eq!(seen, [("a", true), ("b", true), ("c", false)]);
+        assert_eq!(helpers.exec_time, Duration::from_secs(7));
+    }
+
+    #[test]
+    fn mistakes_name_their_line() {
+        let error = load("Feature=a Helper=/x\nFeature=a Helper=/y\n").unwrap_err().to_string();
+        assert!(error.contains("helpers.conf:2") && error.contains("another Helper"), "{error}");
+        assert!(load("Feature=a\n").unwrap_err().to_string().contains("has no Helper"));
+    }
+}

@@ -1,0 +1,121 @@
+//! `<spool>/conf-cache`, where the controller's files are kept for slurmd and for client commands.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use slurmd_conf::PathPattern;
+use slurmd_wire::{ConfigFile, ConfigFiles};
+
+/// Where client commands look when there is no slurm.conf.
+const LINK: &str = "/run/slurm/conf";
+const MAIN_FILE: &str = "slurm.conf";
+
+/// In `folder`, or else wherever the link leads.
+pub fn existing(folder: Option<PathBuf>) -> Option<PathBuf> {
+    Some(folder.or_else(|| fs::read_link(LINK).ok())?.join(MAIN_FILE)).filter(|path| path.exists())
+}
+
+pub fn folder(files: &ConfigFiles, node: &str, hostname: &str) -> Result<PathBuf, String> {
+    let spool = files.spool_dir.as_ref().ok_or("the controller named no SlurmdSpoolDir")?;
+    Ok(PathPattern::new(spool.to_string()).expand(node, hostname).join("conf-cache"))
+}
+
+/// Returns the path of slurm.conf.
+pub fn fill(folder: &Path, files: &ConfigFiles) -> Result<PathBuf, String> {
+    write_all(folder, &files.files)
+        .map_err(|cause| format!("cannot write to {}: {cause}", folder.display()))?;
+    if let Err(cause) = link(folder) {
+        tracing::warn!("client commands will not find the configuration at {LINK}: {cause}");
+    }
+    Ok(folder.join(MAIN_FILE))
+}
+
+fn write_all(folder: &Path, files: &[ConfigFile]) -> io::Result<()> {
+    public_folder(folder.parent().unwrap_or(folder))?;
+    public_folder(folder)?;
+    for file in files {
+        let name = file.name.as_ref().map_or(Path::new(""), |name| name.as_path());
+        if !matches!(name.components().collect::<Vec<_>>()[..], [Component::Normal(_)]) {
+            return Err(io::Error::other(format!("{name:?} is no plain file name")));
+        }
+        let path = folder.join(name);
+        if !file.exists {
+            fs::remove_file(path).or_else(|cause| {
+                if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) }
+            })?;
+            continue;
+        }
+        let draft = folder.join(format!(".draft.{}", std::process::id()));
+        let mut opened =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        opened.write_all(file.content.as_deref().unwrap_or_default())?;
+        opened.set_permissions(Permissions::from_mode(if file.executable {
+            0o755
+        } else {
+            0o644
+        }))?;
+        fs::rename(draft, path)?;
+    }
+    Ok(())
+}
+
+fn public_folder(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o755))
+}
+
+fn link(folder: &Path) -> io::Result<()> {
+    let draft = PathBuf::from(format!("{LINK}.{}", std::process::id()));
+    public_folder(draft.parent().unwrap_or(&draft))?;
+    symlink(folder.components().as_path(), &draft)?;
+    fs::rename(&draft, LINK).inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(name: &str, content: Option<&str>, executable: bool) -> ConfigFile {
+        ConfigFile {
+            exists: content.is_some(),
+            executable,
+            name: Some(name.into()),
+            content: content.map(Into::into),
+        }
+    }
+
+    #[test]
+    fn files_come_and_go_as_the_controller_says() {
+        let spool = tempfile::tempdir().unwrap();
+        let folder = spool.path().join("conf-cache");
+        write_all(&folder, &[file("gres.conf", Some("old"), false)]).unwrap();
+        write_all(
+            &folder,
+            &[file("gres.conf", None, false), file("prolog", Some("#!/bin/sh"), true)],
+        )
+        .unwrap();
+        let names: Vec<_> =
+            fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        assert_eq!(names, ["prolog"]);
+        assert_eq!(
+            fs::metadata(folder.join("prolog")).unwrap().permissions().mode() & 0o777,
+            0o755
+        );
+    }
+
+    #[test]
+    fn no_name_leads_out_of_the_folder() {
+        let spool = tempfile::tempdir().unwrap();
+        let outside = spool.path().join("outside");
+        for name in ["../outside", outside.to_str().unwrap(), "", ".."] {
+            assert!(
+                write_all(&spool.path().join("conf-cache"), &[file(name, Some("x"), false)])
+                    .is_err(),
+                "{name}"
+            );
+        }
+        assert!(!outside.exists());
+    }
+}
