@@ -1,17 +1,196 @@
-//! Finds the lines of gres.conf that ask for devices.
+//! gres.conf, and the `Gres` of a node's line.
+//!
+//! A line's values are read only for the nodes that it covers, so a mistake stops no other node.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use crate::diagnostic::{Error, Location};
+use crate::config::Config;
+use crate::diagnostic::{Error, Located, Location, Warning, excerpt};
 use crate::hostlist::HostList;
+use crate::nodes::Node;
 use crate::reader::{Reader, Sink};
 use crate::syntax::{Setting, next_pair};
+
+const KEYS: &str =
+    "NodeName AutoDetect Name Type File Files MultipleFiles Count Cores CPUs Link Links Flags";
+
+/// The controller keeps no more devices of one kind for a node.
+const MOST_FILES: usize = 1024;
+
+/// What slurm.conf and gres.conf say of one node's generic resources.
+#[derive(Clone, Debug, Default)]
+pub struct NodeGres {
+    /// The node's `Gres`, with items of the same name and type added up.
+    pub amounts: Vec<GresAmount>,
+    /// In the order of the file.
+    pub entries: Vec<GresEntry>,
+    /// In lower case. `None` if not set, or `off`.
+    pub autodetect: Option<Located<String>>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GresAmount {
+    pub name: String,
+    pub type_name: Option<String>,
+    pub count: u64,
+}
+
+/// A line of gres.conf that has a `Name`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GresEntry {
+    /// Spelled as in `GresTypes`.
+    pub name: String,
+    pub type_name: Option<String>,
+    pub files: Option<GresFiles>,
+    pub count: Option<u64>,
+    pub cores: Option<GresCores>,
+    pub links: Option<GresLinks>,
+    /// `None` if the line has no `Flags`.
+    pub flags: Option<Vec<GresFlag>>,
+    pub names_nodes: bool,
+    pub location: Location,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GresFiles {
+    /// As written.
+    pub text: String,
+    pub paths: Vec<String>,
+    /// `MultipleFiles`: together they are one device.
+    pub one_device: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GresCores {
+    /// As written.
+    pub text: String,
+    pub ranges: Vec<RangeInclusive<u32>>,
+}
+
+/// The number of connections to each device of the kind, with -1 for the device itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GresLinks {
+    pub text: String,
+    pub own_position: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GresFlag {
+    CountOnly,
+    Explicit,
+    OneSharing,
+    AllSharing,
+    NvidiaEnv,
+    AmdEnv,
+    IntelEnv,
+    OpenclEnv,
+    NoGpuEnv,
+    EnvUuid,
+}
+
+const FLAGS: [(&str, GresFlag); 10] = [
+    ("CountOnly", GresFlag::CountOnly),
+    ("explicit", GresFlag::Explicit),
+    ("one_sharing", GresFlag::OneSharing),
+    ("all_sharing", GresFlag::AllSharing),
+    ("nvidia_gpu_env", GresFlag::NvidiaEnv),
+    ("amd_gpu_env", GresFlag::AmdEnv),
+    ("intel_gpu_env", GresFlag::IntelEnv),
+    ("opencl_env", GresFlag::OpenclEnv),
+    ("no_gpu_env", GresFlag::NoGpuEnv),
+    ("env_uuid", GresFlag::EnvUuid),
+];
+
+impl Config {
+    /// The node's `Gres`, and the lines of gres.conf that cover it.
+    pub fn gres_of(&self, node: &Node) -> Result<NodeGres, Error> {
+        let mut gres = NodeGres::default();
+        if let Some(text) = &node.gres {
+            let setting = Setting::new("Gres", text, &node.location)?;
+            gres.amounts = amounts(&setting, &self.gres_types, &mut gres.warnings)?;
+        }
+        let lines = || self.gres_lines.iter().filter(|line| line.covers(&node.name));
+        for line in lines() {
+            gres.entries.extend(line.entry(&self.gres_types, &mut gres.warnings)?);
+        }
+        let choice = |for_all| {
+            let lines = lines().filter(move |line| line.is_for_all_nodes() == for_all);
+            lines.filter_map(|line| Some((line.autodetect?, line.get("AutoDetect")?)))
+        };
+        let own = choice(false).next();
+        let differs = |setting: &Setting| {
+            own.is_some_and(|(_, first)| !first.value.eq_ignore_ascii_case(&setting.value))
+        };
+        if let Some((_, second)) = choice(false).find(|(_, setting)| differs(setting)) {
+            return Err(second.error("an earlier line gives this node another AutoDetect"));
+        }
+        if let Some((true, setting)) = own.or_else(|| choice(true).next_back()) {
+            let value = setting.value.to_ascii_lowercase();
+            gres.autodetect = Some(Located { value, location: setting.at.clone() });
+        }
+        Ok(gres)
+    }
+}
+
+fn amounts(
+    setting: &Setting,
+    known: &[String],
+    warnings: &mut Vec<Warning>,
+) -> Result<Vec<GresAmount>, Error> {
+    // What scontrol prints may end in the sockets, such as `(S:0,1)`.
+    let bare: String = setting.value.split(['(', ')']).step_by(2).collect();
+    let mut amounts: Vec<GresAmount> = Vec::new();
+    for item in bare.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        let (name, rest) = item.split_once(':').unwrap_or((item, ""));
+        if !known.iter().any(|known| known == name) {
+            warnings.push(setting.warning(format!("`{}` is not in GresTypes", excerpt(name))));
+            continue;
+        }
+        let mut fields: Vec<_> = rest.split(':').filter(|field| !field.is_empty()).collect();
+        let number = fields.pop_if(|last| last.starts_with(|c: char| c.is_ascii_digit()));
+        let count = number.map_or(Ok(1), |number| count(setting, number))?;
+        let type_name = fields.into_iter().find(|field| !field.eq_ignore_ascii_case("no_consume"));
+        let mut others = amounts.iter().filter(|other| other.name == name);
+        if others.any(|other| other.type_name.is_some() != type_name.is_some()) {
+            return Err(setting.error(format!("give every {name} a type, or none")));
+        }
+        let (name, type_name) = (name.to_owned(), type_name.map(str::to_owned));
+        match amounts.iter_mut().find(|other| other.name == name && other.type_name == type_name) {
+            Some(same) => same.count = same.count.saturating_add(count),
+            None => amounts.push(GresAmount { name, type_name, count }),
+        }
+    }
+    Ok(amounts)
+}
+
+/// `K` and `KiB` are 1024 and `KB` is 1000, and so on up to `P`.
+fn count(setting: &Setting, text: &str) -> Result<u64, Error> {
+    let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
+    let (number, suffix) = text.split_at(digits);
+    let suffix = suffix.to_ascii_lowercase();
+    let mut units = ["k", "m", "g", "t", "p"].into_iter().zip(1..);
+    let unit = units.find_map(|(letter, power)| match suffix.strip_prefix(letter)? {
+        "" | "ib" => Some(1024u64.pow(power)),
+        "b" => Some(1000u64.pow(power)),
+        _ => None,
+    });
+    let unit = if suffix.is_empty() { Some(1) } else { unit };
+    let count = unit.and_then(|unit| number.parse::<u64>().ok()?.checked_mul(unit));
+    count.filter(|&count| i64::try_from(count).is_ok()).ok_or_else(|| {
+        setting.error("a count is a whole number below 2^63, and may end in K, M, G, T or P")
+    })
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct GresLine {
     /// `None` is every node.
     nodes: Option<HostList>,
+    settings: Vec<Setting>,
+    unknown_key: Option<String>,
     pub names_files: bool,
+    /// Whether the line turns detection on or off.
     pub autodetect: Option<bool>,
     pub at: Location,
 }
@@ -24,6 +203,97 @@ impl GresLine {
     pub fn is_for_all_nodes(&self) -> bool {
         self.nodes.is_none()
     }
+
+    /// The last setting of the first of these space-separated keys that the line has.
+    fn get(&self, keys: &str) -> Option<&Setting> {
+        keys.split(' ').find_map(|key| self.settings.iter().rfind(|setting| setting.key == key))
+    }
+
+    fn entry(
+        &self,
+        known: &[String],
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Option<GresEntry>, Error> {
+        // A misspelt File would leave devices open to every job.
+        if let Some(key) = &self.unknown_key {
+            return Err(self.at.error(format!("{key} is not a key of gres.conf")));
+        }
+        let Some(name) = self.get("Name") else {
+            if self.get("AutoDetect").is_none() || self.names_files {
+                warnings.push(self.at.warning("the line has no Name, so it describes nothing"));
+            }
+            return Ok(None);
+        };
+        if self.is_for_all_nodes() && self.get("AutoDetect").is_some() && self.autodetect.is_none()
+        {
+            warnings.push(self.at.warning("AutoDetect after Name is ignored without a NodeName"));
+        }
+        let Some(spelling) = known.iter().find(|known| known.eq_ignore_ascii_case(&name.value))
+        else {
+            warnings.push(name.warning("not in GresTypes, so the line is ignored"));
+            return Ok(None);
+        };
+        Ok(Some(GresEntry {
+            name: spelling.clone(),
+            type_name: self.get("Type").map(|setting| setting.value.clone()),
+            files: self.files()?,
+            count: self.get("Count").map(|setting| count(setting, &setting.value)).transpose()?,
+            cores: self.get("Cores CPUs").map(cores).transpose()?,
+            links: self.get("Link Links").and_then(|setting| links(setting, warnings)),
+            flags: self.get("Flags").map(|setting| flags(setting, warnings)),
+            names_nodes: !self.is_for_all_nodes(),
+            location: self.at.clone(),
+        }))
+    }
+
+    fn files(&self) -> Result<Option<GresFiles>, Error> {
+        let (setting, one_device) = match (self.get("File Files"), self.get("MultipleFiles")) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(both)) => return Err(both.error("the line has File as well")),
+            (Some(each), None) => (each, false),
+            (None, Some(together)) => (together, true),
+        };
+        let paths = setting.hosts()?;
+        match paths.len() {
+            0 => Err(setting.error("names no file")),
+            1 if one_device => Err(setting.error("names one file; use File")),
+            1..=MOST_FILES => {
+                let (text, paths) = (setting.value.clone(), paths.iter().collect());
+                Ok(Some(GresFiles { text, paths, one_device }))
+            }
+            _ => Err(setting.error(format!("names more than {MOST_FILES} files"))),
+        }
+    }
+}
+
+fn cores(setting: &Setting) -> Result<GresCores, Error> {
+    let range = |item: &str| {
+        let item = item.trim_matches(['[', ']']);
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+    };
+    let ranges = setting.words().map(range).collect::<Option<_>>();
+    let ranges = ranges.ok_or_else(|| setting.error("expected numbers and ranges, as in 0-3,8"))?;
+    Ok(GresCores { text: setting.value.clone(), ranges })
+}
+
+fn links(setting: &Setting, warnings: &mut Vec<Warning>) -> Option<GresLinks> {
+    let number = |word: &str| word.parse::<i16>().ok().filter(|count| (-2..1024).contains(count));
+    let counts: Vec<_> = setting.words().map(number).collect::<Option<_>>().unwrap_or_default();
+    let own: Vec<_> = (0..).zip(counts).filter(|&(_, count)| count == -1).collect();
+    if let [(own_position, _)] = own[..] {
+        return Some(GresLinks { text: setting.value.clone(), own_position });
+    }
+    warnings.push(setting.warning("ignored: expected counts, and one -1 for the device itself"));
+    None
+}
+
+fn flags(setting: &Setting, warnings: &mut Vec<Warning>) -> Vec<GresFlag> {
+    let is_known = |word: &str| FLAGS.iter().any(|(name, _)| name.eq_ignore_ascii_case(word));
+    for word in setting.words().filter(|word| !is_known(word)) {
+        warnings.push(setting.warning(format!("`{}` is not a flag", excerpt(word))));
+    }
+    FLAGS.iter().filter(|(name, _)| setting.has(name)).map(|&(_, flag)| flag).collect()
 }
 
 /// A missing file has no lines.
@@ -42,17 +312,28 @@ struct GresFile<'a> {
 
 impl Sink for GresFile<'_> {
     fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
-        let mut line =
-            GresLine { nodes: None, names_files: false, autodetect: None, at: at.clone() };
+        let mut line = GresLine {
+            nodes: None,
+            settings: Vec::new(),
+            unknown_key: None,
+            names_files: false,
+            autodetect: None,
+            at: at.clone(),
+        };
         while let Some((key, value)) = next_pair(&mut rest, at)? {
-            match key.to_ascii_lowercase().as_str() {
-                "nodename" => line.nodes = Some(Setting::new("NodeName", value, at)?.hosts()?),
-                "file" | "files" | "multiplefiles" => line.names_files = true,
-                "autodetect" => line.autodetect = Some(!value.eq_ignore_ascii_case("off")),
-                _ => {}
+            match KEYS.split(' ').find(|known| known.eq_ignore_ascii_case(key)) {
+                Some(key) => line.settings.push(Setting::new(key, value, at)?),
+                None => line.unknown_key = Some(excerpt(key)),
             }
         }
-        self.lines.push(line);
+        line.nodes = line.get("NodeName").map(Setting::hosts).transpose()?;
+        line.names_files = line.get("File Files MultipleFiles").is_some();
+        let leads = line.settings.first().is_some_and(|first| first.key == "AutoDetect");
+        let counted = line.get("AutoDetect").filter(|_| leads || line.nodes.is_some());
+        line.autodetect = counted.map(|setting| !setting.value.eq_ignore_ascii_case("off"));
+        if !line.settings.is_empty() || line.unknown_key.is_some() {
+            self.lines.push(line);
+        }
         Ok(())
     }
 

@@ -1,0 +1,56 @@
+//! `AutoDetect=nvidia`: what the kernel's driver says in /proc and /sys. It tells neither links
+//! nor MIG instances.
+
+use std::fs;
+use std::path::Path;
+
+use super::{model, read};
+use crate::Cpus;
+use crate::detected::Gpu;
+
+/// Fails if the driver has no GPU. One that cannot be read is left out, and named in `problems`.
+pub(super) fn gpus(root: &Path, problems: &mut Vec<String>) -> Result<Vec<Gpu>, String> {
+    let folder = root.join("proc/driver/nvidia/gpus");
+    let entries =
+        fs::read_dir(&folder).map_err(|error| format!("{}: {error}", folder.display()))?;
+    let addresses: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
+    if addresses.is_empty() {
+        return Err(format!("{} is empty", folder.display()));
+    }
+    let mut gpus = Vec::new();
+    for address in addresses {
+        let cpu_list = root.join("sys/bus/pci/drivers/nvidia").join(&address).join("local_cpulist");
+        let cpus = cpus(&cpu_list).map_err(|problem| problems.push(problem)).unwrap_or_default();
+        match gpu(&folder.join(&address).join("information"), cpus) {
+            Ok(gpu) => gpus.push(gpu),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    Ok(gpus)
+}
+
+fn gpu(information: &Path, cpus: Cpus) -> Result<Gpu, String> {
+    let text = read(information)?;
+    let field = |name: &str| {
+        let mut lines = text.lines().filter_map(|line| line.split_once(':'));
+        let value = lines.find(|&(key, _)| key == name).map(|(_, value)| value.trim());
+        value.ok_or_else(|| format!("{} has no {name}", information.display()))
+    };
+    Ok(Gpu {
+        model: model(field("Model")?),
+        paths: vec![format!("/dev/nvidia{}", field("Device Minor")?)],
+        uuid: field("GPU UUID").ok().map(str::to_owned),
+        cpus,
+        ..Gpu::default()
+    })
+}
+
+fn cpus(path: &Path) -> Result<Cpus, String> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
+    };
+    let ranges: Option<Vec<_>> = read(path)?.trim().split_terminator(',').map(range).collect();
+    let ranges = ranges.ok_or_else(|| format!("{} is not a list of CPUs", path.display()))?;
+    Ok(ranges.into_iter().flatten().map(usize::from).collect())
+}

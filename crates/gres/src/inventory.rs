@@ -1,0 +1,217 @@
+//! Everything that a node has, with each device's number.
+
+use std::collections::HashSet;
+use std::io::{self, ErrorKind};
+
+use slurmd_conf::{HostList, Warning};
+use slurmd_wire::{GresConfig, GresConfigFlags as Flags, Version, gres_id};
+
+use crate::declared::Declared;
+use crate::record::{BY_UUID, GPU, MIG, MPS, Record, SHARD, VENDOR_VARIABLES, final_number};
+use crate::{Cpus, Error, Machine, shared};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceKind {
+    Character,
+    Block,
+}
+
+/// A device file, as the kernel knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Device {
+    pub kind: DeviceKind,
+    pub major: u32,
+    pub minor: u32,
+}
+
+/// Looks at a path. `None` is a file of another sort.
+pub(crate) type Examine<'a> = &'a dyn Fn(&str) -> io::Result<Option<Device>>;
+
+/// Which variables a resource sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Gpu,
+    Mps,
+    Shard,
+    Nic,
+    Plain,
+}
+
+impl Role {
+    pub fn of(name: &str) -> Self {
+        match name {
+            GPU => Self::Gpu,
+            MPS => Self::Mps,
+            SHARD => Self::Shard,
+            "nic" => Self::Nic,
+            _ => Self::Plain,
+        }
+    }
+
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Mps | Self::Shard)
+    }
+}
+
+/// One name of `GresTypes`, which this node need not have any of.
+#[derive(Clone, Debug)]
+pub(crate) struct Resource {
+    pub name: String,
+    pub id: u32,
+    pub role: Role,
+    /// In the order of the bits of an allocation.
+    pub units: Vec<Unit>,
+    /// The vendors whose variables are set.
+    pub vendors: Flags,
+    /// Whether bindings name devices by their number on the node, even under a cgroup.
+    pub keeps_numbers: bool,
+}
+
+/// One GPU, adapter or other device.
+#[derive(Clone, Debug)]
+pub(crate) struct Unit {
+    pub devices: Vec<Device>,
+    /// What its file's name ends in, or else a number that no other has.
+    pub file_number: usize,
+    /// How much of a shared resource it has.
+    pub capacity: u64,
+    pub cpus: Option<Cpus>,
+    pub uuid: Option<String>,
+    /// Whether jobs are told `uuid`. Prologs and epilogs always are.
+    pub goes_by_uuid: bool,
+}
+
+/// The generic resources of one node.
+#[derive(Clone, Debug)]
+pub struct Inventory {
+    pub(crate) node: String,
+    pub(crate) release: Version,
+    pub(crate) constrains_devices: bool,
+    pub(crate) resources: Vec<Resource>,
+    cpu_count: u32,
+    records: Vec<Record>,
+}
+
+impl Inventory {
+    pub(crate) fn new(
+        node: &str,
+        Declared { roles, mut records }: Declared,
+        machine: &Machine,
+        examine: Examine,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self, Error> {
+        for (name, _) in roles.iter().filter(|(_, role)| role.is_shared()) {
+            records = shared::spread(records, name, warnings)?;
+        }
+        for gpu in records.extract_if(.., |record| record.name == GPU && record.files.is_none()) {
+            let (count, title) = (gpu.count, gpu.title());
+            warnings.push(gpu.warning(format!("ignoring {count} {title} without a File")));
+        }
+        let by_uuid = records.iter().any(|record| record.flags.contains(BY_UUID));
+        for record in records.iter_mut().filter(|_| machine.release >= Version::V26_05) {
+            if record.unique_id.is_none() && record.flags.contains(BY_UUID) {
+                record.flags.remove(BY_UUID);
+                let (title, paths) = (record.title(), record.paths().join(","));
+                warnings.push(record.warning(format!("{title} at {paths} has no known UUID")));
+            }
+        }
+        check_files(&records, machine, examine, warnings)?;
+
+        let vendors = records.iter().map(|record| record.flags & VENDOR_VARIABLES).collect();
+        let resource = |(name, role): (String, Role)| {
+            let own: Vec<_> = records.iter().filter(|record| record.name == name).collect();
+            let goes_by_uuid = |record: &Record| match machine.release {
+                release if release >= Version::V26_05 => by_uuid && role != Role::Mps,
+                Version::V25_11 => record.flags.contains(MIG),
+                _ => true,
+            };
+            let has_devices = role != Role::Plain || machine.release >= Version::V23_02;
+            Resource {
+                id: gres_id(&name),
+                role,
+                units: if has_devices { units(&own, goes_by_uuid, examine) } else { Vec::new() },
+                vendors: if role == Role::Mps { Flags::ENV_NVML } else { vendors },
+                keeps_numbers: own.iter().any(|record| record.flags.contains(BY_UUID)),
+                name,
+            }
+        };
+        Ok(Self {
+            node: node.to_owned(),
+            release: machine.release,
+            constrains_devices: machine.constrains_devices,
+            resources: roles.into_iter().map(resource).collect(),
+            cpu_count: machine.cpu_count,
+            records,
+        })
+    }
+
+    /// What the node registers.
+    pub fn registration(&self) -> Vec<GresConfig> {
+        self.records.iter().map(|record| record.to_wire(self.cpu_count)).collect()
+    }
+
+    /// The lines of `slurmd -G`.
+    pub fn describe(&self) -> Vec<String> {
+        self.records.iter().map(|record| record.describe(self.cpu_count, self.release)).collect()
+    }
+}
+
+fn check_files(
+    records: &[Record],
+    machine: &Machine,
+    examine: Examine,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), Error> {
+    let (mut claimed, mut examined, mut missing) = (HashSet::new(), HashSet::new(), Vec::new());
+    for record in records {
+        for paths in record.devices() {
+            if !claimed.insert((&record.name, paths)) {
+                let (name, paths) = (&record.name, paths.join(","));
+                return Err(record.error(format!("{paths} is named twice for {name}")));
+            }
+        }
+        for path in record.paths().iter().filter(|&path| examined.insert(path)) {
+            let problem = match examine(path) {
+                Ok(Some(_)) => continue,
+                Ok(None) => format!("{path} is not a device, so jobs cannot be kept from it"),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    missing.push((path, &record.location));
+                    continue;
+                }
+                Err(error) => return Err(record.error(format!("{path}: {error}"))),
+            };
+            if machine.constrains_devices {
+                return Err(record.error(problem));
+            }
+            warnings.push(record.warning(problem));
+        }
+    }
+    let Some((_, location)) = missing.first() else { return Ok(()) };
+    let paths = HostList::from_names(missing.iter().map(|(path, _)| path));
+    Err(Error::Waiting(format!("{paths} ({location})")))
+}
+
+fn units(
+    records: &[&Record],
+    goes_by_uuid: impl Fn(&Record) -> bool,
+    examine: Examine,
+) -> Vec<Unit> {
+    let numbers = records.iter().flat_map(|record| record.paths()).filter_map(|p| final_number(p));
+    let mut spare = numbers.max().map_or(0, |highest| highest.saturating_add(1))..usize::MAX;
+    let mut units = Vec::new();
+    for record in records {
+        units.extend(record.devices().map(|paths| {
+            Unit {
+                devices: paths.iter().filter_map(|path| examine(path).ok()?).collect(),
+                file_number: (paths.first().and_then(|path| final_number(path)))
+                    .or_else(|| spare.next())
+                    .unwrap_or(usize::MAX),
+                capacity: record.count,
+                cpus: record.cpus.clone(),
+                uuid: record.unique_id.clone(),
+                goes_by_uuid: goes_by_uuid(record),
+            }
+        }));
+    }
+    units
+}
