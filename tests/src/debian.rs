@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::host;
 
 const PACKAGES: &str = "slurmctld,slurmd,slurm-client,munge,\
-    procps,iproute2,util-linux,mount,passwd,hostname,systemd,rpm";
+    procps,iproute2,util-linux,mount,passwd,hostname,systemd,rpm,\
+    openssh-server,openssh-client,libpam-slurm-adopt,keyutils";
 
 /// For the package tests, whose sandboxes reach no mirror.
 const DOWNLOADS: &str = "chroot \"$1\" sh -ec '
