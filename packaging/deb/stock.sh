@@ -60,18 +60,38 @@ process_field() {
     sed 's/.*) //' "/proc/$1/stat" | cut -d' ' -f"$2"
 }
 
-# Stock's own prerm stops the unit before any script of ours runs, and systemd then forgets the
-# unit. Only the journal tells that from an administrator's stop before this run of apt or dpkg.
-stopped_by_this_run() {
-    systemd_runs || return 1
-    journalctl --sync || true
-    if [ -z "$(journalctl --quiet --lines=1 _PID=1)" ]; then
-        [ -L /etc/systemd/system/multi-user.target.wants/slurmd.service ]
-        return
-    fi
+# journal_of_this_run MATCH...: the messages since apt, or else dpkg, was started.
+journal_of_this_run() {
     manager=$PPID
     [ -z "${DPKG_FRONTEND_LOCKED:-}" ] || manager=$(process_field $manager 2)
     began=$(awk -v now="$(date +%s.%N)" -v ticks="$(process_field "$manager" 20)" \
         -v hertz="$(getconf CLK_TCK)" '{ printf "%.3f", now - $1 + ticks / hertz }' /proc/uptime)
-    [ -n "$(journalctl --quiet --since="@$began" _PID=1 UNIT=slurmd.service JOB_TYPE=stop)" ]
+    journalctl --sync || true
+    journalctl --quiet --output=cat --since="@$began" "$@"
+}
+
+# Stock's own prerm stops the unit before any script of ours runs, and systemd then forgets the
+# unit. Only the journal tells that from an administrator's earlier stop.
+stopped_by_this_run() {
+    systemd_runs || return 1
+    if [ -n "$(journalctl --quiet --lines=1 _PID=1)" ]; then
+        [ -n "$(journal_of_this_run _PID=1 UNIT=slurmd.service JOB_TYPE=stop)" ]
+    else
+        [ -L /etc/systemd/system/multi-user.target.wants/slurmd.service ]
+    fi
+}
+
+batch_jobs_of_this_run() {
+    journal_of_this_run _SYSTEMD_UNIT=slurmd.service |
+        sed -n 's/.*Launching batch [^0-9]*\([0-9]*\) .*/\1/p'
+}
+
+# release_unlaunched JOBS: Debian's prerm takes slurmstepd away a moment before it stops slurmd.
+release_unlaunched() {
+    [ -n "$1" ] || return 0
+    timeout 30 squeue --all --noheader --states=PENDING --format='%A %r' 2>/dev/null |
+        sed -n 's/ launch.failed.requeued.held$//p' | grep -Fx "$1" | while read -r job; do
+        say "releasing job $job, which stock failed to launch while it was being removed"
+        timeout 30 scontrol release "$job" || true
+    done
 }

@@ -8,6 +8,7 @@ pub const TESTS: &[Test] = &[
     test!(stock_ours_newer_stock_by_apt),
     test!(stock_ours_newer_stock_by_dpkg),
     test!(stock_ours_newer_stock_by_rpm),
+    test!(a_job_that_debians_removal_script_spoils_is_released).on(Debian::ALL),
     test!(a_rollback_waits_for_a_prolog_and_an_epilog),
     test!(a_rollback_gives_up_waiting_at_its_deadline),
 ];
@@ -50,6 +51,10 @@ fn stock_ours_newer_stock(tool: Tool) {
 
     let stock_jobs = LongJobs::start();
     flows_on();
+    if !tool.is_rpm() {
+        // As docs/upgrading.md has it.
+        root("ln -f /usr/sbin/slurmstepd-wlm /usr/sbin/slurmstepd");
+    }
     node.install(OLDER);
     node.expect("ours", "enabled");
     let our_jobs = LongJobs::start();
@@ -112,6 +117,22 @@ fn expect_exit(job: Job, code: u32) {
     job.wait_state(if code == 0 { "COMPLETED" } else { "FAILED" });
     assert_eq!(job.field("ExitCode"), format!("{code}:0"));
     assert_eq!(job.field("Restarts"), "0");
+}
+
+/// That script takes slurmstepd away while slurmd still runs.
+fn a_job_that_debians_removal_script_spoils_is_released() {
+    let node = Node::stock(Tool::Apt, Cluster::new(1));
+    root(
+        "sed -i '/update-alternatives/a touch /tmp/window; await /tmp/go' /var/lib/dpkg/info/slurmd.prerm",
+    );
+    let install = node.systemd.sh(&node.tool.install(&node.tool.ours(OLDER))).spawn();
+    until("stock is half removed", || exists("/tmp/window"));
+    let (unlucky, held_by_hand) = (Job::submit("", "true"), Job::submit("--hold", "true"));
+    until_eq(|| unlucky.field("Reason"), "launch_failed_requeued_held");
+    write("/tmp/go", "");
+    assert_contains(&install.wait().exits(0).stdout, "releasing job 1,");
+    assert_ne!(unlucky.field("Priority"), "0");
+    assert_eq!(held_by_hand.field("Priority"), "0");
 }
 
 /// Our node, on which job 1 waits in its epilog and job 2 in its prolog until `/tmp/go.N` exists.

@@ -18,7 +18,7 @@ pub enum Tool {
 }
 
 impl Tool {
-    fn is_rpm(self) -> bool {
+    pub fn is_rpm(self) -> bool {
         matches!(self, Self::Rpm | Self::RpmSwapping)
     }
 

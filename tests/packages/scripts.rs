@@ -115,7 +115,9 @@ fn a_failed_deb_leaves_stock_running() {
     let node = Node::stock(Tool::Dpkg, Cluster::new(1));
     // dpkg's way to restore a file fails if the file came from an overlay's lower layer.
     root("cd /usr/lib/systemd/system; cp slurmd.service new; mv new slurmd.service");
+    root("ln -f /usr/sbin/slurmstepd-wlm /usr/sbin/slurmstepd");
     survives(&node, &cut_short(&node.tool.ours(OLDER)), "stock");
+    assert_eq!(root("readlink /usr/sbin/slurmstepd"), "/etc/alternatives/slurmstepd");
     assert_eq!(root("dpkg-divert --list slurmd-rs"), "");
     assert!(!read("/var/lib/dpkg/info/slurmd.postrm").contains("slurmd-rs"));
 }
