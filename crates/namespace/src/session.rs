@@ -6,6 +6,7 @@
 use std::io;
 
 use rustix::process::{Gid, Pid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid};
 use slurmd_link::User;
 use slurmd_sys::child::{self, Child};
 use slurmd_sys::inheritance::{self, Inheritance};
@@ -97,20 +98,21 @@ fn keep(child: &Child, parent: &Parent, user: &User, host: &str) {
 fn open_as_stock(child: &Child, user: &User, host: &str) -> Result<pam::Session, Error> {
     let opening = || format!("open a PAM session for {}", user.name.display());
     let (keyring, own_group) = (inheritance::session_keyring(), rustix::process::getegid());
-    let set_group = |gid| rustix::thread::set_thread_res_gid(None, gid, None);
     if rustix::process::geteuid().is_root() {
         let groups: Vec<_> = user.groups.iter().copied().map(Gid::from_raw_unchecked).collect();
-        rustix::thread::set_thread_groups(&groups).context(opening)?;
-        set_group(Gid::from_raw_unchecked(user.gid)).context(opening)?;
+        set_thread_groups(&groups).context(opening)?;
+        set_thread_res_gid(None, Gid::from_raw_unchecked(user.gid), None).context(opening)?;
     }
     let session = pam::Session::open(c"slurm", &user.name, host).context(opening)?;
-    let handed_over = set_group(own_group).map_err(io::Error::from).and_then(|()| {
-        if inheritance::session_keyring() == keyring {
-            Ok(())
-        } else {
-            inheritance::give_keyring_to_parent(child)
-        }
-    });
+    let handed_over = set_thread_res_gid(own_group, own_group, own_group)
+        .map_err(io::Error::from)
+        .and_then(|()| {
+            if inheritance::session_keyring() == keyring {
+                Ok(())
+            } else {
+                inheritance::give_keyring_to_parent(child)
+            }
+        });
     match handed_over.context(|| "pass on the PAM session's keyring") {
         Ok(()) => Ok(session),
         Err(error) => session.close().context(opening).and(Err(error)),

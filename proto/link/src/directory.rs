@@ -7,9 +7,9 @@ use crate::sections::sections;
 sections! {
     #[derive(Default)]
     pub struct Directory {
-        /// The controller sends this only with `LaunchParameters=enable_nss_slurm`.
+        /// Absent unless the controller sent all of it.
         1 optional account: Option<Account>,
-        /// Each of the user's groups, by number and name.
+        /// Each of the user's groups, by number and name, under `LaunchParameters=enable_nss_slurm`.
         2 required groups: Vec<(u32, OsString)>,
         /// Each node's name, and its `NodeAddr`: an IP address or a host's name.
         3 required hosts: Vec<(String, String)>,
