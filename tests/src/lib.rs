@@ -5,11 +5,14 @@
 
 pub mod basics;
 mod cluster;
+mod confinement;
 mod debian;
+pub mod dns;
 mod files;
 pub mod frame;
 mod host;
 mod job;
+pub mod machine;
 mod nodes;
 pub mod oldest;
 mod packages;
@@ -24,6 +27,7 @@ pub mod trace;
 mod wait;
 
 pub use cluster::{CONF, Cluster, LOGS};
+pub use confinement::{cgroup_of, confined, job_cgroups};
 pub use debian::{Debian, Release};
 pub use files::{append, exists, read, script, write};
 pub use job::Job;
@@ -31,6 +35,7 @@ pub use nodes::{Daemons, install, install_as};
 pub use packages::{PACKAGES, VERSIONS};
 pub use processes::{Process, Signal, kill, processes};
 pub use runner::{Suite, Test, needs_release, needs_to_accept, run_tests, skip};
+pub use sandbox::hierarchies::{CgroupVersion, cgroup_version, private_cgroups};
 pub use sandbox::{release, release_of};
 pub use shell::{Finished, Running, Shell, out, root, run, sh, spawn};
 pub use systemd::Systemd;

@@ -10,7 +10,7 @@ pub enum Error {
     /// The configuration asks for what this machine cannot give.
     #[error("{setting} cannot be applied: {reason}")]
     Unusable { setting: &'static str, reason: String },
-    #[error("systemd did not make {unit}: {reason}; with IgnoreSystemdOnFailure=yes slurmd would")]
+    #[error("systemd did not make {unit}: {reason}; IgnoreSystemdOnFailure=yes does without it")]
     Systemd { unit: String, reason: String },
     #[error("a job's memory can only be lowered, not raised from {old} to {new} MiB")]
     MemoryRaised { old: u64, new: u64 },

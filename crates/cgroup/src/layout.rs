@@ -101,7 +101,12 @@ impl Branch {
         let job = base.child(&plan.job);
         let step = job.child(&plan.step);
         let user = if v1 { step.clone() } else { step.child("user") };
-        Self { base, job, step, user, has_task_groups: !v1 || controller != Controller::Freezer }
+        let has_task_groups = match controller {
+            Controller::Freezer => !v1,
+            Controller::Cpuset => !v1 || plan.task_cpusets,
+            _ => true,
+        };
+        Self { base, job, step, user, has_task_groups }
     }
 
     pub fn task(&self, id: u32) -> Group {

@@ -57,7 +57,8 @@ impl Limits {
             group.write(BOTH, -1)?;
             hard()?;
         }
-        group.write("memory.soft_limit_in_bytes", self.soft)?;
+        // Only a hint for reclaim, which some kernels refuse.
+        let _ = group.write("memory.soft_limit_in_bytes", self.soft);
         self.with_swap.map_or(Ok(()), |limit| group.write(BOTH, limit))
     }
 

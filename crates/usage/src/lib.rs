@@ -10,7 +10,7 @@ mod plan;
 mod process;
 mod wire;
 
-pub use limits::{Excess, allowance, virtual_memory_limit};
+pub use limits::{Excess, allowance};
 pub use merge::merge;
 pub use meter::{CpuTime, Meter, job_usage};
 pub use plan::{StepFacts, plan};

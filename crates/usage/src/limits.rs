@@ -7,8 +7,7 @@ use slurmd_link::{Allowance, Usage};
 
 use crate::id;
 
-/// `RLIMIT_AS` in bytes, for a step that was given `mib`.
-pub fn virtual_memory_limit(config: &Config, mib: u64) -> Option<u64> {
+fn virtual_memory_limit(config: &Config, mib: u64) -> Option<u64> {
     let limit = u128::from(mib) * (1 << 20) * u128::from(config.vsize_factor) / 100;
     u64::try_from(limit).ok().filter(|limit| *limit != 0)
 }

@@ -31,6 +31,8 @@ sections! {
         7 binding cpusets: Option<Cpusets>,
         8 binding memory: Option<MemoryGrant>,
         9 binding devices: Option<DeviceGrant>,
+        /// In v1, each task has a folder in the cpuset hierarchy too.
+        10 required task_cpusets: bool,
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rustix::fs::Mode;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, umask, wait};
 
-use super::{AS_BODY, PATH, Sandbox, rootfs};
+use super::{AS_BODY, PATH, Sandbox, hierarchies, rootfs};
 use crate::runner::SKIPPED;
 use crate::{Daemons, LOGS, host, install, read, script};
 
@@ -29,16 +29,20 @@ pub fn run(sandbox: &Sandbox, json: &str) -> Result<ExitCode> {
     umask(Mode::from_raw_mode(0o022));
     let most = getrlimit(Resource::Nofile).maximum.map(|most| most.min(MOST_DESCRIPTORS));
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    let host_cgroups = hierarchies::open_host();
     rootfs::enter(sandbox).context("cannot make the sandbox")?;
+    hierarchies::offer(&host_cgroups)?;
     host::output(tool("sh").args(["-ec", BOOT]))?;
     install(Daemons::Tested);
     script("/usr/bin/await", "until [ -e \"$1\" ]; do sleep 0.1; done");
 
     if let Some(deadline) = sandbox.deadline {
+        let host_cgroups = host_cgroups.clone();
         std::thread::spawn(move || {
             std::thread::sleep(deadline);
             report();
             eprintln!("not finished within {} s", deadline.as_secs());
+            hierarchies::clear_away(&host_cgroups);
             std::process::exit(1);
         });
     }
@@ -55,14 +59,16 @@ pub fn run(sandbox: &Sandbox, json: &str) -> Result<ExitCode> {
             _ => {}
         }
     };
-    Ok(match status {
+    let code = match status {
         Some(0) if !a_daemon_panicked() => ExitCode::SUCCESS,
         Some(code) if code == i32::from(SKIPPED) => SKIPPED.into(),
         _ => {
             report();
             ExitCode::FAILURE
         }
-    })
+    };
+    hierarchies::clear_away(&host_cgroups);
+    Ok(code)
 }
 
 fn tool(program: &str) -> Command {

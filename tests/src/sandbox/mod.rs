@@ -4,6 +4,8 @@
 //! body. When init ends the kernel removes everything, and init dies with the program outside.
 
 mod cgroup;
+mod extras;
+pub(crate) mod hierarchies;
 mod init;
 mod rootfs;
 
@@ -69,7 +71,7 @@ impl Factory {
             cgroup: self.cgroups.as_ref().map(Cgroups::child).transpose()?,
             deadline,
         };
-        let mut command = host::unshared(&["--net", "--uts", "--ipc"]);
+        let mut command = hierarchies::delegated(host::unshared(&["--net", "--uts", "--ipc"]));
         // Not the path: a build may replace the file while we run.
         command.arg(format!("/proc/{}/exe", std::process::id()));
         command.arg(AS_INIT).arg(serde_json::to_string(&sandbox)?);

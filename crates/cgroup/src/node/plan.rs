@@ -47,6 +47,7 @@ impl NodeCgroups {
             }),
             tasks: given.tasks,
             cpusets: needs.cores.then_some(given.cpusets),
+            task_cpusets: given.release >= Version::V24_11,
             devices: needs.devices.then_some(given.devices),
         })
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use slurmd_conf::CgroupConf;
 use slurmd_sys::processes;
 use tokio::time::{sleep, timeout};
-use zbus::connection::Builder;
+use zbus::Connection;
 use zbus::zvariant::Value;
 
 use crate::group::Group;
@@ -19,8 +19,14 @@ pub fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
+pub async fn connect() -> Result<Connection, String> {
+    let connected = timeout(LEAST_PATIENCE, Connection::system()).await;
+    connected.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())
+}
+
 /// Returns once the scope's group holds the keeper.
 pub async fn start_scope(
+    bus: &Connection,
     scope: &Group,
     conf: &CgroupConf,
     keeper: impl FnOnce() -> io::Result<u32>,
@@ -28,7 +34,7 @@ pub async fn start_scope(
     let keeper = keeper().map_err(|cause| format!("cannot start a process for it: {cause}"))?;
     let patience = conf.systemd_timeout.max(LEAST_PATIENCE);
     let started = timeout(patience, async {
-        request(scope.name(), &conf.slice, keeper).await.map_err(|error| error.to_string())?;
+        request(bus, scope.name(), &conf.slice, keeper).await.map_err(|error| error.to_string())?;
         while !scope.own_pids().contains(&keeper) {
             sleep(Duration::from_millis(10)).await;
         }
@@ -40,15 +46,7 @@ pub async fn start_scope(
     })
 }
 
-async fn request(unit: &str, slice: &str, keeper: u32) -> zbus::Result<()> {
-    let connection = match zbus::Connection::system().await {
-        Ok(connection) => connection,
-        // Without a bus, root can talk to systemd directly.
-        Err(no_bus) => {
-            let direct = Builder::address("unix:path=/run/systemd/private")?.p2p();
-            direct.build().await.map_err(|_| no_bus)?
-        }
-    };
+async fn request(bus: &Connection, unit: &str, slice: &str, keeper: u32) -> zbus::Result<()> {
     let properties = vec![
         ("PIDs", Value::from(vec![keeper])),
         ("Slice", slice.into()),
@@ -61,5 +59,5 @@ async fn request(unit: &str, slice: &str, keeper: u32) -> zbus::Result<()> {
     let arguments = (unit, "fail", properties, other_units);
     let (service, manager) = ("org.freedesktop.systemd1", "org.freedesktop.systemd1.Manager");
     let (path, method) = ("/org/freedesktop/systemd1", "StartTransientUnit");
-    connection.call_method(Some(service), path, Some(manager), method, &arguments).await.map(drop)
+    bus.call_method(Some(service), path, Some(manager), method, &arguments).await.map(drop)
 }

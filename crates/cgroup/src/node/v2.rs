@@ -40,26 +40,35 @@ pub async fn prepare(
     let (home, borrowed) = names.in_use(&homes).unwrap_or((ours[0].clone(), false));
     let scope = base(&home, Controller::Freezer);
 
-    let mut by_hand = conf.ignore_systemd || !systemd::is_running();
-    if !by_hand && !scope.exists() {
-        match systemd::start_scope(&scope, conf, keeper).await {
-            Err(reason) if conf.ignore_systemd_on_failure => {
-                warn!("systemd did not make {}, so slurmd does: {reason}", scope.name());
-                by_hand = true;
-            }
-            Err(reason) => return Err(Error::Systemd { unit: scope.name().into(), reason }),
-            Ok(()) => {}
-        }
-    }
-    let top = match () {
-        () if conf.enable_controllers => Some(&mount),
-        () if by_hand && scope.0.starts_with(&root.0) => Some(root),
-        () => None,
+    let is_ours = conf.ignore_systemd || !systemd::is_running();
+    let by_hand = is_ours || !scope.exists() && !ask_systemd(&scope, conf, keeper).await?;
+    let top = if conf.enable_controllers {
+        Some(&mount)
+    } else {
+        Some(root).filter(|root| by_hand && scope.0.starts_with(&root.0))
     };
     let setting = needs.first().unwrap_or(needs::TRACKING);
     let controllers = furnish(&scope, top, conf).map_err(defeats(setting))?;
     check(&scope, needs, &controllers)?;
     Ok((CgroupHome::V2 { scope: scope.0.into(), controllers }, borrowed))
+}
+
+/// Says whether systemd has made the scope.
+async fn ask_systemd(
+    scope: &Group,
+    conf: &CgroupConf,
+    keeper: impl FnOnce() -> io::Result<u32>,
+) -> Result<bool, Error> {
+    let reason = match systemd::connect().await {
+        Err(reason) => format!("there is no D-Bus ({reason})"),
+        Ok(bus) => match systemd::start_scope(&bus, scope, conf, keeper).await {
+            Ok(()) => return Ok(true),
+            Err(reason) if conf.ignore_systemd_on_failure => reason,
+            Err(reason) => return Err(Error::Systemd { unit: scope.name().into(), reason }),
+        },
+    };
+    warn!("making {} without systemd: {reason}", scope.name());
+    Ok(false)
 }
 
 /// Where the slice may lie, best first: at the top of this machine or container, in a group that
@@ -192,7 +201,8 @@ pub fn confine_slurmd(
     group.make()?;
     // What is not reserved is lifted only where it cannot be an administrator's setting.
     if cpus.is_some() || !in_unit && group.has("cpuset.cpus") {
-        group.write("cpuset.cpus", cpus.unwrap_or("\n")).map_err(defeats("CpuSpecList"))?;
+        let all = group.parent().read("cpuset.cpus.effective")?;
+        group.write("cpuset.cpus", cpus.unwrap_or(&all)).map_err(defeats("CpuSpecList"))?;
     }
     if memory.is_some() || !in_unit && group.has("memory.max") {
         let limit = memory.map_or("max".into(), |bytes| bytes.to_string());

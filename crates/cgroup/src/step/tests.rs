@@ -53,6 +53,7 @@ fn plan(home: CgroupHome, job: &str) -> Cgroups {
             rules: RULES,
             oom_kills_step: false,
         }),
+        task_cpusets: true,
         devices: None,
     }
 }

@@ -1,0 +1,42 @@
+//! Clusters that use cgroups, and finding a process's groups.
+
+use std::path::{Path, PathBuf};
+
+use crate::sandbox::hierarchies::{CgroupVersion, ROOT, cgroup_version, private_cgroups};
+use crate::{Cluster, exists, read, write};
+
+/// Tracks and confines jobs by private cgroups. The nodes have two CPUs, and each brings 200 MiB.
+pub fn confined(cluster: Cluster, cgroup_conf: &str) -> Cluster {
+    let plugin = match private_cgroups() {
+        CgroupVersion::V1 => "CgroupPlugin=cgroup/v1",
+        CgroupVersion::V2 if exists("/run/systemd/system") => "CgroupPlugin=autodetect",
+        CgroupVersion::V2 => "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes",
+    };
+    write("/etc/slurm/cgroup.conf", &format!("{plugin}\n{cgroup_conf}\n"));
+    cluster
+        .node_keys("CPUs=2")
+        .set("ProctrackType", "proctrack/cgroup")
+        .set("TaskPlugin", "task/cgroup")
+        .set("SelectTypeParameters", "CR_Core_Memory")
+        .set("DefMemPerCPU", "200")
+}
+
+/// The folder of a process's cgroup. In v2 the controller does not matter.
+#[track_caller]
+pub fn cgroup_of(pid: i32, controller: &str) -> PathBuf {
+    let controller = if cgroup_version() == CgroupVersion::V1 { controller } else { "" };
+    let groups = read(format!("/proc/{pid}/cgroup"));
+    let path = groups.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        controllers.split(',').any(|each| each == controller).then_some(path)
+    });
+    Path::new(ROOT).join(controller).join(path.expect("a live process").trim_start_matches('/'))
+}
+
+/// The folders of every job in every hierarchy.
+pub fn job_cgroups() -> Vec<String> {
+    let is_job = r"-regextype egrep -regex '.*/(uid_[0-9]+|job_[0-9]+|s[0-9A-Z]{13})'";
+    // A folder may go while find is in it.
+    let found = crate::run(&format!("find {ROOT} -type d {is_job}")).stdout;
+    found.lines().map(Into::into).collect()
+}
