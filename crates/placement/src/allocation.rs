@@ -52,14 +52,24 @@ impl Allocation {
         threads.map_or(0, |spec| (spec & !CORE_SPEC_THREAD).into())
     }
 
-    /// The abstract CPUs that tasks may be bound to. `--thread-spec` takes the last thread of every core
-    /// before it takes a second from any.
+    /// The abstract CPUs that are dealt out to tasks.
     pub(crate) fn bindable(&self, topology: &Topology) -> IdSet {
-        let grid = Grid::of(topology.registered);
-        let spared = (0..grid.threads).rev().flat_map(|thread| {
-            grid.cores_across_sockets().rev().map(move |core| core * grid.threads + thread)
+        let spared = self.spare(topology, Grid::of(topology.registered), 0);
+        &topology.threads_of(&self.step_cores) - &spared
+    }
+
+    /// The abstract CPUs that tasks may share. Here stock applies `--thread-spec` a second time, passing
+    /// over the first thread of each core and the first core of each socket.
+    pub(crate) fn shareable(&self, topology: &Topology) -> IdSet {
+        &self.bindable(topology) - &self.spare(topology, topology.grid, 1)
+    }
+
+    /// `--thread-spec` takes the last thread of every core before it takes a second from any.
+    fn spare(&self, topology: &Topology, grid: Grid, lowest: usize) -> IdSet {
+        let threads = (lowest..grid.threads).rev().flat_map(|thread| {
+            let cores = grid.cores_across_sockets().filter(move |core| core % grid.cores >= lowest);
+            cores.rev().map(move |core| core * grid.threads + thread)
         });
-        let spared = spared.take(self.spared_threads()).map(|cpu| cpu % topology.size());
-        &topology.threads_of(&self.step_cores) - &spared.collect()
+        threads.take(self.spared_threads()).map(|cpu| cpu % topology.size()).collect()
     }
 }

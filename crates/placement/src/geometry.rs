@@ -39,7 +39,7 @@ impl Geometry {
     }
 
     /// The shape that a `NodeName` line gets when it gives only `CPUs`.
-    fn is_flat(&self) -> bool {
+    pub(crate) fn is_flat(&self) -> bool {
         self.sockets == self.cpus && self.cores_per_socket == 1 && self.threads_per_core == 1
     }
 }
@@ -86,6 +86,8 @@ pub enum GeometryWarning {
     SocketBoundaries { configured: Geometry, detected: Geometry },
     /// The configured figures are used all the same; `intended` under `config_overrides`.
     Differs { used: Geometry, detected: Geometry, intended: bool },
+    /// Follows one of the others, where the line counts sockets in this way.
+    OtherSockets(SocketKind),
 }
 
 impl GeometryWarning {
@@ -111,6 +113,14 @@ impl fmt::Display for GeometryWarning {
                 configured.cores_per_socket,
                 detected.cores_per_socket
             ),
+            Self::OtherSockets(kind) => {
+                f.write_str("The NodeName line's sockets would match ")?;
+                f.write_str(match kind {
+                    SocketKind::Package => "without l3cache_as_socket and numa_node_as_socket",
+                    SocketKind::L3Cache => "with SlurmdParameters=l3cache_as_socket",
+                    SocketKind::NumaNode => "with SlurmdParameters=numa_node_as_socket",
+                })
+            }
             Self::Differs { used, detected, .. } => {
                 f.write_str("Node configuration differs from hardware:")?;
                 [

@@ -67,3 +67,46 @@ fn read(list: &str, line: Geometry) -> Result<IdSet, ReservationError> {
     let cpus = list.parse::<IdSet>().ok().filter(|cpus| cpus.span() <= line.cpus.into());
     cpus.ok_or_else(|| ReservationError { list: list.into(), highest: line.cpus.saturating_sub(1) })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{SERVER, SERVER_KEYS, binding_config, machine, release};
+
+    const COUNTS_CORES: &str = "CPUs=8 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2";
+
+    /// The registered list, the reserved CPUs and the daemon's.
+    fn reserve(settings: &str, keys: &str, name: &str, order: SpecOrder) -> Result<String, String> {
+        let config = binding_config(settings, keys);
+        let node = config.nodes.by_name("n3").unwrap();
+        let topology = Topology::new(machine(SERVER), &node, &config, release(name), order);
+        let reserved = topology.map_err(|error| error.to_string())?.reserved.unwrap();
+        Ok(format!("{} {} {}", reserved.cpu_spec_list, reserved.cpus, reserved.daemon_cpus))
+    }
+
+    #[test]
+    fn a_count_takes_cores_from_each_socket_in_turn() {
+        let keys = format!("{SERVER_KEYS} CoreSpecCount=3");
+        let reserve = |order| reserve("", &keys, "24.11", order).unwrap();
+        assert_eq!(reserve(SpecOrder::Last), "6-7,12-15 3,6-7,11,14-15 3,6-7,11,14-15");
+        assert_eq!(reserve(SpecOrder::First), "0-3,8-9 0-1,4,8-9,12 0-1,4,8-9,12");
+    }
+
+    #[test]
+    fn a_list_takes_whole_cores() {
+        let reserve = |keys, name| {
+            let keys = format!("{keys} CpuSpecList=1,6");
+            reserve("TaskPluginParam=SlurmdOffSpec", &keys, name, SpecOrder::Last).unwrap()
+        };
+        assert_eq!(reserve(SERVER_KEYS, "24.11"), "0-1,6-7 0,3,8,11 1-2,4-7,9-10,12-15");
+        assert_eq!(reserve(COUNTS_CORES, "24.11"), "1,6 1,6,9,14 0,2-5,7-8,10-13,15");
+        assert_eq!(reserve(COUNTS_CORES, "22.05"), "2-3,12-13 1,6,9,14 0,2-5,7-8,10-13,15");
+    }
+
+    #[test]
+    fn a_list_must_name_configured_cpus() {
+        let refused =
+            reserve("", &format!("{COUNTS_CORES} CpuSpecList=8"), "24.11", SpecOrder::Last);
+        assert_eq!(refused.unwrap_err(), "CpuSpecList=8 is not a list of CPUs from 0 to 7");
+    }
+}

@@ -6,7 +6,7 @@
 use slurmd_conf::{Config, Node};
 
 use crate::{
-    Geometry, GeometryWarning, IdSet, Release, ReservationError, Reserved, SpecOrder,
+    Geometry, GeometryWarning, IdSet, Release, ReservationError, Reserved, SocketKind, SpecOrder,
     choose_geometry,
 };
 
@@ -14,6 +14,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     pub geometry: Geometry,
+    /// How many sockets each way of counting gives.
+    pub sockets: Vec<(SocketKind, u16)>,
     /// The CPUs of each core that counts. Cores that share a package, node or cache are neighbours.
     pub cores: Vec<IdSet>,
     /// Each online node, rising.
@@ -85,14 +87,21 @@ impl Topology {
         order: SpecOrder,
     ) -> Result<Self, ReservationError> {
         let detected = machine.geometry;
-        let (registered, warnings) = choose_geometry(detected, node, config, release);
+        let (registered, mut warnings) = choose_geometry(detected, node, config, release);
+        if !warnings.is_empty() && detected.sockets != node.hardware.sockets {
+            let fitting = machine.sockets.iter().find(|(_, count)| *count == node.hardware.sockets);
+            warnings.extend(fitting.map(|&(kind, _)| GeometryWarning::OtherSockets(kind)));
+        }
+        // A line that gives only `CPUs` makes each thread a socket of its own.
+        let is_flattened = registered.is_flat() && registered.cpus == detected.cpus;
+        let by_hardware = release.binds_by_hardware && !is_flattened;
         let cpus: IdSet = machine.cores.iter().flat_map(IdSet::iter).collect();
         let mut topology = Self {
             detected,
             registered,
             warnings,
             reserved: None,
-            grid: Grid::of(if release.binds_by_hardware { detected } else { registered }),
+            grid: Grid::of(if by_hardware { detected } else { registered }),
             numbering: number(&machine, &cpus),
             numa_nodes: machine.numa_nodes,
             cpus,
@@ -168,4 +177,53 @@ fn number(machine: &Machine, cpus: &IdSet) -> Vec<usize> {
     }
     numbering.resize(numbering.len().max(1), 0);
     numbering
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Allocation;
+    use crate::testing::{
+        SERVER, SERVER_KEYS, binding_config, credential, host, machine, release, set, topology,
+    };
+
+    #[test]
+    fn cores_and_cpus_convert_both_ways() {
+        let server = topology(SERVER, &binding_config("", SERVER_KEYS), "24.11");
+        assert_eq!(server.cpus_of_cores(&set("1,4")), set("1,4,9,12"));
+        assert_eq!(server.cores_of_cpus(&set("1,12")), set("1,4"));
+    }
+
+    #[test]
+    fn a_line_without_threads_gets_one_of_each_core_from_23_11() {
+        let config = binding_config("", "CPUs=8 Sockets=2 CoresPerSocket=4");
+        let cpus = |name| topology(SERVER, &config, name).cpus_of_cores(&set("0-3"));
+        assert_eq!([cpus("23.02"), cpus("23.11")], [set("0-1,8-9"), set("0-3")]);
+    }
+
+    #[test]
+    fn an_allocation_is_this_nodes_part_of_the_bitmaps() {
+        let config = binding_config("", SERVER_KEYS);
+        let mut credential = credential(2).content;
+        credential.job_cores = Some(slurmd_wire::Bitmap::new(10, 5..10));
+        let server = topology(SERVER, &config, "24.11");
+        let granted = Allocation::new(&host(&config, "24.11"), &server, &credential).unwrap();
+        assert_eq!(
+            [granted.job_cpus, granted.step_cpus, granted.memory_nodes],
+            ["0-3,8-11", "0,2-3,8,10-11", "0-1"].map(set)
+        );
+    }
+
+    #[test]
+    fn a_way_of_counting_that_fits_the_line_is_named() {
+        let config = binding_config("", "CPUs=16 Sockets=4 CoresPerSocket=2 ThreadsPerCore=2");
+        let mut found = machine(SERVER);
+        found.sockets.push((SocketKind::L3Cache, 4));
+        let node = config.nodes.by_name("n3").unwrap();
+        let topology = Topology::new(found, &node, &config, release("26.05"), SpecOrder::Last);
+        assert_eq!(
+            topology.unwrap().warnings[1].to_string(),
+            "The NodeName line's sockets would match with SlurmdParameters=l3cache_as_socket"
+        );
+    }
 }

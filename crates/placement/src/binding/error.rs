@@ -22,7 +22,9 @@ pub enum BindingError {
     LongList(&'static str),
     #[error("--cpu-bind={method}<list> has `{entry}`, which is malformed or too large")]
     BadEntry { method: &'static str, entry: String },
-    #[error("--cpu-bind leaves local task {task} none of this node's CPUs {present}")]
+    #[error(
+        "--cpu-bind or --thread-spec leaves local task {task} none of this node's CPUs {present}"
+    )]
     NoCpu { task: usize, present: IdSet },
     #[error(
         "failed to distribute tasks: {tasks} of {cpus_per_task} CPUs each do not fit on the allowed \

@@ -39,11 +39,7 @@ impl Request<'_> {
         if is_checked && flags.intersects(Flags::MAP | Flags::MASK) {
             self.confine(&mut binding)?;
         }
-        let present = self.topology.cpus();
-        match binding.choices.iter().take(self.tasks()).position(|cpus| !cpus.intersects(present)) {
-            Some(task) => Err(BindingError::NoCpu { task, present: present.clone() }),
-            None => Ok(binding),
-        }
+        Ok(binding)
     }
 
     /// Checks every entry, also those that no task gets. An empty mask stands for all of the step's CPUs.
@@ -67,7 +63,10 @@ impl Request<'_> {
         let id = |entry: &[u8]| Some(IdSet::from_iter([number(entry).filter(|&id| id < limit)?]));
         let mask = |entry: &[u8]| IdSet::from_mask(entry, limit);
         let domains = self.domains();
-        let cpus_of = |nodes: IdSet| union(nodes.iter().map(|node| &domains[node % domains.len()]));
+        let cpus_of = |nodes: IdSet| {
+            let wrapped: IdSet = nodes.iter().map(|node| node % domains.len()).collect();
+            union(wrapped.iter().map(|node| &domains[node]))
+        };
         let method = first_set(flags, &CPU_METHODS).unwrap_or_default();
         if flags.contains(Flags::NONE) {
             Ok(Vec::new())

@@ -5,6 +5,8 @@ mod deal;
 mod error;
 mod explicit;
 mod memory;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use slurmd_link::{BindingLine, TaskBinding};
@@ -139,9 +141,14 @@ impl Request<'_> {
         if !self.host.release.binds_by_rank {
             flags -= Flags::RANK;
         }
-        match first_set(flags, &METHODS) {
-            Some(_) => self.bind_explicitly(flags, list),
-            None => self.bind_automatically(flags),
+        let binding = match first_set(flags, &METHODS) {
+            Some(_) => self.bind_explicitly(flags, list)?,
+            None => self.bind_automatically(flags)?,
+        };
+        let present = self.topology.cpus();
+        match binding.choices.iter().take(self.tasks()).position(|cpus| !cpus.intersects(present)) {
+            Some(task) => Err(BindingError::NoCpu { task, present: present.clone() }),
+            None => Ok(binding),
         }
     }
 
@@ -167,8 +174,9 @@ impl Request<'_> {
         self.topology.nodes_near(&cpus).fold(cpus.clone(), |all, node| &all | &node.cpus)
     }
 
+    /// The CPUs that a list may name, and that tasks share if they get none of their own.
     fn allowed(&self, flags: Flags) -> IdSet {
-        self.locate(&self.bindable, flags)
+        self.locate(&self.allocation.shareable(self.topology), flags)
     }
 
     /// Gives every task all of the step's CPUs.

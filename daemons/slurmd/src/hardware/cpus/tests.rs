@@ -94,3 +94,26 @@ fn a_broken_tree_is_named() {
     assert!(failure("0-x").ends_with("online holds \"0-x\", which is not a list of numbers"));
     assert!(failure("").contains("describes 0 usable CPUs"));
 }
+
+/// Firmware that deals CPU numbers out to packages and NUMA nodes in turn. The order is stock's.
+#[test]
+fn cores_are_ordered_by_what_they_share() {
+    let sysfs = Sysfs::new(16, 8, 4, 8, 2);
+    let every =
+        |step: usize, cpu: usize| IdSet::from_iter((cpu % step..16).step_by(step)).to_string();
+    for cpu in 0..16 {
+        let write =
+            |file, step| sysfs.write(&format!("system/cpu/cpu{cpu}/{file}"), &every(step, cpu));
+        write("topology/thread_siblings_list", 8);
+        write("topology/core_siblings_list", 2);
+        write("cache/index3/shared_cpu_list", 2);
+        sysfs.write(&format!("system/node/node{}/cpulist", cpu % 4), &every(4, cpu));
+    }
+    sysfs.set_distances(["10 32 12 32", "32 10 32 12", "12 32 10 32", "32 12 32 10"]);
+    sysfs.write("system/node/has_memory", "0-2");
+    let found = machine(sysfs.0.path(), Counting::default()).unwrap();
+    let order: Vec<_> = found.cores.iter().flat_map(IdSet::iter).collect();
+    assert_eq!(order, [0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15]);
+    let last = NumaNode { id: 3, cpus: "3,7,11,15".parse().unwrap(), has_memory: false };
+    assert_eq!(found.numa_nodes.last(), Some(&last));
+}
