@@ -36,7 +36,7 @@ pub struct TaskPlan {
     pub devices: Option<Vec<DeviceRule>>,
     /// Errors for the task's stderr, without a prefix. The task runs all the same.
     pub errors: Vec<String>,
-    /// Whole lines for the task's stderr, which `verbose` asks for.
+    /// Whole lines for the task's stderr, which answer `verbose` and `--gpu-freq`.
     pub reports: Vec<String>,
 }
 
@@ -70,6 +70,29 @@ impl Inventory {
         plan.environment = variables::changes(&grants, self.constrains_devices, scope);
         plan.step_devices = Some(self.rules(grants.iter().map(|grant| &grant.units)));
 
+        let has_gpus = grants.iter().any(|g| g.resource.role == Role::Gpu && !g.units.is_empty());
+        if let Some(first) = plan.tasks.first_mut()
+            && has_gpus
+            && launch.tres_frequency.is_some()
+        {
+            first.reports.push("GpuFreq=control_disabled".to_owned());
+        }
+        if task_cpus.len() == 1 && self.release < Version::V25_11 {
+            // These releases forget the binding of a node's only task.
+            plan.environment.extend(launch.tres_bind.as_ref().map(|_| ("SLURMD_TRES_BIND", None)));
+        } else {
+            self.bind(&mut plan, launch, &grants, task_cpus);
+        }
+        plan
+    }
+
+    fn bind(
+        &self,
+        plan: &mut Plan,
+        launch: &LaunchTasks,
+        grants: &[Grant],
+        task_cpus: &[Vec<usize>],
+    ) {
         let fenced = !launch.flags.contains(LaunchFlags::GRES_ALLOW_TASK_SHARING);
         let bind = |grant: &Grant| {
             let request =
@@ -91,7 +114,6 @@ impl Inventory {
             task.devices =
                 Some(self.rules(open)).filter(|own| Some(own) != plan.step_devices.as_ref());
         }
-        plan
     }
 
     /// The variables of a prolog or an epilog. `nodes` is the job's host list.

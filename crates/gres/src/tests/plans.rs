@@ -203,3 +203,14 @@ fn scripts_get_the_nodes_own_numbers() {
         assert_eq!(inventory.script_environment(&gres, "n0,n2"), []);
     }
 }
+
+#[test]
+fn a_nodes_only_task_is_bound_from_25_11() {
+    let step = launch(&[FOUR], "gres/gpu:map_gpu:2");
+    for (release, expected) in
+        [(Version::V24_11, "0,1,2,4 - [0124]"), (Version::V26_05, "2 old [2]")]
+    {
+        let plan = inventory(release, false, GPUS).plan_step(&step, &[vec![]]);
+        assert_eq!(seen(&plan, "CUDA_VISIBLE_DEVICES SLURMD_TRES_BIND"), expected);
+    }
+}
