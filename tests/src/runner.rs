@@ -102,7 +102,7 @@ pub fn needs_to_accept(newer: Release, older: Release) {
 
 fn run_selected(suite: Suite, tests: &[&'static Test]) -> Result<ExitCode> {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(default_threads());
+    arguments.test_threads.get_or_insert(default_threads(suite));
     let default = default_debians()?;
     let ignored = suite != Suite::Compatibility && nodes::stock_is_chosen();
     let factory = Arc::new(OnceLock::new());
@@ -131,9 +131,11 @@ fn run_selected(suite: Suite, tests: &[&'static Test]) -> Result<ExitCode> {
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
 }
 
-fn default_threads() -> usize {
+fn default_threads(suite: Suite) -> usize {
+    // Package managers compute, and one that takes ten seconds has a job requeued.
+    let per_core = if suite == Suite::Packages { 1 } else { TESTS_PER_CORE };
     let asked = std::env::var("RUST_TEST_THREADS").ok().and_then(|count| count.parse().ok());
-    asked.unwrap_or(std::thread::available_parallelism().map_or(1, usize::from) * TESTS_PER_CORE)
+    asked.unwrap_or(std::thread::available_parallelism().map_or(1, usize::from) * per_core)
 }
 
 fn default_debians() -> Result<&'static [Debian]> {
