@@ -6,13 +6,15 @@ use slurmd_tests::trace::*;
 use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
-    test!(at_random_instants_under_a_flow_of_jobs),
+    test!(at_random_instants),
+    test!(at_random_instants_with_alloc),
     test!(before_the_prolog),
     test!(before_the_prolog_with_alloc),
     test!(with_a_prolog_waiting_its_turn),
     test!(during_the_prolog),
     test!(during_the_prolog_with_alloc),
     test!(during_the_prolog_of_an_allocation),
+    test!(during_the_prolog_that_an_srun_waits_for),
     test!(during_a_prolog_that_fails),
     test!(while_a_step_starts),
     test!(while_tasks_run),
@@ -133,6 +135,25 @@ fn during_the_prolog_of_an_allocation() {
     all_end_once(&cluster, &jobs, "prolog task epilog");
 }
 
+fn during_the_prolog_that_an_srun_waits_for() {
+    let cluster = traced().start();
+    let prologs = hold("prolog");
+    let jobs = [("n1", Job(1)), ("n2", Job(2))];
+    let sruns = jobs.map(|(node, job)| {
+        let srun = spawn(&format!("srun -w {node} stage task 3"));
+        wait_event(node, &format!("prolog:{job}("));
+        srun
+    });
+    expect_standstill("n1");
+    take_down(&cluster);
+    bring_up(&cluster);
+    prologs.release();
+    for srun in sruns.into_iter().rev() {
+        srun.wait().exits(3);
+    }
+    all_end_once(&cluster, &jobs, "prolog task epilog");
+}
+
 /// The result is kept for slurmd, which drains the node.
 fn failing(key: &str, stage: &str) -> [(&'static str, Job); 2] {
     let failing = script("/etc/slurm/failing", &format!("exec /usr/bin/stage {stage} 1"));
@@ -215,38 +236,49 @@ fn with_reports_owed_to_an_absent_controller() {
 }
 
 /// A request that dies with slurmd is lost as under stock, and the controller may then requeue
-/// its job. Each run must still be whole, and no other job may show a trace of the kills.
-fn at_random_instants_under_a_flow_of_jobs() {
-    const JOBS: u32 = 40;
-    let cluster = Cluster::new(1).traced().set("AuthInfo", "cred_expire=10").start();
+/// its job. No other job may show a trace of the kills.
+fn kills_under_a_flow_of_jobs(cluster: Cluster, mut seed: u32) {
+    const JOBS: u32 = 30;
+    // Releases differ in which of the two makes a requeued job wait two minutes.
+    let scheduling = "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,requeue_delay=10";
+    let cluster =
+        cluster.set("AuthInfo", "cred_expire=10").set("SchedulerParameters", scheduling).start();
     script("job", "sleep 0.$((SLURM_JOB_ID % 4)); stage task $((SLURM_JOB_ID % 5 + 1))");
-    out(&format!("for n in $(seq {JOBS}); do sbatch job; done"));
-    let mut seed = 0x5eed_u32;
-    let mut kills = 0;
-    while kills < 60 && !out("squeue -h").is_empty() {
+    for kill in 0..JOBS * 2 {
+        if kill % 2 == 0 {
+            out("sbatch job");
+        }
         seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        std::thread::sleep(Duration::from_millis(u64::from(seed >> 16) % 400));
+        std::thread::sleep(Duration::from_millis(u64::from(seed >> 16) % 300));
         cluster.stop_node("n1", Signal::KILL);
         cluster.start_node("n1", "");
-        kills += 1;
     }
-    assert!(kills >= 5, "the jobs were over after {kills} kills");
-    until_eq(|| out("squeue -h"), "");
+    let jobs: Vec<_> = (1..=JOBS).map(|id| Job(id).wait_state("FAILED")).collect();
     cluster.wait_idle();
     cluster.wait_no_steps();
-    for job in (1..=JOBS).map(Job) {
-        let (code, seen) = (format!("{}:0", job.0 % 5 + 1), events_of("n1", job));
-        if job.field("Restarts") == "0" {
+    for job in jobs {
+        // No script exits with 0: that is how the controller logs a launch that got no answer.
+        let lost = cluster.log("slurmctld").matches(&format!("JobId={job} WEXITSTATUS 0")).count();
+        let code = format!("{}:0", job.0 % 5 + 1);
+        if lost == 0 {
             job.ends_once("FAILED", &code);
             expect_stages("n1", job, "prolog task epilog");
-        } else {
-            assert_contains(
-                &cluster.log("slurmctld"),
-                &format!("non-startable batch JobId={job}:"),
-            );
-            assert_eq!(job.field("ExitCode"), code);
-            let last_run = in_turn(&format!("prolog:{job} task:{job} epilog:{job}"));
-            assert!(seen.ends_with(&last_run), "{seen:?}");
+            continue;
+        }
+        assert_eq!([job.field("Restarts"), job.field("ExitCode")], [lost.to_string(), code]);
+        let seen = events_of("n1", job);
+        let last_run = in_turn(&format!("prolog:{job} task:{job} epilog:{job}"));
+        assert!(seen.ends_with(&last_run), "{seen:?}");
+        for event in last_run {
+            assert!(seen.iter().filter(|seen| **seen == event).count() <= lost + 1, "{seen:?}");
         }
     }
+}
+
+fn at_random_instants() {
+    kills_under_a_flow_of_jobs(Cluster::new(1).traced(), 1);
+}
+
+fn at_random_instants_with_alloc() {
+    kills_under_a_flow_of_jobs(Cluster::new(1).traced().set("PrologFlags", "Alloc"), 2);
 }
