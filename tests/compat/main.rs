@@ -1,12 +1,23 @@
 //! What stock nodes and ours must both do. `SLURMD_TEST_NODES=stock` proves these tests right.
 
+mod accounting;
 mod batch;
+mod binding;
+mod cgroups;
 mod comparison;
+mod configless;
 mod daemon;
+mod extern_step;
+mod gres;
+mod lookups;
+mod memory;
+mod pam;
+mod private_folders;
 mod prolog;
 mod registration;
 mod releases;
 mod signals;
+mod ssh;
 mod stdio;
 mod steps;
 mod task_prolog;
@@ -26,6 +37,7 @@ fn main() -> std::process::ExitCode {
             tree::TESTS,
             registration::TESTS,
             daemon::TESTS,
+            configless::TESTS,
             prolog::TESTS,
             releases::TESTS,
             signals::TESTS,
@@ -34,6 +46,16 @@ fn main() -> std::process::ExitCode {
             task_prolog::TESTS,
             task_start::TESTS,
             trust::TESTS,
+            accounting::TESTS,
+            binding::TESTS,
+            cgroups::TESTS,
+            extern_step::TESTS,
+            gres::TESTS,
+            lookups::TESTS,
+            memory::TESTS,
+            pam::TESTS,
+            private_folders::TESTS,
+            ssh::TESTS,
         ],
     )
 }

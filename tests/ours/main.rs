@@ -1,12 +1,20 @@
 //! What only our nodes do. Ignored under `SLURMD_TEST_NODES=stock`.
 
 mod bad_input;
+mod binding;
+mod cgroups;
 mod generations;
+mod gres;
+mod isolation;
+mod moved_controller;
 mod protocol;
+mod reboot;
 mod reconfigure;
 mod restart;
 mod results;
+mod shrink;
 mod spool;
+mod stopped_srun;
 mod switch;
 mod workload;
 
@@ -16,6 +24,10 @@ fn main() -> std::process::ExitCode {
     run_tests(
         Suite::Ours,
         &[
+            shrink::TESTS,
+            reboot::TESTS,
+            moved_controller::TESTS,
+            stopped_srun::TESTS,
             restart::TESTS,
             results::TESTS,
             switch::TESTS,
@@ -24,6 +36,10 @@ fn main() -> std::process::ExitCode {
             reconfigure::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
+            binding::TESTS,
+            cgroups::TESTS,
+            gres::TESTS,
+            isolation::TESTS,
         ],
     )
 }

@@ -65,7 +65,7 @@ pub fn return_code(reply: &Reply) -> ReturnCode {
         Reply::NotRunning => ReturnCode::STEP_NOT_RUNNING,
         Reply::Suspended => ReturnCode::STEP_SUSPENDED,
         Reply::NotSuspended => ReturnCode::STEP_NOT_SUSPENDED,
-        Reply::Done | Reply::Description(_) | Reply::Pids(_) | Reply::AwaitingController => {
+        Reply::Measurement(_) | Reply::Ready | Reply::Done | Reply::Description(_) | Reply::Pids(_) | Reply::AwaitingController => {
             ReturnCode::SUCCESS
         }
     }

@@ -29,7 +29,7 @@ const SINGLE: &str = "\
     SlurmdSyslogDebug SlurmdTimeout SlurmdUser SlurmUser SwitchType TaskEpilog TaskPlugin \
     TaskPluginParam TaskProlog TCPTimeout TLSType TmpFS TopologyParam TopologyPlugin TreeWidth \
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor \
-    PreemptParameters SchedulerParameters";
+    JobAcctGatherFrequency PreemptParameters SchedulerParameters";
 
 /// Read by the node. Each line adds a value.
 const REPEATED: &str = "\
@@ -47,7 +47,7 @@ const FOREIGN: &str = "\
     DefMemPerCPU DefMemPerGPU DefMemPerNode DependencyParameters DisableRootJobs EioTimeout \
     EnforcePartLimits EpilogSlurmctld FairShareDampeningFactor FederationParameters FirstJobId \
     GroupUpdateForce GroupUpdateTime HealthCheckInterval HealthCheckNodeState HealthCheckTimeout \
-    HttpParserType InactiveLimit InteractiveStepOptions JobAcctGatherFrequency JobCompHost \
+    HttpParserType InactiveLimit InteractiveStepOptions JobCompHost \
     JobCompLoc JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompType JobCompUser \
     JobRequeue JobSubmitPlugins KillOnBadExit LaunchType LicenseParameters Licenses MailDomain \
     MailProg MaxArraySize MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU \

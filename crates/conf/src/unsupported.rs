@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use crate::config::{AuthType, Config, ProctrackType};
+use crate::config::{AuthType, Config};
 use crate::diagnostic::Location;
-use crate::nodes::Node;
-use Test::{Found, Key, OnNode};
+use Test::{Found, Key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -31,14 +30,13 @@ impl fmt::Display for Finding {
 }
 
 impl Config {
-    /// What this configuration asks of `node` that the daemons cannot do, refusals first.
-    /// Devices and reserved resources of other nodes do not count.
-    pub fn unsupported(&self, node: &Node) -> Vec<Finding> {
+    /// What this configuration asks that the daemons cannot do, refusals first.
+    pub fn unsupported(&self) -> Vec<Finding> {
         let check = |&Row { severity, setting, consequence, ref test }: &Row| {
             let location = match *test {
                 Key(keys, applies) => applies(self).then(|| self.first_location(keys)),
-                OnNode(applies) => applies(node).then(|| node.location.clone()),
-                Found(find) => find(self, node),
+
+                Found(find) => find(self),
             };
             Some(Finding { severity, location: location?, setting, consequence })
         };
@@ -61,9 +59,7 @@ struct Row {
 enum Test {
     /// Reported at the first of these space-separated keys that is set.
     Key(&'static str, fn(&Config) -> bool),
-    /// Reported at the node's line.
-    OnNode(fn(&Node) -> bool),
-    Found(fn(&Config, &Node) -> Option<Location>),
+    Found(fn(&Config) -> Option<Location>),
 }
 
 const fn refuse(setting: &'static str, consequence: &'static str, test: Test) -> Row {
@@ -82,54 +78,25 @@ const TABLE: &[Row] = &[
         Key("CredType CryptoType", |c| c.cred_type != AuthType::Munge)),
     refuse("TLSType", "traffic would not be encrypted",
         Key("TLSType", |c| c.plugins.tls.is_some())),
-    refuse("ProctrackType=proctrack/cgroup (the default)",
-        "jobs would not be held in cgroups; set proctrack/linuxproc or proctrack/pgid",
-        Key("ProctrackType", |c| c.proctrack_type == ProctrackType::Cgroup)),
-    refuse("TaskPlugin=task/cgroup", "jobs would not be confined to their CPUs, memory and devices",
-        Key("TaskPlugin", |c| c.task_plugins.cgroup)),
-    refuse("TaskPlugin=task/affinity", "tasks would not be bound to their CPUs",
-        Key("TaskPlugin", |c| c.task_plugins.affinity)),
     refuse("A TaskPlugin of another kind", "the plugin would not run",
         Key("TaskPlugin", |c| !c.task_plugins.others.is_empty())),
-    refuse("PrologFlags=Contain", "there would be no extern step to adopt ssh sessions into",
-        Key("PrologFlags", |c| c.settings.has("PrologFlags", "Contain"))),
-    refuse("PrologFlags=X11", "there would be no extern step and no X11 forwarding",
-        Key("PrologFlags", |c| c.prolog_flags.x11)),
-    refuse("PrologFlags=RunInJob", "prologs and epilogs would run outside the job's limits",
-        Key("PrologFlags", |c| c.prolog_flags.run_in_job)),
     refuse("PrEpPlugins other than prep/script", "the plugin would not run around jobs",
         Key("PrEpPlugins", |c| !c.plugins.prep.is_empty())),
-    refuse("UsePAM", "PAM's limits and checks would not apply to jobs",
-        Key("UsePAM", |c| c.use_pam)),
-    refuse("NamespaceType or JobContainerType", "jobs would share /tmp and other namespaces",
-        Key("NamespaceType JobContainerType", |c| c.plugins.namespace.is_some())),
-    refuse("JobAcctGatherParams=OverMemoryKill", "jobs could exceed their memory",
-        Key("JobAcctGatherParams", |c| c.job_acct_gather_params.over_memory_kill)),
-    refuse("VSizeFactor", "virtual memory would not be limited",
-        Key("VSizeFactor", |c| c.vsize_factor != 0)),
+    refuse("TaskPluginParam=SlurmdSpecOverride", "CPUs and memory outside slurmd's cgroup would not be reserved",
+        Key("TaskPluginParam", |c| c.task_plugin_param.slurmd_spec_override)),
     refuse("SwitchType", "jobs would not get their share of the interconnect",
         Key("SwitchType", |c| c.plugins.switch.is_some())),
     refuse("SlurmctldParameters=enable_stepmgr", "nothing would manage the steps of a job",
         Key("SlurmctldParameters", |c| c.slurmctld_parameters.enable_stepmgr)),
     refuse("A required SPANK plugin", "jobs would run without it",
-        Found(|c, _| spank_plugin(c, true))),
-    refuse("CoreSpecCount or CpuSpecList", "jobs could use the reserved CPUs",
-        OnNode(|n| n.specialization.core_count != 0 || n.specialization.cpu_list.is_some())),
-    refuse("MemSpecLimit", "the reserved memory would not be set aside",
-        OnNode(|n| n.specialization.memory_mib != 0)),
-    refuse("A device file in gres.conf", "jobs would not be told or held to their devices",
-        Found(gres_files)),
-    refuse("AutoDetect in gres.conf", "jobs would not be told or held to their devices",
-        Found(gres_autodetect)),
-    refuse("GresConf", "jobs would not be told or held to their devices",
-        OnNode(|n| n.gres_conf.is_some())),
+        Found(|c| spank_plugin(c, true))),
 
-    warn("Gres", "the node reports no generic resources, so the controller may drain it",
-        OnNode(|n| n.gres.is_some())),
+    warn("PrologFlags=X11", "X11 is not forwarded",
+        Key("PrologFlags", |c| c.prolog_flags.x11)),
+    warn("LaunchParameters=ulimit_pam_adopt", "adopted logins keep their own RLIMIT_RSS",
+        Key("LaunchParameters", |c| c.launch_parameters.ulimit_pam_adopt)),
     warn("An optional SPANK plugin", "jobs run without it",
-        Found(|c, _| spank_plugin(c, false))),
-    warn("JobAcctGatherType", "sstat and sacct show no usage",
-        Key("JobAcctGatherType", |c| c.plugins.job_acct_gather.is_some())),
+        Found(|c| spank_plugin(c, false))),
     warn("AcctGatherEnergyType", "energy is not measured",
         Key("AcctGatherEnergyType", |c| !c.plugins.acct_gather_energy.is_empty())),
     warn("AcctGatherFilesystemType", "file system traffic is not measured",
@@ -150,29 +117,12 @@ const TABLE: &[Row] = &[
     warn("CpuFreqDef or GpuFreqDef", "clock rates stay as they are",
         Key("CpuFreqDef GpuFreqDef",
             |c| c.settings.get("CpuFreqDef").or(c.settings.get("GpuFreqDef")).is_some())),
-    warn("LaunchParameters=enable_nss_slurm", "nss_slurm gets no answers",
-        Key("LaunchParameters", |c| c.launch_parameters.enable_nss_slurm)),
     warn("LaunchParameters=slurmstepd_memlock", "slurmstepd can be swapped out",
         Key("LaunchParameters", |c| c.launch_parameters.slurmstepd_memlock)),
 ];
 
 fn spank_plugin(config: &Config, required: bool) -> Option<Location> {
     config.spank_lines.iter().find(|line| line.required == required).map(|line| line.at.clone())
-}
-
-fn gres_files(config: &Config, node: &Node) -> Option<Location> {
-    node.gres.as_ref()?;
-    let mut lines = config.gres_lines.iter();
-    lines.find(|line| line.names_files && line.covers(&node.name)).map(|line| line.at.clone())
-}
-
-fn gres_autodetect(config: &Config, node: &Node) -> Option<Location> {
-    node.gres.as_ref()?;
-    let lines = config.gres_lines.iter();
-    let choices = lines.filter(|line| line.autodetect.is_some() && line.covers(&node.name));
-    // A line that names the node overrides the one for all.
-    let line = choices.min_by_key(|line| line.is_for_all_nodes())?;
-    line.autodetect?.then(|| line.at.clone())
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@
 //!    directory` or `TMPDIR [DIR] is not writeable`, then `Setting TMPDIR to /tmp`, and do that.
 //! 6. Find the program: a name that starts with `.` below the working folder, any other relative one in
 //!    the task's `PATH`, where the first entry that is no folder wins, or else as it is.
-//! 7. Apply the limits. A requested one that fails gives `Can't propagate RLIMIT_NAME of VALUE from
+//! 7. Apply the limits in `SLURM_RLIMIT_*`, and remove those variables. A requested one that fails gives `Can't propagate RLIMIT_NAME of VALUE from
 //!    submit host: REASON`.
 //! 8. Execute. On failure say `execve(): PROGRAM: REASON`, or `execve(): bad interpreter(LINE): REASON`
 //!    where a script's `#!` line is at fault, and exit with the error's number. Without a program, say
@@ -41,7 +41,6 @@
 //! - A job number from 2^31 up, as under `--no-allocate`, is absent or negative in stock's `SLURM_JOB_ID`.
 //! - Stock makes an empty argument of a continued, indented line in a `--multi-prog` file.
 //! - Stock cuts a variable of the login environment at its first line break.
-//! - Stock's task prologs and epilogs still see `SLURM_RLIMIT_*`.
 //!
 //! The plans have been compared with stock 22.05, 24.11 and 26.05. The releases between have not been run.
 
@@ -79,7 +78,7 @@ pub use error::LaunchError;
 pub use geometry::{Counting, Geometry, GeometryWarning, SocketKind, choose_geometry};
 pub use host::Host;
 pub use id_set::{IdSet, NotAList};
-pub use inherited::{Inherited, Limit, LimitKind, Priority};
+pub use inherited::{Inherited, Priority};
 pub use login::{LOGIN_COMMAND, parse_login_environment, wants_login_environment};
 pub use release::Release;
 pub use reserved::{ReservationError, Reserved, SpecOrder};

@@ -6,8 +6,8 @@ use crate::environment::{Environment, split_entry};
 
 /// A command for `su - USER -c`, which should be started with only `ENVIRONMENT=BATCH` set. The marks
 /// set the variables apart from whatever the login and logout scripts print.
-pub const LOGIN_COMMAND: &str =
-    "/bin/echo SLURMD_ENVIRONMENT_BEGINS; /usr/bin/env -0; /bin/echo SLURMD_ENVIRONMENT_ENDS";
+pub const LOGIN_COMMAND: &str = "/bin/echo SLURMD_ENVIRONMENT_BEGINS; /usr/bin/env -0; \
+    /bin/echo SLURMD_ENVIRONMENT_ENDS; /bin/cat /proc/self/limits";
 const BEGINS: &[u8] = b"SLURMD_ENVIRONMENT_BEGINS\n";
 const ENDS: &[u8] = b"SLURMD_ENVIRONMENT_ENDS\n";
 
@@ -18,12 +18,36 @@ pub fn wants_login_environment(launch: &BatchLaunch) -> bool {
     launch.env.iter().any(|entry| *entry == "SLURM_GET_USER_ENV=1")
 }
 
+/// Such a job gets the limits of a login, as sbatch sends none of its own.
+fn note_limits(environment: &mut Environment, table: &str) {
+    const ROWS: [(&str, &str); 10] = [
+        ("CPU", "Max cpu time"),
+        ("FSIZE", "Max file size"),
+        ("DATA", "Max data size"),
+        ("STACK", "Max stack size"),
+        ("CORE", "Max core file size"),
+        ("RSS", "Max resident set"),
+        ("NPROC", "Max processes"),
+        ("NOFILE", "Max open files"),
+        ("MEMLOCK", "Max locked memory"),
+        ("AS", "Max address space"),
+    ];
+    for (name, row) in ROWS {
+        if let Some(soft) =
+            table.lines().find_map(|line| line.strip_prefix(row)?.split_whitespace().next())
+        {
+            environment.set(&format!("SLURM_RLIMIT_{name}"), soft.parse().unwrap_or(u64::MAX));
+        }
+    }
+}
+
 /// Reads the standard output of [`LOGIN_COMMAND`]. `None` if the shell did not get to its end.
 pub fn parse_login_environment(output: &[u8]) -> Option<Environment> {
     let start = output.windows(BEGINS.len()).position(|window| window == BEGINS)? + BEGINS.len();
     let mut environment = Environment::default();
     for entry in output.get(start..)?.split(|&byte| byte == 0) {
-        if entry.starts_with(ENDS) {
+        if let Some(limits) = entry.strip_prefix(ENDS) {
+            note_limits(&mut environment, &String::from_utf8_lossy(limits));
             return Some(environment);
         }
         if let Some((name, value)) = split_entry(entry).filter(|(name, _)| !DROPPED.contains(name))

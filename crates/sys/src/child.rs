@@ -4,6 +4,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 use std::{fs, io, ptr};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -123,9 +124,18 @@ pub fn set_oom_score(adjustment: i32) -> io::Result<()> {
     fs::write("/proc/self/oom_score_adj", adjustment.to_string())
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Exit {
+    /// The wait status.
+    pub status: u32,
+    /// With that of the descendants that it waited for, as is `system_time`.
+    pub user_time: Duration,
+    pub system_time: Duration,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reaped {
-    Exited { pid: u32, status: u32 },
+    Exited { pid: u32, exit: Exit },
     AllAlive,
     NoChildren,
 }
@@ -133,11 +143,16 @@ pub enum Reaped {
 /// Collects one ended child, without waiting.
 pub fn reap() -> Reaped {
     let mut status = 0;
-    // SAFETY: `status` outlives the call.
-    match unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::__WALL) } {
+    // SAFETY: all zeros is a valid `rusage`.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: `status` and `usage` outlive the call.
+    let pid = unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG | libc::__WALL, &raw mut usage) };
+    let time = |time: libc::timeval| Duration::from_secs(time.tv_sec.cast_unsigned()) + Duration::from_micros(time.tv_usec.cast_unsigned());
+    let exit = Exit { status: status.cast_unsigned(), user_time: time(usage.ru_utime), system_time: time(usage.ru_stime) };
+    match pid {
         0 => Reaped::AllAlive,
         ..0 => Reaped::NoChildren,
-        pid => Reaped::Exited { pid: pid.cast_unsigned(), status: status.cast_unsigned() },
+        pid => Reaped::Exited { pid: pid.cast_unsigned(), exit },
     }
 }
 

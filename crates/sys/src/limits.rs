@@ -12,20 +12,15 @@ pub struct Limit {
     pub hard: u64,
 }
 
+pub const NAMES: [&str; 10] = ["CPU", "FSIZE", "DATA", "STACK", "CORE", "RSS", "NPROC", "NOFILE", "MEMLOCK", "AS"];
+
 fn resource(name: &str) -> io::Result<Resource> {
-    Ok(match name {
-        "AS" => Resource::RLIMIT_AS,
-        "CORE" => Resource::RLIMIT_CORE,
-        "CPU" => Resource::RLIMIT_CPU,
-        "DATA" => Resource::RLIMIT_DATA,
-        "FSIZE" => Resource::RLIMIT_FSIZE,
-        "MEMLOCK" => Resource::RLIMIT_MEMLOCK,
-        "NOFILE" => Resource::RLIMIT_NOFILE,
-        "NPROC" => Resource::RLIMIT_NPROC,
-        "RSS" => Resource::RLIMIT_RSS,
-        "STACK" => Resource::RLIMIT_STACK,
-        _ => return Err(io::Error::other("no such resource")),
-    })
+    use Resource::*;
+    let resources = [
+        RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_STACK, RLIMIT_CORE, RLIMIT_RSS, RLIMIT_NPROC, RLIMIT_NOFILE, RLIMIT_MEMLOCK, RLIMIT_AS,
+    ];
+    let found = NAMES.into_iter().zip(resources).find(|(known, _)| *known == name);
+    found.map(|(_, resource)| resource).ok_or_else(|| io::Error::other("no such resource"))
 }
 
 pub fn get(name: &str) -> io::Result<Limit> {

@@ -10,7 +10,7 @@ mod plan;
 mod process;
 mod wire;
 
-pub use limits::{Excess, allowance};
+pub use limits::{Excess, allowance, resident_bytes};
 pub use merge::merge;
 pub use meter::{CpuTime, Meter, job_usage};
 pub use plan::{StepFacts, plan};

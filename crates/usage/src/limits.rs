@@ -20,6 +20,10 @@ pub fn allowance(config: &Config, mib: u64) -> Option<Allowance> {
     })
 }
 
+pub fn resident_bytes(now: &Usage) -> Option<u64> {
+    now.input.get(&id::MEMORY)?.total
+}
+
 /// Displays as stock's words, which follow `StepId=7.0 ` or `Job 7 `.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Excess {

@@ -48,8 +48,9 @@ impl Process {
         (reading.read, reading.written) = (sum_of(&io, "rchar:"), sum_of(&io, "wchar:"));
         if let Gauge::Processes { without_shared, proportional } = gauge {
             if without_shared {
-                let shared = text("statm")?.split(' ').nth(2)?.parse().ok()?;
-                reading.memory = reading.memory.saturating_sub(pages(shared));
+                let sizes = text("statm")?;
+                let size = |place| sizes.split(' ').nth(place)?.parse::<u64>().ok();
+                reading.memory = pages(size(1)?.saturating_sub(size(2)?));
             }
             let maps = proportional.then(|| text("smaps_rollup").or_else(|| text("smaps")));
             let kib = maps.flatten().map_or(0, |maps| sum_of(&maps, "Pss:"));

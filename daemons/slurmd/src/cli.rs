@@ -38,6 +38,10 @@ pub struct Cli {
     #[arg(short = 'f', value_name = "FILE")]
     pub config: Option<PathBuf>,
 
+    /// Print the node's generic resources, and exit
+    #[arg(short = 'G')]
+    pub print_gres: bool,
+
     /// Log to this file in place of SlurmdLogFile
     #[arg(short = 'L', value_name = "FILE")]
     pub log_file: Option<PathBuf>,
@@ -96,8 +100,7 @@ pub struct Cli {
     conf: Option<String>,
     #[arg(short = 'F', hide = true, num_args = 0..=1)]
     future: Option<Option<String>>,
-    #[arg(short = 'G', hide = true)]
-    print_gres: bool,
+
     #[arg(short = 'Z', hide = true)]
     dynamic: bool,
 }
@@ -113,7 +116,6 @@ impl Cli {
             (self.ca_cert_file.is_some(), "--ca-cert-file: TLS"),
             (self.future.is_some(), "-F: being a dynamic node"),
             (self.dynamic || self.conf.is_some(), "-Z and --conf: being a dynamic node"),
-            (self.print_gres, "-G: reporting generic resources"),
             (
                 self.parameters.is_some() && !self.describe,
                 "--parameters: setting them outside slurm.conf",

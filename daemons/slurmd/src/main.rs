@@ -6,6 +6,7 @@ mod cli;
 mod configless;
 mod controller;
 mod cred_state;
+mod facilities;
 mod features;
 mod hardware;
 mod job;
@@ -17,6 +18,7 @@ mod reboot;
 mod reconfigure;
 mod recovery;
 mod requests;
+mod resources;
 mod setup;
 mod specification;
 mod startup;
@@ -37,6 +39,12 @@ use crate::cli::Cli;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Fatal(pub String);
+
+impl From<slurmd_conf::Error> for Fatal {
+    fn from(error: slurmd_conf::Error) -> Self {
+        Self(error.to_string())
+    }
+}
 
 pub trait OrFatal<T> {
     fn or_fatal(self, context: impl std::fmt::Display) -> Result<T, Fatal>;

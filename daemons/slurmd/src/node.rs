@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use slurmd_auth::Authenticator;
@@ -16,6 +17,7 @@ use tracing::error;
 use crate::cli::Cli;
 use crate::configless::Source;
 use crate::controller::Uplink;
+use crate::facilities::Facilities;
 use crate::features::Features;
 use crate::job::Jobs;
 use crate::programs::Program;
@@ -34,6 +36,7 @@ pub struct Node {
     pub source: Source,
     pub features: RefCell<Features>,
     pub setup: RefCell<Arc<Setup>>,
+    pub facilities: RefCell<Rc<Facilities>>,
     /// Every stepd is sent each new value.
     pub settings: watch::Sender<Settings>,
     pub record: RefCell<NodeRecord>,
@@ -57,6 +60,10 @@ pub struct Node {
 impl Node {
     pub fn setup(&self) -> Arc<Setup> {
         Arc::clone(&self.setup.borrow())
+    }
+
+    pub fn facilities(&self) -> Rc<Facilities> {
+        Rc::clone(&self.facilities.borrow())
     }
 
     pub fn name(&self) -> String {

@@ -117,9 +117,9 @@ thread_local! {
 
 /// Collects every child that has ended. Most are stepds, whose status tells nothing.
 pub fn reap() {
-    while let Reaped::Exited { pid, status } = child::reap() {
+    while let Reaped::Exited { pid, exit } = child::reap() {
         if let Some(waiter) = AWAITED.with_borrow_mut(|awaited| awaited.remove(&pid)) {
-            let _ = waiter.send(status);
+            let _ = waiter.send(exit.status);
         }
     }
 }

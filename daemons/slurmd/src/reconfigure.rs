@@ -9,17 +9,19 @@ use std::sync::Arc;
 use std::{env, io};
 
 use rustix::io::FdFlags;
+use slurmd_wire::Version;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
+use crate::facilities::Facilities;
 use crate::node::Node;
 use crate::programs::{Stamp, output};
 use crate::setup::Setup;
 use crate::startup::{
     self, BOOT_TIME, CONF_CACHE, HANDED_OVER, HANDOVER_VARIABLES, LISTENER, TRIAL, TRIAL_PASSED,
 };
-use crate::{Fatal, OrFatal, controller, logging};
+use crate::{Fatal, OrFatal, controller, logging, resources};
 
 /// Where this slurmd came from, and what was there then.
 #[derive(Clone)]
@@ -29,9 +31,15 @@ pub struct OwnBinary {
 }
 
 pub struct Prepared {
-    setup: Result<(Setup, SocketAddr), Fatal>,
+    next: Result<Next, Fatal>,
     /// Another slurmd of ours has passed its trial, with the configuration as it is now.
     successor: bool,
+}
+
+struct Next {
+    setup: Arc<Setup>,
+    address: SocketAddr,
+    facilities: Facilities,
 }
 
 impl OwnBinary {
@@ -111,16 +119,25 @@ pub async fn prepare(node: &'static Node, binary: OwnBinary) -> Prepared {
         setup.listen_address().map(|address| (setup, address))
     });
     let setup = loading.await.or_fatal("cannot read the configuration").and_then(|loaded| loaded);
-    if let Ok((setup, _)) = &setup
-        && let Err(moved) = stays_put(&node.setup(), setup)
-    {
-        return Prepared { setup: Err(moved), successor: false };
-    }
+    let next = match setup {
+        // A successor may understand the file, but would fail at the rest just the same.
+        Err(unread) => Err(unread),
+        Ok((setup, address)) => match furnish(node, Arc::new(setup), address).await {
+            Ok(next) => Ok(next),
+            unfit => return Prepared { next: unfit, successor: false },
+        },
+    };
     let successor = binary.has_fit_successor(node).await.unwrap_or_else(|cause| {
         warn!("not moving to the new {}: {cause}", binary.path.display());
         false
     });
-    Prepared { setup, successor }
+    Prepared { next, successor }
+}
+
+async fn furnish(node: &Node, setup: Arc<Setup>, address: SocketAddr) -> Result<Next, Fatal> {
+    stays_put(&node.setup(), &setup)?;
+    resources::discover(&setup, node.release(Version::NEWEST)).await?;
+    Ok(Next { facilities: Facilities::prepare(&setup, &node.stepd).await?, setup, address })
 }
 
 /// Running steps are found by these two.
@@ -137,20 +154,16 @@ fn stays_put(old: &Setup, new: &Setup) -> Result<(), Fatal> {
 /// Swaps the configuration in, or says that the successor should be executed.
 pub fn apply(node: &'static Node, prepared: Prepared, listener: &mut TcpListener) -> bool {
     if !prepared.successor
-        && let Err(cause) =
-            prepared.setup.and_then(|(setup, address)| swap(node, setup, address, listener))
+        && let Err(cause) = prepared.next.and_then(|next| swap(node, next, listener))
     {
         error!("the new configuration is refused, and the old one stays in force: {cause}");
     }
     prepared.successor
 }
 
-fn swap(
-    node: &'static Node,
-    setup: Setup,
-    address: SocketAddr,
-    listener: &mut TcpListener,
-) -> Result<(), Fatal> {
+fn swap(node: &'static Node, next: Next, listener: &mut TcpListener) -> Result<(), Fatal> {
+    let Next { setup, address, facilities } = next;
+    facilities.confine_slurmd(&setup, node.release(Version::NEWEST), Some(&node.setup()))?;
     if listener.local_addr().is_ok_and(|bound| bound.port() != address.port()) {
         *listener = startup::listen(None, address)?;
     }
@@ -158,7 +171,8 @@ fn swap(
     setup.log_warnings();
     node.auth.reconfigure(setup.auth_settings(&node.cli));
     let mut settings = setup.stepd_settings(&node.cli);
-    let old_pin = node.setup.replace(Arc::new(setup)).pinned;
+    let old_pin = node.setup.replace(setup).pinned;
+    node.facilities.replace(facilities.into());
     node.settings.send_modify(|old| {
         settings.controller.hosts = std::mem::take(&mut old.controller.hosts);
         settings.controller.protocol = settings.controller.protocol.or(old.controller.protocol);

@@ -3,18 +3,18 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use nix::unistd::{Uid, User};
 use slurmd_auth::{Backend, Suite};
-use slurmd_conf::{Config, HashPlugin, Helpers, Loaded, Severity};
+use slurmd_conf::{CgroupConf, Config, HashPlugin, Helpers, JobContainer, Loaded, Severity};
 use slurmd_link::{AuthSettings, ControllerSettings, Settings};
-use slurmd_placement::{Counting, Geometry, Host, Release, choose_geometry};
+use slurmd_placement::{Host, Release, Topology};
 use slurmd_rpc::{NodeResolver, ServerSettings};
 use slurmd_wire::Version;
-use tracing::{error, info, warn};
+use tracing::{error, warn};
 
 use crate::cli::Cli;
+use crate::resources::Resources;
 use crate::{Fatal, OrFatal, hardware, logging};
 
 /// Well above a launch with Slurm's largest usual script, environment and host lists.
@@ -24,6 +24,8 @@ pub struct Setup {
     pub config: Config,
     pub node: slurmd_conf::Node,
     pub helpers: Helpers,
+    pub cgroup_conf: CgroupConf,
+    pub container: Option<JobContainer>,
     pub hostname: String,
     pub spool_dir: PathBuf,
     pub pid_file: PathBuf,
@@ -32,26 +34,18 @@ pub struct Setup {
     pub warnings: Vec<String>,
     slurm_uid: u32,
     slurmd_uid: u32,
-    /// For each of [`Version::ALL`], since releases count CPUs differently.
-    cpus: [OnceLock<Cpus>; Version::ALL.len()],
-}
-
-#[derive(Clone, Copy)]
-pub struct Cpus {
-    pub detected: Geometry,
-    pub registered: Geometry,
+    pub resources: Resources,
 }
 
 impl Setup {
     /// Blocks, on files and on name services. Relative paths start from `folder`.
     pub fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Self, Fatal> {
-        let Loaded { config, warnings } =
-            Config::load(path).map_err(|error| Fatal(error.to_string()))?;
+        let Loaded { config, mut warnings } = Config::load(path)?;
         let hostname = hardware::short_hostname();
         let node = find_node(&config, cli.node.as_deref(), &hostname)?;
 
         let (refusals, lacking): (Vec<_>, Vec<_>) = config
-            .unsupported(&node)
+            .unsupported()
             .into_iter()
             .partition(|finding| finding.severity == Severity::Refuse);
         if !refusals.is_empty() {
@@ -73,8 +67,9 @@ impl Setup {
                 Uid::effective()
             )));
         }
-        hardware::geometry(Path::new("/"), Counting::default())
-            .or_fatal("cannot count the CPUs")?;
+        let (cgroup_conf, more) = CgroupConf::load(&config)?;
+        warnings.extend(more);
+        let resources = Resources::load(&config, &node, &cgroup_conf)?;
         let place = |pattern: &slurmd_conf::PathPattern| {
             folder.join(pattern.expand(&node.name, &node.hostname))
         };
@@ -92,9 +87,10 @@ impl Setup {
                 .map(ToString::to_string)
                 .chain(lacking.iter().map(ToString::to_string))
                 .collect(),
-            cpus: Default::default(),
-            helpers: Helpers::load(&config, &node.name)
-                .map_err(|error| Fatal(error.to_string()))?,
+            resources,
+            cgroup_conf,
+            container: JobContainer::load(&config, &node.name, &node.hostname)?,
+            helpers: Helpers::load(&config, &node.name)?,
             config,
             node,
             hostname,
@@ -107,34 +103,13 @@ impl Setup {
         self.warnings.iter().for_each(|warning| warn!("{warning}"));
     }
 
-    /// The first call for a release explains any difference between hardware and configuration.
-    pub fn cpus(&self, release: Release) -> Cpus {
-        let index =
-            Version::ALL.iter().position(|version| *version == release.version).unwrap_or_default();
-        *self.cpus[index].get_or_init(|| {
-            let counting = Counting::new(&self.node.parameters, release);
-            let detected = hardware::geometry(Path::new("/"), counting).unwrap_or_else(|cause| {
-                error!("cannot count the CPUs any more, so one is reported: {cause}");
-                Geometry {
-                    cpus: 1,
-                    boards: 1,
-                    sockets: 1,
-                    cores_per_socket: 1,
-                    threads_per_core: 1,
-                }
-            });
-            let (registered, differences) =
-                choose_geometry(detected, &self.node, &self.config, release);
-            for difference in differences {
-                let place = &self.node.location;
-                if difference.is_fault() {
-                    error!("{place}: {difference}")
-                } else {
-                    info!("{place}: {difference}")
-                }
-            }
-            Cpus { detected, registered }
-        })
+    pub fn topology(&self, release: Release) -> &Topology {
+        self.resources.topology(release)
+    }
+
+    /// Blocks until it has succeeded once for the release.
+    pub fn gres(&self, release: Release) -> Result<&slurmd_gres::Found, slurmd_gres::Error> {
+        self.resources.gres(&self.config, &self.node, release)
     }
 
     pub fn tmp_disk_mb(&self) -> u32 {
@@ -148,7 +123,7 @@ impl Setup {
             release,
             node: &self.node.name,
             hostname: &self.hostname,
-            cpus: self.cpus(release).registered.cpus,
+            cpus: self.topology(release).registered.cpus,
             pack_nodes: self
                 .config
                 .select_parameters

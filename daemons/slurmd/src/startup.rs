@@ -17,6 +17,7 @@ use slurmd_link::Spool;
 use slurmd_rpc::Client;
 use slurmd_sys::pid_file::PidFile;
 use slurmd_sys::{daemon, limits, processes, unix_time};
+use slurmd_wire::Version;
 use tokio::net::TcpSocket;
 use tokio::sync::{Notify, watch};
 use tokio::task::LocalSet;
@@ -25,10 +26,12 @@ use tracing::{info, warn};
 use crate::cli::Cli;
 use crate::configless::{self, Source};
 use crate::controller::Uplink;
+use crate::facilities::{self, Facilities};
 use crate::lifetime::{self, Signals};
 use crate::node::Node;
 use crate::programs::Program;
 use crate::reconfigure::OwnBinary;
+use crate::resources;
 use crate::setup::Setup;
 use crate::{Fatal, OrFatal, logging, recovery, systemd};
 
@@ -61,6 +64,12 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         println!("{}", trial.map_or_else(|error| error.0, |_| TRIAL_PASSED.into()));
         return Ok(());
     }
+    if cli.print_gres {
+        return block_on(async {
+            let path = configless::first_config(&source, &cli, || {}).await;
+            resources::describe(&Setup::load(&cli, &start_folder, &path)?)
+        });
+    }
     let handed_over = env::var_os(HANDED_OVER).is_some();
     let (listener, predecessor) = {
         let mut inherited = daemon::inherited_descriptors();
@@ -79,7 +88,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
             logging::without_config(&cli);
             systemd::ready();
         });
-        let setup = Setup::load(&cli, &start_folder, &path.await)?;
+        let setup = Arc::new(Setup::load(&cli, &start_folder, &path.await)?);
         let address = setup.listen_address()?;
         logging::configure(&cli, &setup, true).unwrap_or_else(|cause| tracing::error!("{cause}"));
         info!("slurmd-rs {} started as node {}", env!("CARGO_PKG_VERSION"), setup.node.name);
@@ -89,6 +98,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         tune_process(&cli, &setup, handed_over);
         let signals = Signals::listen().or_fatal("cannot listen for signals")?;
         let stepd = Program::open(stepd).await?;
+        let facilities = Facilities::prepare(&setup, &stepd).await?;
         // A stock slurmd that hands over exits once it knows our pid, and carries on if we fail first.
         if let Some(pipe) = predecessor {
             File::from(pipe)
@@ -99,8 +109,10 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
             warn!("cannot use the pid file {}: {cause}", setup.pid_file.display())
         });
         let listener = listen(listener.map(TcpListener::from), address)?;
-        let node = assemble(cli, start_folder, source, setup, spool, stepd);
+        let node = assemble(cli, start_folder, source, (setup, facilities), spool, stepd);
         recovery::recover(node, !handed_over).await?;
+        node.facilities().confine_slurmd(&node.setup(), node.release(Version::NEWEST), None)?;
+        facilities::sweep(node).await;
         if let Ok(Err(cause)) = pid_file.as_ref().map(PidFile::write_own_pid) {
             warn!("cannot write the pid file: {cause}");
         }
@@ -207,7 +219,7 @@ fn assemble(
     cli: Cli,
     start_folder: PathBuf,
     source: Source,
-    setup: Setup,
+    (setup, facilities): (Arc<Setup>, Facilities),
     spool: Spool,
     stepd: Program,
 ) -> &'static Node {
@@ -220,7 +232,8 @@ fn assemble(
         rebooted: Cell::new(cli.rebooted.then(|| inherited_boot.unwrap_or_else(unix_time))),
         source,
         features: RefCell::default(),
-        setup: RefCell::new(Arc::new(setup)),
+        setup: RefCell::new(setup),
+        facilities: RefCell::new(facilities.into()),
         record: RefCell::default(),
         spool,
         client: Client::new(auth.clone()),

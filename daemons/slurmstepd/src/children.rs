@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 use std::{io, process};
 
-use slurmd_sys::child::{self, Child, Reaped};
+use slurmd_sys::child::{self, Child, Exit, Reaped};
 use slurmd_sys::processes::{self, Status, Table};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
@@ -21,19 +21,23 @@ const BURST: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Children {
-    awaited: RefCell<HashMap<u32, oneshot::Sender<u32>>>,
+    awaited: RefCell<HashMap<u32, oneshot::Sender<Exit>>>,
     exits: Notify,
 }
 
 pub struct Spawned {
     pub pid: u32,
-    status: oneshot::Receiver<u32>,
+    status: oneshot::Receiver<Exit>,
 }
 
 impl Spawned {
     /// The wait status. Cancel safe, but not to be awaited again once it has returned.
     pub async fn exit(&mut self) -> u32 {
-        (&mut self.status).await.unwrap_or(KILLED)
+        self.exit_with_times().await.status
+    }
+
+    pub async fn exit_with_times(&mut self) -> Exit {
+        (&mut self.status).await.unwrap_or(Exit { status: KILLED, ..Exit::default() })
     }
 }
 
@@ -53,9 +57,9 @@ impl Children {
     fn reap(&self) -> bool {
         loop {
             match child::reap() {
-                Reaped::Exited { pid, status } => {
+                Reaped::Exited { pid, exit } => {
                     if let Some(waiter) = self.awaited.borrow_mut().remove(&pid) {
-                        let _ = waiter.send(status);
+                        let _ = waiter.send(exit);
                     }
                 }
                 Reaped::AllAlive => return true,

@@ -37,9 +37,22 @@ fn main() -> ExitCode {
         println!("slurmd-rs slurmstepd {BUILD} (link {} to {})", VERSIONS.start(), VERSIONS.end());
         return ExitCode::SUCCESS;
     }
+    if env::args_os().nth(1).is_some_and(|mode| mode == "infinity") {
+        keep_scope_alive();
+    }
     let Err(error) = serve();
     eprintln!("slurmstepd: only the slurmd of slurmd-rs can start this program: {error}");
     ExitCode::FAILURE
+}
+
+/// systemd removes a scope that has no process, and the steps' cgroups with it.
+fn keep_scope_alive() -> ! {
+    let _ = rustix::process::setsid();
+    let _ = rustix::thread::set_name(c"slurmstepd");
+    let _ = slurmd_sys::child::set_oom_score(-1000);
+    loop {
+        std::thread::park();
+    }
 }
 
 fn serve() -> Result<std::convert::Infallible, slurmd_link::Error> {
@@ -96,7 +109,7 @@ async fn run(listener: UnixListener) -> Result<(), slurmd_link::Error> {
     spawn_local(door::link::serve(stepd, step, listener));
     match (duty, salvage) {
         (Duty::Script(script), None) => script::run(stepd, &script).await,
-        (Duty::Script(_), Some(dead)) => script::salvage(stepd, &dead).await,
+        (Duty::Script(script), Some(dead)) => script::salvage(stepd, &script, &dead).await,
         (Duty::Step(step), None) => step.run().await,
         (Duty::Step(step), Some(dead)) => step.salvage(&dead).await,
     }
@@ -104,7 +117,7 @@ async fn run(listener: UnixListener) -> Result<(), slurmd_link::Error> {
 }
 
 enum Duty {
-    Script(slurmd_link::Script),
+    Script(Box<slurmd_link::Script>),
     Step(&'static Step),
 }
 
@@ -112,8 +125,12 @@ enum Duty {
 fn prepare(
     launch: Launch,
 ) -> Result<(&'static Stepd, Duty, Option<slurmd_link::Progress>), Refusal> {
-    let Launch { serial, settings, work, salvage } = launch;
+    let Launch { serial, settings, work, salvage, cgroup_home } = launch;
     let stepd = Stepd::start(serial, work.identity, settings)?;
+    if let Some(home) = &cgroup_home {
+        slurmd_cgroup::leave_slurmd(home)
+            .map_err(|error| refusal(ReturnCode::SETUP_ENVIRONMENT_ERROR, error))?;
+    }
     // A salvage leaves the dead stepd's record, which a further one would need.
     if salvage.is_none() {
         stepd.record_progress(None).map_err(|error| match &error.cause {

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{future, io};
 
-use slurmd_link::{Progress, Script, StepState, Variable};
+use slurmd_cgroup::StepCgroups;
+use slurmd_link::{Progress, Role, Script, StepState, Variable};
 use slurmd_sys::descriptors::Watched;
 use slurmd_sys::processes::signal_group;
 use tokio::time::timeout;
@@ -26,20 +27,39 @@ const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn run(stepd: &Stepd, script: &Script) {
     stepd.state.send_replace(StepState::Running);
-    stepd.keep_result(run_all(&stepd.children, script).await);
+    let cgroups = script.cgroups.clone().map(StepCgroups::new);
+    let status = match cgroups.iter().try_for_each(StepCgroups::create) {
+        Ok(()) => run_all(&stepd.children, script, cgroups.as_ref()).await,
+        Err(cause) => {
+            error!("cannot run the script inside its job's limits: {cause}");
+            NOT_RUN
+        }
+    };
+    // The extern step takes over the groups of a prolog that passed, with the daemons that it left.
+    if status != 0 || stepd.identity.role == Role::Epilog {
+        remove(cgroups).await;
+    }
+    stepd.keep_result(status);
 }
 
 /// A script that lost its supervisor may have stopped anywhere, so it counts as failed.
-pub async fn salvage(stepd: &Stepd, dead: &Progress) {
+pub async fn salvage(stepd: &Stepd, script: &Script, dead: &Progress) {
     error!(
         "its slurmstepd (pid {}) died, so the script is ended and counts as failed",
         dead.stepd.pid
     );
     kill_leftovers(dead.stepd, |_| false, KILL_PATIENCE).await;
+    remove(script.cgroups.clone().map(StepCgroups::new)).await;
     stepd.keep_result(KILLED);
 }
 
-async fn run_all(children: &Children, script: &Script) -> u32 {
+async fn remove(cgroups: Option<StepCgroups>) {
+    if let Some(cgroups) = cgroups {
+        cgroups.remove().await.unwrap_or_else(|cause| error!("{cause}"));
+    }
+}
+
+async fn run_all(children: &Children, script: &Script, cgroups: Option<&StepCgroups>) -> u32 {
     let paths =
         match script.patterns.iter().map(|pattern| matches(pattern)).collect::<Result<Vec<_>, _>>()
         {
@@ -50,7 +70,13 @@ async fn run_all(children: &Children, script: &Script) -> u32 {
             }
         };
     for path in paths {
-        let status = run_as_root(children, &path, &script.environment, script.timeout).await;
+        let program = SiteProgram {
+            path: &path,
+            environment: &script.environment,
+            limit: script.timeout,
+            cgroups,
+        };
+        let status = run_as_root(children, program).await;
         if status != 0 {
             return status;
         }
@@ -72,15 +98,18 @@ fn matches(pattern: &OsStr) -> Result<Vec<PathBuf>, String> {
     if paths.is_empty() { Err(format!("no file matches {text}")) } else { Ok(paths) }
 }
 
+#[derive(Clone, Copy)]
+pub struct SiteProgram<'a> {
+    pub path: &'a Path,
+    pub environment: &'a [Variable],
+    pub limit: Option<Duration>,
+    pub cgroups: Option<&'a StepCgroups>,
+}
+
 /// Runs one of the site's programs to its end, logs a failure, and returns the wait status.
-pub async fn run_as_root(
-    children: &Children,
-    path: &Path,
-    environment: &[Variable],
-    limit: Option<Duration>,
-) -> u32 {
-    let mut output = Vec::new();
-    match supervise(children, path, environment, limit, &mut output).await {
+pub async fn run_as_root(children: &Children, program: SiteProgram<'_>) -> u32 {
+    let (path, mut output) = (program.path, Vec::new());
+    match supervise(children, program, &mut output).await {
         Ok(0) => {
             debug!("{} ended well", path.display());
             0
@@ -103,16 +132,21 @@ pub async fn run_as_root(
 
 async fn supervise(
     children: &Children,
-    path: &Path,
-    environment: &[Variable],
-    limit: Option<Duration>,
+    program: SiteProgram<'_>,
     output: &mut Vec<u8>,
 ) -> io::Result<u32> {
+    let SiteProgram { path, environment, limit, cgroups } = program;
     let (reader, writer) = io::pipe()?;
     let (reader, null) = (Watched::new(reader.into())?, File::open("/dev/null")?);
     let mut script = children.spawn(|child| {
         set_group(None, None);
-        let error = match child.take_streams([null.as_fd(), writer.as_fd(), writer.as_fd()]) {
+        let confine = |()| {
+            cgroups.iter().try_for_each(|cgroups| cgroups.enter(None)).map_err(io::Error::other)
+        };
+        let error = match child
+            .take_streams([null.as_fd(), writer.as_fd(), writer.as_fd()])
+            .and_then(confine)
+        {
             Ok(()) => child.exec(path.as_os_str(), &[OsString::from(path)], environment),
             Err(error) => error,
         };

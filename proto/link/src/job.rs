@@ -43,6 +43,10 @@ sections! {
         /// How often the job had been requeued when this run began.
         12 optional restarts: Option<u16>,
         13 optional epilog_owed: Option<EpilogOwed>,
+        /// Where the epilog runs, under `PrologFlags=RunInJob`.
+        14 optional epilog_cgroups: Option<crate::Cgroups>,
+        /// Credentials issued up to this time grant more than the MiB that the job now has.
+        15 optional resized: Option<(i64, u64)>,
     }
 }
 

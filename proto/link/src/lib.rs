@@ -26,17 +26,18 @@ pub use connection::{Agreement, Receiver, Sender, negotiate};
 pub use directory::{Account, Directory};
 pub use frame::{Error, Framed, VERSIONS};
 pub use job::{
-    Ending, EndingKind, EndingStage, EpilogOwed, Hold, JobRecord, NodeRecord, PrologState, Reboot, Report, UsedCredential,
+    Ending, EndingKind, EndingStage, EpilogOwed, Hold, JobRecord, NodeRecord, PrologState, Reboot,
+    Report, UsedCredential,
 };
 pub use message::{
-    Command, Description, Launch, Notice, Pids, RanksDone, Refusal, Reply, Signal, SignalScope,
-    StepState,
+    Command, Description, Launch, Measurement, MemoryLimit, Notice, Pids, RanksDone, Refusal,
+    Reply, Signal, SignalScope, StepState,
 };
 pub use namespace::{Namespace, NamespaceScript};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
 pub use spool::{Record, RecordError, Serial, Spool, Survey};
 pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};
 pub use work::{
-    Batch, Hooks, Identity, Limit, OutputFiles, Payload, Policy, Process, Program, Progress, Role,
-    Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Work,
+    Batch, Hooks, Identity, OutputFiles, Payload, Policy, Process, Program, Progress, Remarks,
+    Role, Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Work,
 };

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use crate::sections::{kinds, sections};
-use crate::{Identity, Progress, Serial, Settings, Work};
+use crate::{CgroupHome, Identity, Progress, Resource, Serial, Settings, Usage, Work};
 
 kinds! {
     /// From slurmd to a slurmstepd.
@@ -16,6 +16,7 @@ kinds! {
         0x0103 Signal(Signal),
         0x0104 Notify(Notice),
         0x0105 RanksDone(RanksDone),
+        0x010c LowerMemory(MemoryLimit),
         ;
         0x0106 Describe,
         0x0107 ListPids,
@@ -25,6 +26,9 @@ kinds! {
         0x010a Resume,
         /// The controller answers again, so a waiting result can be sent.
         0x010b ControllerBack,
+        0x010d Measure,
+        /// To an extern step: what the whole job uses.
+        0x010e MeasureJob,
     }
 }
 
@@ -34,6 +38,7 @@ kinds! {
         0x0201 Description(Description),
         0x0202 Pids(Pids),
         0x0203 Refused(Refusal),
+        0x0208 Measurement(Box<Measurement>),
         ;
         0x0204 Done,
         /// The step's processes are gone, or it is too late to count other ranks.
@@ -42,6 +47,8 @@ kinds! {
         0x0207 NotSuspended,
         /// The slurmstepd holds a result that the controller has not taken.
         0x0280 AwaitingController,
+        /// An extern step has set up what the job's other steps need.
+        0x0281 Ready,
     }
 }
 
@@ -57,6 +64,8 @@ sections! {
         3 required work: Work,
         /// Run nothing: end and report the work of this slurmstepd, which has died.
         4 binding salvage: Option<Progress>,
+        /// Where to go in order to leave slurmd's cgroup.
+        5 optional cgroup_home: Option<CgroupHome>,
     }
 }
 
@@ -94,6 +103,25 @@ sections! {
         1 required first: u32,
         2 required last: u32,
         3 required status: u32,
+        /// Absent, they were not measured or came in an earlier message.
+        4 optional usage: Option<Usage>,
+    }
+}
+
+sections! {
+    pub struct MemoryLimit {
+        1 required job_mib: u64,
+    }
+}
+
+sections! {
+    pub struct Measurement {
+        /// Absent if the step is not measured.
+        1 optional usage: Option<Usage>,
+        2 required resources: Vec<Resource>,
+        3 required tasks: u32,
+        /// The job's memory on this node; 0 is no limit.
+        4 required job_mib: u64,
     }
 }
 

@@ -8,6 +8,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::sections::sections;
+use crate::{Accounting, Cgroups, Directory, Namespace, TaskBinding};
+
+/// Slurm's number for the step that holds a job's namespace and its adopted logins.
+const EXTERN_STEP: u32 = 0xffff_fffc;
 
 pub type Variable = (OsString, OsString);
 
@@ -39,6 +43,10 @@ pub enum Role {
     Step { step: u32, het_component: Option<u32> },
 }
 
+impl Role {
+    pub const EXTERN: Self = Self::Step { step: EXTERN_STEP, het_component: None };
+}
+
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.", self.job)?;
@@ -46,6 +54,7 @@ impl fmt::Display for Identity {
             Role::Prolog => f.write_str("prolog"),
             Role::Epilog => f.write_str("epilog"),
             Role::Batch => f.write_str("batch"),
+            Role::EXTERN => f.write_str("extern"),
             Role::Step { step, het_component: None } => write!(f, "{step}"),
             Role::Step { step, het_component: Some(component) } => write!(f, "{step}+{component}"),
         }
@@ -54,7 +63,7 @@ impl fmt::Display for Identity {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Payload {
-    Script(Script),
+    Script(Box<Script>),
     Step(Box<Step>),
 }
 
@@ -66,10 +75,13 @@ sections! {
         2 required environment: Vec<Variable>,
         /// For each file that the patterns match.
         3 binding timeout: Option<Duration>,
+        /// Those of the job's extern step, under `PrologFlags=RunInJob`.
+        4 binding cgroups: Option<Cgroups>,
     }
 }
 
 sections! {
+    #[derive(Default)]
     pub struct Step {
         1 required user: User,
         2 required program: Program,
@@ -84,6 +96,20 @@ sections! {
         10 binding terminal: Option<Terminal>,
         /// Absent where the controller does not know of the step.
         11 binding tree: Option<Tree>,
+        12 binding cgroups: Option<Cgroups>,
+        /// One for each task.
+        13 binding bindings: Option<Vec<TaskBinding>>,
+        14 binding accounting: Option<Accounting>,
+        15 binding namespace: Option<Namespace>,
+        /// The tasks run in a PAM session.
+        16 binding pam: Option<()>,
+        /// An extern step: it runs no program of the user's, and makes the job's namespace.
+        17 binding container: Option<()>,
+        18 optional directory: Option<Directory>,
+        /// The job's and the step's, in MiB.
+        19 optional memory: Option<(u64, u64)>,
+        /// One for each task.
+        20 optional remarks: Option<Vec<Remarks>>,
     }
 }
 
@@ -103,16 +129,10 @@ pub struct Program {
     pub folder: OsString,
     pub umask: Option<u32>,
     pub nice: Option<i32>,
-    pub limits: Vec<Limit>,
-}
-
-/// A resource limit, named as in `RLIMIT_<name>`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Limit {
-    /// Sets the soft limit. Above the hard limit it is cut down, or reported if the user `insists`.
-    Soft { name: String, value: u64, insists: bool },
-    /// Lowers both limits.
-    Ceiling { name: String, value: u64 },
+    /// The limits, named as in `RLIMIT_<name>`, that are taken from `SLURM_RLIMIT_<name>` unasked.
+    pub propagated_limits: Vec<String>,
+    /// Each lowers a soft and a hard limit.
+    pub ceilings: Vec<(String, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,6 +146,13 @@ pub struct Task {
     pub stdin: Stream,
     pub stdout: Stream,
     pub stderr: Stream,
+}
+
+/// For a task's standard error, before it starts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Remarks {
+    pub lines: Vec<String>,
+    pub errors: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,6 +60,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         tree_width: tree_width(s, &mut warnings)?,
         kill_wait: seconds("KillWait", 30)?,
         suspend_grace: suspend_grace(s)?,
+        spec_cores_first: s.has("SchedulerParameters", "spec_cores_first"),
         no_hold_on_prolog_fail: s.has("SchedulerParameters", "nohold_on_prolog_fail"),
         epilog_msg_time: Duration::from_micros(
             s.number::<u32>("EpilogMsgTime")?.unwrap_or(2000).into(),

@@ -84,6 +84,8 @@ pub struct Config {
     pub suspend_grace: Duration,
     /// `SchedulerParameters=nohold_on_prolog_fail`, which a node reads only in 22.05.
     pub no_hold_on_prolog_fail: bool,
+    /// `SchedulerParameters=spec_cores_first`.
+    pub spec_cores_first: bool,
     /// The controller's time for one node's epilog report, by which nodes spread theirs.
     pub epilog_msg_time: Duration,
     /// The default differs by release: 60 s, and from 24.05 at least five `message_timeout`s.

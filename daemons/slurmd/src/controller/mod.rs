@@ -4,14 +4,14 @@
 mod registration;
 mod reports;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use slurmd_auth::Authenticator;
 use slurmd_link::ControllerSettings;
 use slurmd_rpc::{Answer, Backoff, Controller, ControllerError, VersionChoice};
 use slurmd_sys::unix_time;
-use slurmd_wire::{BuildInfoRequest, Message, ReturnCode, Version};
+use slurmd_wire::{BuildInfoRequest, Message, ReturnCode, Tres, Version};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
@@ -31,6 +31,8 @@ pub struct Uplink {
     /// Changes each time that the controller answers after a failure.
     pub back: watch::Sender<()>,
     pub last_heard: Cell<i64>,
+    /// The resources that the controller accounts for.
+    pub tres: RefCell<Vec<Tres>>,
     /// The controller was looked for and not found.
     pub missing: Notify,
     lost: Notify,
@@ -51,6 +53,7 @@ impl Uplink {
             ),
             back: watch::Sender::new(()),
             last_heard: Cell::new(0),
+            tres: RefCell::default(),
             missing: Notify::new(),
             lost: Notify::new(),
             heard: Notify::new(),
@@ -99,7 +102,7 @@ pub fn reconfigured(node: &'static Node, old_pin: Option<Version>) {
 }
 
 pub async fn register_now(node: &Node) {
-    insist(node, || Some(registration::describe(node, ReturnCode::SUCCESS, false))).await;
+    registration::register(node, ReturnCode::SUCCESS, false).await;
 }
 
 /// By when the controller has given up on a client that it cannot reach, and dropped its job.
@@ -171,18 +174,22 @@ async fn look_out(node: &Node) {
         if calm_since.elapsed() > SLOWEST_PROBE {
             pauses.reset();
         }
-        let mut pause = pauses.next_delay();
+        let (mut pause, mut said) = (pauses.next_delay(), String::new());
         loop {
             tokio::select! {
                 () = sleep(pause) => {}
                 () = uplink.heard.notified() => {}
             }
             find_addresses(node).await;
-            pause = match uplink.controller.discover().await {
-                Ok(_) => break,
-                Err(ControllerError::Refused { .. }) => PAUSE_AFTER_REFUSAL + pauses.next_delay(),
-                Err(_) => pauses.next_delay(),
-            };
+            let Err(cause) = uplink.controller.discover().await else { break };
+            pause = pauses.next_delay();
+            if matches!(cause, ControllerError::Refused { .. }) {
+                pause += PAUSE_AFTER_REFUSAL;
+            }
+            if std::mem::replace(&mut said, cause.to_string()) != said {
+                node.complaints.error(format_args!("the node waits for the controller: {cause}"));
+                systemd::status(&format!("Waiting for the controller: {cause}"));
+            }
             uplink.missing.notify_one();
         }
         uplink.back.send_replace(());
@@ -211,6 +218,8 @@ async fn follow_version(node: &Node) {
         node.store_record();
         node.settings
             .send_modify(|settings| settings.controller.protocol = Some(version.to_wire()));
+        let confined = node.facilities().confine_slurmd(&node.setup(), node.release(version), None);
+        confined.unwrap_or_else(|cause| error!("{cause}"));
         if !std::mem::take(&mut first) {
             node.uplink.registration_due.notify_one();
         }

@@ -10,20 +10,23 @@ use tracing::{debug, error, info};
 use super::insist;
 use crate::hardware::{self, Vitals};
 use crate::node::Node;
-use crate::systemd;
+use crate::{resources, systemd};
 
 pub async fn keep_registered(node: &Node) {
     let mut pauses = Backoff::new(Duration::from_secs(2), Duration::from_secs(128));
     let mut accepted = false;
     loop {
-        let answer = insist(node, || Some(describe(node, ReturnCode::SUCCESS, !accepted))).await;
+        let answer = register(node, ReturnCode::SUCCESS, !accepted).await;
         let trouble = match answer {
-            Some(Answer::Reply(Message::RegistrationResponse(_))) => None,
+            Answer::Reply(Message::RegistrationResponse(response)) => {
+                node.uplink.tres.replace(response.tres);
+                None
+            }
             // This is the only sign that it gives.
-            Some(Answer::Reply(Message::ReturnCode(ReturnCode::SUCCESS))) => {
+            Answer::Reply(Message::ReturnCode(ReturnCode::SUCCESS)) => {
                 Some(format!("see the reason in `scontrol show node {}`", node.name()))
             }
-            Some(Answer::Reply(Message::ReturnCode(code))) => {
+            Answer::Reply(Message::ReturnCode(code)) => {
                 error!("the controller refuses the registration: {code}");
                 systemd::status(&format!("The controller refuses the registration: {code}"));
                 tokio::select! {
@@ -53,9 +56,21 @@ pub async fn keep_registered(node: &Node) {
 }
 
 /// The command line's texts go only with the `first`, so that an administrator can change them.
-pub fn describe(node: &Node, status: ReturnCode, first: bool) -> Message {
+pub async fn register(node: &Node, status: ReturnCode, first: bool) -> Answer {
+    loop {
+        resources::until_complete(node).await;
+        if let Some(answer) = insist(node, || describe(node, status, first)).await {
+            return answer;
+        }
+    }
+}
+
+/// `None` if the release has turned out to be one whose resources have yet to be found.
+fn describe(node: &Node, status: ReturnCode, first: bool) -> Option<Message> {
     let (setup, vitals, now) = (node.setup(), Vitals::now(), unix_time());
-    let cpus = setup.cpus(node.release(Version::NEWEST)).registered;
+    let release = node.release(Version::NEWEST);
+    let (topology, gres) = (setup.topology(release), setup.resources.explained(release)?);
+    let cpus = topology.registered;
     let uptime = node
         .rebooted
         .get()
@@ -64,7 +79,7 @@ pub fn describe(node: &Node, status: ReturnCode, first: bool) -> Message {
     let mut flags = RegistrationFlags::WANT_RESPONSE;
     flags.set(RegistrationFlags::CONFIGLESS, node.source.is_controller());
     let features = node.features.borrow().clone();
-    Message::Registration(Box::new(Registration {
+    Some(Message::Registration(Box::new(Registration {
         timestamp: now,
         slurmd_start_time: node.started,
         status,
@@ -91,6 +106,12 @@ pub fn describe(node: &Node, status: ReturnCode, first: bool) -> Message {
         config_hash: Some(setup.config.hash),
         cpu_load: vitals.cpu_load,
         steps: node.jobs.borrow().step_ids(),
+        gres: gres.inventory.registration(),
+        cpu_spec_list: topology
+            .reserved
+            .as_ref()
+            .map(|reserved| reserved.cpu_spec_list.to_string().into()),
+        memory_spec_limit: setup.node.specialization.memory_mib,
         ..Default::default()
-    }))
+    })))
 }

@@ -36,8 +36,7 @@ pub async fn send_report(node: &Node, record: &JobRecord, report: Report) {
             .await;
         }
         Report::PrologFailed => {
-            insist(node, || Some(registration::describe(node, ReturnCode::PROLOG_FAILED, false)))
-                .await;
+            registration::register(node, ReturnCode::PROLOG_FAILED, false).await;
         }
         Report::EpilogEnded { passed } => {
             if let Some(ending) = record.ending.as_ref().filter(|ending| ending.stagger > 0) {

@@ -9,7 +9,7 @@ mod roll_call;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use slurmd_link::{Identity, JobRecord, Payload, RecordError, Role, Serial, Work};
+use slurmd_link::{Identity, JobRecord, Payload, RecordError, Role, Script, Serial, Work};
 use slurmd_sys::unix_milliseconds;
 use slurmd_wire::{ReturnCode, StepId};
 use tokio::sync::oneshot;
@@ -201,13 +201,18 @@ pub fn end(
     node: &'static Node,
     id: u32,
     order: EndOrder,
-    epilog: Option<(u32, Payload)>,
+    epilog: Option<(u32, Script)>,
     answerable: bool,
 ) -> bool {
-    let (verdict, issued, has_works) = {
+    let (verdict, issued, has_works, cgroups) = {
         let mut jobs = node.jobs.borrow_mut();
         let job = jobs.get_or_new(id);
-        (job.judge(&order), job.revocation_time(&order), job.has_works())
+        (
+            job.judge(&order),
+            job.revocation_time(&order),
+            job.has_works(),
+            job.record().epilog_cgroups.clone(),
+        )
     };
     if verdict == EndVerdict::Stale {
         tracing::info!("an order to end an earlier run of job {id} is ignored");
@@ -216,7 +221,8 @@ pub fn end(
         || (verdict == EndVerdict::First && !has_works && epilog.is_none());
     let sluid = order.sluid;
     let mut events = vec![Event::End(order)];
-    if let Some((uid, payload)) = epilog.filter(|_| verdict == EndVerdict::First) {
+    if let Some((uid, script)) = epilog.filter(|_| verdict == EndVerdict::First) {
+        let payload = Payload::Script(Box::new(Script { cgroups, ..script }));
         let identity = Identity { job: id, sluid, role: Role::Epilog, uid, issued };
         // If it cannot be stored it cannot start, and the controller hears of a failed epilog.
         let (serial, stored) = store(node, &Work { identity, payload });

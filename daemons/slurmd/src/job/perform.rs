@@ -27,6 +27,10 @@ pub fn perform(node: &'static Node, job: u32, action: Action) {
             super::roll_call::ask(node, job, confirm).await;
             update(node, job, [Event::Cleared]);
         })),
+        Action::Wait(departing) if departing.is_empty() => {
+            info!("job {job} waits for the node's reboot or change of features")
+        }
+        Action::Wait(departing) => info!("job {job} waits for the scripts of jobs {departing:?}"),
         Action::Overtake(departing) => {
             let minutes = super::LONGEST_HOLD.as_secs() / 60;
             tracing::error!(

@@ -119,5 +119,7 @@ async fn was_queued(node: &Node, record: &JobRecord) -> bool {
     };
     let origin = info.origin(node.release(Version::NEWEST).version);
     tracing::debug!("job {}: {origin:?}", record.job);
-    origin.is_none_or(|origin| !origin.is_batch && origin.submitted < origin.started)
+    origin.is_none_or(|origin| {
+        !origin.is_batch && (origin.accrued || origin.submitted < origin.started)
+    })
 }

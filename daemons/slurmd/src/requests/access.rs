@@ -24,7 +24,9 @@ enum Access {
 
 fn access(message: &Message) -> Access {
     match message {
-        Message::DaemonStatusRequest | Message::JobIdRequest(_) => Access::Anyone,
+        Message::DaemonStatusRequest | Message::JobIdRequest(_) | Message::CallerIdRequest(_) => {
+            Access::Anyone
+        }
         Message::LaunchTasks(_) => Access::Credential,
         Message::SignalTasks(order) | Message::TerminateTasks(order) => {
             Access::Owner { job: order.step_id.job }
@@ -34,7 +36,9 @@ fn access(message: &Message) -> Access {
         }
         Message::JobNotify(notice) => Access::Owner { job: notice.step_id.job },
         Message::Reattach(attach) => Access::Owner { job: attach.step_id.job },
-        Message::StepComplete(_) => Access::Privileged,
+        Message::StepComplete(_)
+        | Message::UpdateJobMemory(_)
+        | Message::JobMemoryUsageRequest(_) => Access::Privileged,
         _ => Access::Controller,
     }
 }

@@ -25,7 +25,7 @@ pub fn energy(node: &Node) -> Message {
 
 pub fn status(node: &Node, version: Version) -> Message {
     let setup = node.setup();
-    let cpus = setup.cpus(node.release(version)).detected;
+    let cpus = setup.topology(node.release(version)).detected;
     let name = |id: StepId| if id.is_batch() { id.job.to_string() } else { id.to_string() };
     let steps: Vec<_> = node.jobs.borrow().step_ids().into_iter().map(name).collect();
     Message::DaemonStatus(DaemonStatus {

@@ -45,8 +45,14 @@ pub async fn end(
             None => specification::user_name(message.uid).await,
         };
         let host = setup.host(node.release(request.version));
-        let environment =
-            || specification::script_variables(&host, ScriptTrigger::Ending(message), &user_name);
+        let environment = || {
+            specification::script_variables(
+                &setup,
+                &host,
+                ScriptTrigger::Ending(message),
+                &user_name,
+            )
+        };
         epilog = specification::script(&host, &setup.config.epilog, environment)
             .filter(|_| earns_epilog(node, message, cause));
     }
@@ -64,6 +70,11 @@ pub async fn end(
 /// should have run first or the node has since gone to another job.
 fn earns_epilog(node: &Node, message: &TerminateJob, cause: Cause) -> bool {
     let jobs = node.jobs.borrow();
+    // Under RunInJob, stock's extern step runs the epilog itself.
+    let holder = jobs.stepd(message.step_id.with_step(slurmd_wire::StepId::EXTERN));
+    if node.setup().config.prolog_flags.run_in_job && holder.is_some_and(|stepd| stepd.is_stock) {
+        return false;
+    }
     let overtaken = || {
         jobs.all()
             .any(|job| job.has_begun() && job.has_live_run() && job.record().issued >= message.time)

@@ -2,12 +2,12 @@
 //! Each is stored before it is acknowledged.
 
 use slurmd_auth::{CredentialError, Reader, VerifiedCredential};
-use slurmd_link::{EndingKind, Identity, Payload, Role, Serial, Srun, Work};
+use slurmd_link::{EndingKind, Identity, Payload, Role, Script, Serial, Srun, Step, User, Work};
 use slurmd_placement::ScriptTrigger;
 use slurmd_rpc::{Peer, Request, Responder};
 use slurmd_wire::{
     BatchLaunch, LaunchFlags, LaunchProlog, LaunchTasks, LaunchTasksResponse, Message, ReturnCode,
-    ReturnCodeWithText, StepComplete, StepId,
+    ReturnCodeWithText, StepComplete, StepId, Text,
 };
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error, info, warn};
@@ -15,7 +15,11 @@ use tracing::{debug, error, info, warn};
 use crate::controller;
 use crate::job::{self, Arrival, Event, LaunchFailure, Refusal};
 use crate::node::Node;
-use crate::specification::{self, Caller};
+use crate::specification::{self, Caller, Tenant};
+
+/// srun gives a launch up if the connection breaks, so one that takes longer than this is
+/// acknowledged and told of its fate later.
+const PROMPT_START: std::time::Duration = std::time::Duration::from_secs(1);
 
 impl From<CredentialError> for LaunchFailure {
     fn from(error: CredentialError) -> Self {
@@ -30,7 +34,8 @@ struct Entry<'a> {
     role: Role,
     leader: u32,
     trigger: ScriptTrigger<'a>,
-    user_name: &'a str,
+    user: &'a User,
+    work_dir: Option<&'a Text>,
 }
 
 enum Unentered {
@@ -41,18 +46,18 @@ enum Unentered {
 pub async fn prolog(node: &'static Node, request: &Request, launch: &LaunchProlog) -> Message {
     let entered = async {
         let credential = node.auth.trust_credential(&request.sender, launch.credential.clone())?;
-        let user_name = specification::user(&credential).await.name;
-        let (id, trigger, user_name) =
-            (launch.step_id(), ScriptTrigger::Prolog(launch), &user_name.to_string_lossy());
+        let user = &specification::user(&credential).await;
+        let (id, trigger) = (launch.step_id(), ScriptTrigger::Prolog(launch));
         let entry = Entry {
             credential: &credential,
             id,
             role: Role::Prolog,
             leader: launch.het_job_id,
             trigger,
-            user_name,
+            user,
+            work_dir: launch.work_dir.as_ref(),
         };
-        match enter(node, request, entry, None) {
+        match enter(node, request, entry, None).await {
             Ok(_) | Err(Unentered::Refused(_)) => Ok(()),
             Err(Unentered::Failed(failure)) => Err(failure),
         }
@@ -67,11 +72,9 @@ pub async fn batch(node: &'static Node, request: &Request, launch: &BatchLaunch)
     let id = launch.step_id();
     let entered = async {
         let credential = node.auth.trust_credential(&request.sender, launch.credential.clone())?;
-        let user = specification::user(&credential).await;
-        let user_name = &user.name.to_string_lossy().into_owned();
-        let payload =
-            specification::batch(&node.setup().host(node.release(request.version)), launch, user)?;
+        let user = &specification::user(&credential).await;
         await_prolog_request(node, &credential, id).await;
+        let step = specification::batch(node, request.version, launch, user.clone())?;
         let trigger = ScriptTrigger::Batch(launch);
         let entry = Entry {
             credential: &credential,
@@ -79,9 +82,10 @@ pub async fn batch(node: &'static Node, request: &Request, launch: &BatchLaunch)
             role: Role::Batch,
             leader: launch.het_job_id,
             trigger,
-            user_name,
+            user,
+            work_dir: launch.work_dir.as_ref(),
         };
-        match enter(node, request, entry, Some(payload)) {
+        match enter(node, request, entry, Some(step)).await {
             Ok(_) => info!("Launching batch job {} for UID {}", id.job, credential.identity.uid),
             // The controller missed our answer and asks again, or the job is on its way back already.
             Err(Unentered::Refused(Refusal::Replayed | Refusal::PrologFailed)) => {
@@ -142,7 +146,7 @@ pub async fn tasks(
             delivery.sent().await;
             return;
         }
-        () = sleep(node.setup().config.message_timeout * 3 / 4) => {}
+        () = sleep(PROMPT_START) => {}
         () = std::future::ready(()), if held => {}
         () = node.until_leaving() => {}
     }
@@ -172,18 +176,10 @@ async fn enter_tasks(
         true => node.auth.verify_credential(launch.credential.clone()).await?,
         false => node.auth.trust_credential(sender, launch.credential.clone())?,
     };
-    let (setup, user) = (node.setup(), specification::user(&credential).await);
-    let user_name = &user.name.to_string_lossy().into_owned();
+    let user = &specification::user(&credential).await;
     let caller =
         Caller { address: request.origin.ip(), uid: sender.uid(), version: request.version };
-    let step = specification::step(
-        &setup,
-        &setup.host(node.release(request.version)),
-        launch,
-        user,
-        caller,
-    )
-    .await?;
+    let step = specification::step(node, launch, user.clone(), caller).await?;
     // The request's sluid is the user's word.
     let id = StepId { sluid: credential.step_id.sluid, ..id };
     let task_ids = step.tasks.iter().map(|task| task.id).collect();
@@ -197,8 +193,16 @@ async fn enter_tasks(
         await_prolog_request(node, &credential, id).await;
     }
     let (role, trigger) = (slurmd_bridge::role(id), ScriptTrigger::Tasks(launch));
-    let entry = Entry { credential: &credential, id, role, leader: 0, trigger, user_name };
-    match enter(node, request, entry, Some(Payload::Step(Box::new(step)))) {
+    let entry = Entry {
+        credential: &credential,
+        id,
+        role,
+        leader: 0,
+        trigger,
+        user,
+        work_dir: launch.work_dir.as_ref(),
+    };
+    match enter(node, request, entry, Some(step)).await {
         Ok(serial) => Ok((serial, late)),
         Err(Unentered::Refused(refusal)) => Err(refusal.into()),
         Err(Unentered::Failed(failure)) => {
@@ -225,7 +229,9 @@ fn leader_of(het_job_id: u32) -> Option<u32> {
 /// comes, the launch runs the prolog itself, where stock would drain the node.
 async fn await_prolog_request(node: &Node, credential: &VerifiedCredential, id: StepId) {
     let config = &node.setup().config;
-    if !config.prolog_flags.alloc || config.prolog.patterns.is_empty() {
+    if !config.prolog_flags.alloc
+        || (config.prolog.patterns.is_empty() && !config.prolog_flags.contain)
+    {
         return;
     }
     let due = || {
@@ -239,13 +245,34 @@ async fn await_prolog_request(node: &Node, credential: &VerifiedCredential, id: 
     }
 }
 
-/// Admits the request and stores it, after its prolog if that is due. Returns the last serial used.
-fn enter(
+/// The job's extern step, if this request could be the one to start it.
+async fn container(
+    node: &Node,
+    request: &Request,
+    entry: &Entry<'_>,
+) -> Result<Option<Step>, LaunchFailure> {
+    let unallocated = matches!(entry.trigger, ScriptTrigger::Tasks(launch) if launch.flags.contains(LaunchFlags::NO_ALLOC));
+    let settled = node.jobs.borrow().get(entry.id.job).is_some_and(|job| {
+        job.extern_step().is_some() && !job.is_superseded_by(entry.credential.restart_count)
+    });
+    if !node.setup().config.prolog_flags.contain || unallocated || settled {
+        return Ok(None);
+    }
+    let &Entry { credential, id, user, work_dir, .. } = entry;
+    let tenant = Tenant { credential, id, user, het_job: leader_of(entry.leader), work_dir };
+    specification::extern_step(node, request.version, tenant).await.map(Some)
+}
+
+/// Admits the request and stores it, after its prolog and extern step if those are due. Returns
+/// the last serial used.
+async fn enter(
     node: &'static Node,
     request: &Request,
     entry: Entry<'_>,
-    payload: Option<Payload>,
+    step: Option<Step>,
 ) -> Result<Serial, Unentered> {
+    let container = container(node, request, &entry).await.map_err(Unentered::Failed)?;
+    let user_name = &entry.user.name.to_string_lossy();
     let (setup, id) = (node.setup(), entry.id.job);
     let restarts = entry.credential.restart_count;
     if node.jobs.borrow().get(id).is_some_and(|job| job.is_superseded_by(restarts)) {
@@ -262,10 +289,21 @@ fn enter(
         .map(|job| job.admit(&identity).map(|()| job.needs_prolog(&identity)));
     let needs_prolog = known.unwrap_or(Ok(true)).map_err(Unentered::Refused)?;
 
+    // A slurmd may have died between storing the prolog and the extern step.
+    let half_stored = || {
+        node.jobs
+            .borrow()
+            .get(id)
+            .is_some_and(|job| job.is_in_prolog() && job.extern_step().is_none())
+    };
+    let container = container.filter(|_| needs_prolog || half_stored());
+    let inside = container.as_ref().filter(|_| setup.config.prolog_flags.run_in_job);
+    let cgroups = inside.and_then(|container| container.cgroups.clone());
+
     let host = setup.host(node.release(request.version));
     let prolog = needs_prolog.then(|| {
         specification::script(&host, &setup.config.prolog, || {
-            specification::script_variables(&host, entry.trigger, entry.user_name)
+            specification::script_variables(&setup, &host, entry.trigger, user_name)
         })
     });
     let mut stored = Vec::new();
@@ -287,23 +325,34 @@ fn enter(
     let mut events = Vec::new();
     if let Some(script) = prolog {
         let script = script
+            .map(|script| Payload::Script(Box::new(Script { cgroups: cgroups.clone(), ..script })))
             .map(|script| store(Identity { role: Role::Prolog, ..identity }, script))
             .transpose()?;
         let epilog_owed =
-            specification::epilog_owed(&host, entry.credential, entry.trigger, entry.user_name);
+            specification::epilog_owed(&setup, &host, entry.credential, entry.trigger, user_name);
         let doubts_others = epilog_owed
             .as_ref()
             .is_some_and(|owed| !job::suspects(node, id, &owed.cores).is_empty());
         let doubts_client = setup.node.parameters.confirm_allocations
             && entry.role == Role::Prolog
             && epilog_owed.is_some();
-        let arrival = Arrival { restarts, epilog_owed, doubts_others, doubts_client };
-        events.push(Event::PrologDue { identity, script, arrival });
+        let arrival = Arrival {
+            restarts,
+            epilog_owed,
+            doubts_others,
+            doubts_client,
+            epilog_cgroups: cgroups,
+        };
+        events.push(Event::PrologDue { identity, script, arrival: arrival.into() });
+    }
+    if let Some(container) = container {
+        let identity = Identity { role: Role::EXTERN, ..identity };
+        events.push(Event::Stored(store(identity, Payload::Step(Box::new(container)))?, identity));
     }
     let mut serial = Serial(0);
-    match payload {
-        Some(payload) => {
-            serial = store(identity, payload)?;
+    match step {
+        Some(step) => {
+            serial = store(identity, Payload::Step(Box::new(step)))?;
             events.push(Event::Stored(serial, identity));
         }
         None => events.extend((!setup.config.prolog_flags.no_hold).then_some(Event::PrologAwaited)),

@@ -4,6 +4,7 @@ mod access;
 mod daemon;
 mod ending;
 mod launch;
+mod memory;
 mod steps;
 
 use slurmd_rpc::{FrameError, ReceiveError, Request, Responder, Server};
@@ -69,20 +70,32 @@ async fn handle(node: &'static Node, request: Request, responder: Responder) {
         Message::StepPidsRequest(id) => steps::pids(node, *id).await,
         Message::StepStatRequest(id) => steps::stat(node, *id).await,
         Message::JobIdRequest(question) => steps::job_of_process(node, question.pid).await,
+        Message::CallerIdRequest(question) => {
+            steps::job_of_connection(node, &request, question).await
+        }
+        Message::JobMemoryUsageRequest(id) => memory::usage(node, *id).await,
+        Message::UpdateJobMemory(order) => memory::lower(node, order).await,
         Message::JobNotify(notice) => {
             steps::notify(node, notice);
             return responder.close().await;
         }
 
-        Message::Ping => daemon::vitals(node),
+        Message::Ping => {
+            tokio::task::spawn_local(memory::enforce(node));
+            daemon::vitals(node)
+        }
         Message::RegistrationRequest => {
             tokio::task::spawn_local(crate::controller::registration_asked(node));
             daemon::vitals(node)
         }
         Message::HealthCheck | Message::NodeHealthCheck(_) => {
+            tokio::task::spawn_local(memory::enforce(node));
             Message::ReturnCode(ReturnCode::SUCCESS)
         }
-        Message::AcctGatherUpdate => daemon::energy(node),
+        Message::AcctGatherUpdate => {
+            tokio::task::spawn_local(memory::enforce(node));
+            daemon::energy(node)
+        }
         Message::DaemonStatusRequest => daemon::status(node, request.version),
         Message::Reboot(request) => {
             crate::reboot::ask(node, request);

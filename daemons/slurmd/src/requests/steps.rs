@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use slurmd_link::{Command, Notice, PrologState, RanksDone, Reply};
+use slurmd_rpc::Request;
 use slurmd_sys::processes::Status;
 use slurmd_wire::{
-    JobIdResponse, JobNotify, KillFlags, Message, ReturnCode, SignalTasks, StepComplete, StepId,
-    StepPids, StepStat, Suspend, SuspendOperation,
+    CallerIdRequest, CallerIdResponse, JobIdResponse, JobNotify, KillFlags, Message, NO_VAL,
+    ReturnCode, SignalTasks, StepComplete, StepId, StepPids, StepStat, Suspend, SuspendOperation,
 };
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -20,7 +21,7 @@ fn patience(node: &Node) -> Duration {
     node.setup().config.message_timeout / 2
 }
 
-async fn ask(node: &Node, id: StepId, command: Command) -> Result<Reply, ReturnCode> {
+pub(super) async fn ask(node: &Node, id: StepId, command: Command) -> Result<Reply, ReturnCode> {
     let stepd = node.jobs.borrow().stepd(id);
     let Some(stepd) = stepd else {
         let in_prolog = node
@@ -38,7 +39,7 @@ async fn ask(node: &Node, id: StepId, command: Command) -> Result<Reply, ReturnC
 }
 
 /// The steps' replies, as many as come in time.
-async fn ask_all(
+pub(super) async fn ask_all(
     node: &Node,
     steps: Vec<(StepId, Handle)>,
     command: &Command,
@@ -57,7 +58,7 @@ async fn ask_all(
     replies
 }
 
-fn running(node: &Node, job: u32) -> Vec<(StepId, Handle)> {
+pub(super) fn running(node: &Node, job: u32) -> Vec<(StepId, Handle)> {
     let steps = node.jobs.borrow().steps(job).into_iter();
     steps.filter_map(|step| Some((slurmd_bridge::step_id(&step.identity), step.stepd?))).collect()
 }
@@ -110,6 +111,7 @@ pub async fn ranks_done(node: &Node, done: &StepComplete) -> Message {
         first: done.first_rank,
         last: done.last_rank,
         status: done.status,
+        usage: done.accounting.as_ref().map(slurmd_usage::from_wire),
     });
     Message::ReturnCode(
         ask(node, done.step_id, command)
@@ -130,26 +132,58 @@ pub async fn pids(node: &Node, id: StepId) -> Message {
 }
 
 pub async fn stat(node: &Node, id: StepId) -> Message {
-    list_pids(node, id).await.map_or_else(Message::ReturnCode, |pids| {
-        Message::StepStat(Box::new(StepStat { pids, ..Default::default() }))
-    })
+    let mut stat = match list_pids(node, id).await {
+        Ok(pids) => StepStat { pids, ..Default::default() },
+        Err(code) => return Message::ReturnCode(code),
+    };
+    if let Ok(Reply::Measurement(measured)) = ask(node, id, Command::Measure).await {
+        stat.task_count = measured.tasks;
+        stat.accounting =
+            measured.usage.map(|usage| slurmd_usage::to_wire(&usage, &measured.resources));
+    }
+    Message::StepStat(Box::new(stat))
+}
+
+async fn step_with_any_of(node: &Node, pids: &[u32]) -> Option<StepId> {
+    if !pids.iter().any(|pid| Status::of(*pid).is_some()) {
+        return None;
+    }
+    let jobs: Vec<_> = node.jobs.borrow().all().map(|job| job.record().job).collect();
+    let steps = jobs.into_iter().flat_map(|job| running(node, job)).collect();
+    let has_one = |reply: &Reply| matches!(reply, Reply::Pids(found) if pids.iter().any(|pid| found.pids.contains(pid)));
+    let replies = ask_all(node, steps, &Command::ListPids).await;
+    replies.into_iter().find_map(|(id, reply)| has_one(&reply).then_some(id))
 }
 
 pub async fn job_of_process(node: &Node, pid: u32) -> Message {
-    let jobs: Vec<_> = node.jobs.borrow().all().map(|job| job.record().job).collect();
-    let steps = jobs.into_iter().flat_map(|job| running(node, job)).collect();
-    let replies = if Status::of(pid).is_some() {
-        ask_all(node, steps, &Command::ListPids).await
-    } else {
-        Vec::new()
-    };
-    match replies
-        .into_iter()
-        .find(|(_, reply)| matches!(reply, Reply::Pids(found) if found.pids.contains(&pid)))
-    {
-        Some((job_id, _)) => {
+    match step_with_any_of(node, &[pid]).await {
+        Some(job_id) => {
             Message::JobIdResponse(JobIdResponse { job_id, return_code: ReturnCode::SUCCESS })
         }
         None => Message::ReturnCode(ReturnCode::INVALID_JOB_ID),
     }
+}
+
+/// pam_slurm_adopt on another node asks which job an ssh connection comes from.
+pub async fn job_of_connection(
+    node: &Node,
+    request: &Request,
+    question: &CallerIdRequest,
+) -> Message {
+    let ends = question.ends();
+    let holders =
+        move || ends.map(|(local, remote)| slurmd_sys::connections::holders(local, remote));
+    let pids = tokio::task::spawn_blocking(holders).await.ok().flatten().unwrap_or_default();
+    let may_know = |id: &StepId| {
+        let steps = node.jobs.borrow().steps(id.job);
+        request.sender.is_privileged()
+            || steps.iter().any(|step| step.identity.uid == request.sender.uid())
+    };
+    let job_id =
+        step_with_any_of(node, &pids).await.filter(may_know).unwrap_or(StepId::new(NO_VAL, NO_VAL));
+    Message::CallerId(CallerIdResponse {
+        job_id,
+        return_code: ReturnCode::SUCCESS,
+        node_name: node.name(),
+    })
 }

@@ -10,6 +10,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::Order;
 use super::supervise::Supervisor;
+use crate::job::{self, Event};
 
 /// Asks a stepd whose record cannot be read what it runs.
 pub async fn describe(stream: UnixStream) -> Option<Description> {
@@ -30,7 +31,7 @@ impl Supervisor {
         mut receiver: Receiver,
         told: Option<watch::Receiver<Settings>>,
     ) {
-        let node = self.node;
+        let (node, job, serial) = (self.node, self.identity.job, self.serial);
         let mut settings = told.unwrap_or_else(|| {
             let mut unknown = node.settings.subscribe();
             unknown.mark_changed();
@@ -77,6 +78,8 @@ impl Supervisor {
                 if reply == Reply::AwaitingController {
                     waits_for_controller.set(true);
                     node.uplink.note_lost();
+                } else if reply == Reply::Ready {
+                    job::update(node, job, [Event::Contained(serial)]);
                 } else if receiver.last_kind < Reply::FIRST_UNASKED_KIND
                     && let Some(asker) = awaited.borrow_mut().pop_front()
                 {

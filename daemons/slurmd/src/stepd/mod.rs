@@ -32,6 +32,8 @@ struct Order {
 pub struct Handle {
     serial: Serial,
     orders: mpsc::Sender<Order>,
+    /// A stock slurmd started it.
+    pub is_stock: bool,
 }
 
 /// Starts a stepd for a stored work.
@@ -52,7 +54,7 @@ pub fn adopt(node: &'static Node, serial: Serial, identity: Identity) -> Handle 
 fn follow(node: &'static Node, serial: Serial, identity: Identity, origin: Origin) -> Handle {
     let (sender, orders) = mpsc::channel(QUEUED_ORDERS);
     spawn_local(Supervisor { node, serial, identity, orders }.run(origin));
-    Handle { serial, orders: sender }
+    Handle { serial, orders: sender, is_stock: origin == Origin::Stock }
 }
 
 impl Handle {

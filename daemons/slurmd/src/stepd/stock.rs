@@ -5,16 +5,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use slurmd_link::{
-    Command, Payload, Pids, Process, Progress, Refusal, Reply, Role, Settings, Step, Tree, User,
-    Work,
+    Command, Measurement, Payload, Pids, Process, Progress, Refusal, Reply, Resource, Role,
+    Settings, Step, Tree, User, Work,
 };
 use slurmd_step_socket::{Client, Error};
 use slurmd_sys::processes::{self, Status};
 use slurmd_wire::step_socket::{Controllers, Request, Response, Signal};
-use slurmd_wire::{ReturnCode, StepComplete, StepId, Version};
+use slurmd_wire::{JobAccounting, ReturnCode, StepComplete, StepId, Version};
 use tracing::{debug, error};
 
 use super::supervise::Supervisor;
+use crate::job::{self, Event};
+use crate::node::Node;
+use crate::specification;
 
 /// A stock stepd holds commands back while its step starts, and some until `KillWait` is over.
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -38,16 +41,13 @@ impl Supervisor {
             self.node.release(known.version).unkillable_step_timeout(&self.node.setup().config);
         let step = Step {
             user: User { uid: self.identity.uid, ..Default::default() },
-            program: Default::default(),
-            tasks: Vec::new(),
-            output: Default::default(),
-            hooks: Default::default(),
+
             policy: slurmd_link::Policy { unkillable_timeout, ..Default::default() },
             release: known.version.to_wire(),
             batch: batch.then(Default::default),
-            srun: None,
-            terminal: None,
+
             tree: (!batch).then(|| Tree { rank: known.rank, ..Default::default() }),
+            ..Default::default()
         };
         let work = Work { identity: self.identity, payload: Payload::Step(Box::new(step)) };
         let (spool, progress) = (&self.node.spool, Progress { stepd: known.stepd, status: None });
@@ -84,16 +84,17 @@ impl Supervisor {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
+        job::update(self.node, self.identity.job, [Event::Contained(self.serial)]);
         let mut settings = self.node.settings.subscribe();
         let serve = async {
             loop {
                 tokio::select! {
                     Ok(()) = settings.changed() => {
                         let current = settings.borrow_and_update().clone();
-                        call(&socket, Command::Configure(Box::new(current)), &self.identity).await;
+                        call(self.node, &socket, Command::Configure(Box::new(current)), &self.identity).await;
                     }
                     Some(order) = self.orders.recv() => {
-                        let _ = order.reply.send(call(&socket, order.command, &self.identity).await);
+                        let _ = order.reply.send(call(self.node, &socket, order.command, &self.identity).await);
                     }
                 }
             }
@@ -126,16 +127,36 @@ impl Supervisor {
 }
 
 /// On a connection of its own, since a stock stepd does not exit while one is open.
-async fn call(socket: &Path, command: Command, identity: &slurmd_link::Identity) -> Reply {
-    let Some(request) = translate(command, slurmd_bridge::step_id(identity)) else {
+async fn call(
+    node: &Node,
+    socket: &Path,
+    command: Command,
+    identity: &slurmd_link::Identity,
+) -> Reply {
+    let resources = specification::measured_resources(node);
+    let Some(request) = translate(command, slurmd_bridge::step_id(identity), resources.as_deref())
+    else {
         return Reply::Refused(Refusal {
             code: ReturnCode::NOT_SUPPORTED.0,
             cause: "not a stock command".into(),
         });
     };
-    let exchange =
-        async { Client::connect(socket, PATIENCE).await?.call(&request, PATIENCE).await };
-    match exchange.await {
+    let exchange = async |request: &Request| {
+        Client::connect(socket, PATIENCE).await?.call(request, PATIENCE).await
+    };
+    let measurement = |accounting: Option<Box<JobAccounting>>, tasks, job_mib| {
+        let usage = accounting.as_deref().map(slurmd_usage::from_wire);
+        let resources = resources.unwrap_or_default();
+        Reply::Measurement(Box::new(Measurement { usage, resources, tasks, job_mib }))
+    };
+    match exchange(&request).await {
+        Ok(Response::Stat { accounting, task_count }) => {
+            match exchange(&Request::MemoryLimits).await {
+                Ok(Response::MemoryLimits { job, .. }) => measurement(accounting, task_count, job),
+                _ => measurement(accounting, task_count, 0),
+            }
+        }
+        Ok(Response::JobUsage(accounting)) => measurement(accounting, 0, 0),
         Ok(Response::Done(code)) => slurmd_bridge::link_reply(code),
         Ok(Response::Pids(pids)) => Reply::Pids(Pids { pids }),
         other => {
@@ -145,7 +166,8 @@ async fn call(socket: &Path, command: Command, identity: &slurmd_link::Identity)
     }
 }
 
-fn translate(command: Command, step_id: StepId) -> Option<Request> {
+/// `measured` is absent where the site gathers no usage.
+fn translate(command: Command, step_id: StepId, measured: Option<&[Resource]>) -> Option<Request> {
     Some(match command {
         Command::Signal(signal) => Request::Signal(Signal {
             signal: signal.number,
@@ -164,8 +186,15 @@ fn translate(command: Command, step_id: StepId) -> Option<Request> {
             first_rank: ranks.first,
             last_rank: ranks.last,
             status: ranks.status,
+            accounting: ranks
+                .usage
+                .zip(measured)
+                .map(|(usage, resources)| slurmd_usage::to_wire(&usage, resources)),
             ..Default::default()
         })),
+        Command::Measure => measured.map(|_| Request::Stat)?,
+        Command::MeasureJob => Request::JobUsage,
+        Command::LowerMemory(limit) => Request::LimitMemory(limit.job_mib),
         Command::Launch(_) | Command::Describe | Command::ControllerBack => return None,
     })
 }

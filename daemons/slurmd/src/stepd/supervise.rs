@@ -165,6 +165,7 @@ impl Supervisor {
             settings: settings.borrow_and_update().clone(),
             work,
             salvage,
+            cgroup_home: node.facilities().cgroups.home().cloned(),
         };
         let handshake = async {
             let (mut sender, mut receiver) = slurmd_link::negotiate(stream).await?;

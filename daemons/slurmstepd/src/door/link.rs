@@ -47,10 +47,13 @@ pub async fn converse(
     };
     // The state is set anew after each failed delivery.
     let announce = async {
+        let container = step.filter(|step| step.spec().container.is_some());
         let mut state = stepd.state.subscribe();
         loop {
             if *state.borrow_and_update() == StepState::AwaitingController {
                 let _ = sender.lock().await.send(&Reply::AwaitingController).await;
+            } else if container.is_some_and(|step| step.launched.get()) {
+                let _ = sender.lock().await.send(&Reply::Ready).await;
             }
             if state.changed().await.is_err() {
                 break;

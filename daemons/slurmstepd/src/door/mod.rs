@@ -21,9 +21,7 @@ async fn obey(stepd: &Stepd, step: Option<&'static Step>, command: Command) -> R
             build: crate::BUILD.into(),
             state: *stepd.state.borrow(),
         }),
-        (Command::ListPids, _) => Reply::Pids(Pids {
-            pids: stepd.children.alive().iter().map(|process| process.pid).collect(),
-        }),
+        (Command::ListPids, Some(step)) => Reply::Pids(Pids { pids: step.pids() }),
         (Command::Configure(settings), _) => {
             stepd.configure(*settings);
             Reply::Done
@@ -33,6 +31,9 @@ async fn obey(stepd: &Stepd, step: Option<&'static Step>, command: Command) -> R
             Reply::Done
         }
         (Command::Signal(signal), Some(step)) => step.signal(signal).await,
+        (Command::Measure, Some(step)) => Reply::Measurement(Box::new(step.measure())),
+        (Command::MeasureJob, Some(step)) => Reply::Measurement(Box::new(step.measure_job())),
+        (Command::LowerMemory(limit), Some(step)) => step.lower_memory(limit.job_mib),
         (Command::Terminate, Some(step)) => step.terminate(),
         (Command::Suspend, Some(step)) => step.suspend(),
         (Command::Resume, Some(step)) => step.resume(),

@@ -1,14 +1,17 @@
 //! The stock step socket, for `scontrol` and for a stock slurmd after a rollback.
 
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use slurmd_link::{Command, ControllerSettings, Notice, RanksDone, StepState};
-use slurmd_step_socket::{Access, Peer, Server, access, refusal};
+use slurmd_link::{
+    Command, ControllerSettings, Measurement, MemoryLimit, Notice, RanksDone, StepState,
+};
+use slurmd_step_socket::{Access, Lookups, Peer, Server, access, refusal};
 use slurmd_wire::step_socket::{self as stock, Controllers, Request, Response};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::spawn_local;
-use tracing::debug;
+use tracing::{debug, error};
 
 use super::{accept, obey};
 use crate::step::Step;
@@ -48,8 +51,21 @@ async fn converse(
     let patience = if rights == Access::Privileged { SLURM_PATIENCE } else { USER_PATIENCE };
     let mut server = Server::accept(stream, patience).await?;
     while let Some(request) = server.next_request().await? {
-        let response = match rights >= access(&request) {
-            true => Some(answer(stepd, step, &request).await),
+        let allowed = rights >= access(&request);
+        if let (Request::MountNamespace | Request::Namespaces, Some(namespace), true) =
+            (&request, &step.spec().namespace, allowed)
+        {
+            // A login that cannot be put in the namespace must not be told that there is none.
+            let Ok(descriptor) =
+                slurmd_namespace::open(namespace).await.inspect_err(|cause| error!("{cause}"))
+            else {
+                break;
+            };
+            server.respond_with_namespace(&request, descriptor.as_fd()).await?;
+            continue;
+        }
+        let response = match allowed {
+            true => Some(answer(stepd, step, &request, server.peer()).await),
             false => refusal(&request, server.version()),
         };
         let Some(response) = response else { break };
@@ -58,8 +74,18 @@ async fn converse(
     Ok(())
 }
 
-async fn answer(stepd: &Stepd, step: &'static Step, request: &Request) -> Response {
-    let pids = || stepd.children.alive().into_iter().map(|process| process.pid);
+async fn answer(stepd: &Stepd, step: &'static Step, request: &Request, peer: Peer) -> Response {
+    let accounting = |measured: &Measurement| {
+        Some(Box::new(slurmd_usage::to_wire(measured.usage.as_ref()?, &measured.resources)))
+    };
+    let lookups = || {
+        let (user, directory) = (&step.spec().user, step.spec().directory.as_ref()?);
+        Some(Lookups {
+            user,
+            directory,
+            from_member: peer.pid.is_some_and(|pid| step.pids().contains(&pid)),
+        })
+    };
     let command = match request {
         Request::State => {
             return Response::State(match *stepd.state.borrow() {
@@ -69,34 +95,46 @@ async fn answer(stepd: &Stepd, step: &'static Step, request: &Request) -> Respon
             });
         }
         Request::DaemonPid => return Response::DaemonPid(std::process::id()),
-        Request::HasPid(pid) => return Response::HasPid(pids().any(|own| own == *pid)),
-        Request::Pids => return Response::Pids(pids().collect()),
+        Request::HasPid(pid) => return Response::HasPid(step.pids().contains(pid)),
+        Request::Pids => return Response::Pids(step.pids()),
         Request::Tasks => return Response::Tasks(step.task_table()),
-        // Only OverMemoryKill reads these, and slurmd does not start with it.
-        Request::MemoryLimits => return Response::MemoryLimits { job: 0, step: 0 },
+        Request::MemoryLimits => {
+            let (job, step) = step.memory_mib();
+            return Response::MemoryLimits { job, step };
+        }
         Request::Uid => return Response::Uid(stepd.identity.uid),
         Request::NodeId => return Response::NodeId(step.node_index()),
         Request::Sluid => return Response::Sluid(stepd.identity.sluid),
         Request::Stat => {
-            let task_count = step.task_table().len().try_into().unwrap_or(u32::MAX);
-            return Response::Stat { accounting: None, task_count };
+            let measured = step.measure();
+            return Response::Stat {
+                accounting: accounting(&measured),
+                task_count: measured.tasks,
+            };
         }
+        Request::JobUsage => return Response::JobUsage(accounting(&step.measure_job())),
+        Request::Adopt(pid) => return Response::Done(step.adopt(*pid)),
         Request::X11Display => return Response::X11Display { display: 0, xauthority: None },
-        Request::Passwd(_)
-        | Request::Group(_)
-        | Request::Host { .. }
-        | Request::MountNamespace
-        | Request::Namespaces => {
-            return Response::NotHere;
+        Request::Passwd(lookup) => {
+            return lookups().map_or(Response::NotHere, |known| known.passwd(lookup));
         }
-        Request::Signal(signal) => Command::Signal(slurmd_bridge::link_signal(
-            signal.signal,
-            signal.flags,
-            &signal.details,
-        )),
-        Request::JobUsage | Request::Adopt(_) | Request::LimitMemory(_) => {
-            return Response::Done(slurmd_wire::ReturnCode::NOT_SUPPORTED);
+        Request::Group(lookup) => {
+            return lookups().map_or(Response::NotHere, |known| known.groups(lookup));
         }
+        Request::Host { mode, name } => {
+            let Some(known) = lookups() else { return Response::NotHere };
+            return known.host(*mode, name).await;
+        }
+        Request::MountNamespace | Request::Namespaces => return Response::NotHere,
+        Request::Signal(signal) => {
+            let mut signal =
+                slurmd_bridge::link_signal(signal.signal, signal.flags, &signal.details);
+            // That is how a stock slurmd ends an extern step.
+            signal.job_ended =
+                step.spec().container.is_some() && i32::from(signal.number) == nix::libc::SIGTERM;
+            Command::Signal(signal)
+        }
+        Request::LimitMemory(job_mib) => Command::LowerMemory(MemoryLimit { job_mib: *job_mib }),
         Request::Terminate => Command::Terminate,
         Request::Suspend => Command::Suspend,
         Request::Resume => Command::Resume,
@@ -107,6 +145,7 @@ async fn answer(stepd: &Stepd, step: &'static Step, request: &Request) -> Respon
             first: done.first_rank,
             last: done.last_rank,
             status: done.status,
+            usage: done.accounting.as_ref().map(slurmd_usage::from_wire),
         }),
         Request::Reconfigure(controllers) => {
             let mut settings = stepd.settings();

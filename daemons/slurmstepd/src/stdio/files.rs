@@ -74,6 +74,9 @@ fn open_all(child: &Child, socket: &OwnedFd, step: &Step, wanted: &[Wanted<'_>])
     // A user may name /dev/stdout, which must not be the socket.
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
     slurmd_sys::daemon::silence_streams()?;
+    if let Some(namespace) = step.namespace.as_ref().filter(|namespace| namespace.whole_step) {
+        slurmd_namespace::join(child, namespace)?;
+    }
     become_owner(child, step)?;
     for Wanted { stream, path } in wanted {
         let opened = match *stream {

@@ -11,6 +11,7 @@ use slurmd_placement::{LOGIN_COMMAND, parse_login_environment};
 use slurmd_sys::descriptors::Watched;
 
 use crate::children::Children;
+use crate::task::Surroundings;
 
 const SCRIPT: &str = "slurm_script";
 const LONGEST_LOGIN_OUTPUT: usize = 4 << 20;
@@ -41,13 +42,21 @@ pub fn remove_script(spool_dir: &Path, job: u32) {
 }
 
 /// Logs the user in and reads their variables. What the login scripts start is left for the caller to kill.
-pub async fn login_environment(children: &Children, user: &User) -> io::Result<Vec<Variable>> {
+pub async fn login_environment(
+    children: &Children,
+    user: &User,
+    surroundings: &Surroundings,
+) -> io::Result<Vec<Variable>> {
     let (reader, writer) = io::pipe()?;
     let (reader, null) =
         (Watched::new(reader.into())?, File::options().read(true).write(true).open("/dev/null")?);
     let mut login = children.spawn(|child| {
         let _ = slurmd_sys::child::set_oom_score(0);
-        if child.take_streams([null.as_fd(), writer.as_fd(), null.as_fd()]).is_ok() {
+        if surroundings
+            .enter_cgroups(None)
+            .and_then(|()| child.take_streams([null.as_fd(), writer.as_fd(), null.as_fd()]))
+            .is_ok()
+        {
             let arguments = ["su", "-l", "-c", LOGIN_COMMAND, "--"]
                 .map(Into::into)
                 .into_iter()

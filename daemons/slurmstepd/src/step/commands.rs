@@ -58,6 +58,9 @@ impl Step {
                 self.aborted.set(true);
                 return self.terminate();
             }
+            Some(Sigterm | TaskFailure) if self.spec.container.is_some() && order.job_ended => {
+                self.kill(Urgency::Killed)
+            }
             Some(Sigkill) if order.scope == SignalScope::Everything || !started => {
                 self.kill(Urgency::Killed)
             }
@@ -140,6 +143,27 @@ impl Step {
         }
     }
 
+    /// For pam_slurm_adopt.
+    pub fn adopt(&self, pid: u32) -> ReturnCode {
+        let open = self.spec.container.is_some()
+            && *self.stepd.state.borrow() == StepState::Running
+            && *self.urgency.borrow() < Urgency::Killed;
+        match self
+            .surroundings
+            .cgroups
+            .iter()
+            .filter(|_| open)
+            .try_for_each(|cgroups| cgroups.adopt(pid))
+        {
+            Ok(()) if open => ReturnCode::SUCCESS,
+            Ok(()) => ReturnCode::ERROR,
+            Err(cause) => {
+                tracing::error!("cannot adopt process {pid}: {cause}");
+                ReturnCode::ERROR
+            }
+        }
+    }
+
     pub(super) fn subject(&self) -> String {
         if self.id.is_batch() {
             format!("JOB {}", self.id.job)
@@ -167,7 +191,7 @@ impl Step {
         }
     }
 
-    fn kill(&self, urgency: Urgency) {
+    pub(super) fn kill(&self, urgency: Urgency) {
         self.mark_ordered_to_end();
         self.suspension.set(Suspension::Awake);
         self.hurry(urgency);
@@ -179,7 +203,7 @@ impl Step {
         });
     }
 
-    fn send(&self, number: i32, scope: SignalScope) {
+    pub(super) fn send(&self, number: i32, scope: SignalScope) {
         if *self.stepd.state.borrow() != StepState::Running {
             return;
         }
@@ -190,6 +214,20 @@ impl Step {
             (SignalScope::BatchGroup, _) if self.id.is_batch() => {
                 drop(signal_group(first.pid, number))
             }
+            _ if self.surroundings.tracker().is_some() => {
+                let tasks = tasks
+                    .iter()
+                    .filter(|task| task.status.is_none() && self.spec.container.is_none());
+                let pids: Vec<_> = tasks.map(|task| task.pid).collect();
+                let sent = self
+                    .surroundings
+                    .tracker()
+                    .iter()
+                    .try_for_each(|cgroups| cgroups.signal(number, &pids));
+                sent.unwrap_or_else(|cause| tracing::error!("{cause}"));
+            }
+            // Only the order to end is meant for the process that holds an extern step's place.
+            _ if self.spec.container.is_some() => {}
             (_, Tracking::ProcessGroup) if self.spec.terminal.is_none() => {
                 drop(signal_group(first.pid, number))
             }

@@ -18,9 +18,8 @@ use super::start::{Failure, Running};
 use super::{Outcome, Step, Urgency, step_status};
 use crate::children::{KILLED, SIGKILL, describe_status, set_group};
 use crate::salvage::kill_leftovers;
-use crate::script::run_as_root;
+use crate::script::{SiteProgram, run_as_root};
 use crate::stdio::{Plumbing, Relay};
-use crate::task::TaskProcess;
 
 /// What a peer still gets once the step may no longer wait for it.
 pub const LAST_CALL: Duration = Duration::from_secs(2);
@@ -32,19 +31,23 @@ impl Step {
         let (output_taken, all_output_taken) = oneshot::channel();
         let telling = spawn_local(self.keep_srun_informed(all_output_taken));
         let fault = self.clear_processes(self.collect_tasks(running.exits)).await;
+        self.tell_of_oom_kills().await;
         self.last_words(async {
             self.flush(running.relay).await;
             let _ = output_taken.send(());
             let _ = telling.await;
         })
         .await;
-        Outcome { status: step_status(&self.tasks.borrow()), fault }
+        // An extern step always ends by being killed.
+        let status =
+            if self.spec.container.is_some() { 0 } else { step_status(&self.tasks.borrow()) };
+        Outcome { status: self.reported(status), fault }
     }
 
     pub(super) async fn fail(&self, failure: Failure) -> Outcome {
         error!("{failure}");
         let mut relay = None;
-        if matches!(failure, Failure::Streams(_))
+        if matches!(failure, Failure::Streams(_) | Failure::Confinement(_) | Failure::Session(_))
             && let Ok((mut plumbing, stderr)) = Plumbing::for_complaint(&self.spec)
             && let Ok(Some(connected)) = self.connect(&mut plumbing).await
         {
@@ -58,6 +61,7 @@ impl Step {
             self.tell_launch(failure.code()).await;
         })
         .await;
+        let fault = if matches!(failure, Failure::Confinement(_)) { failure.code() } else { fault };
         Outcome { status: failure.status(), fault }
     }
 
@@ -72,8 +76,19 @@ impl Step {
                 format!("*** {subject} ON {node} FAILED: its slurmstepd (pid {pid}) died ***");
             error!("{notice}");
             let patience = self.spec.policy.unkillable_timeout;
-            let survivors =
-                kill_leftovers(dead.stepd, |process| self.claims(process), patience).await;
+            let members = self
+                .surroundings
+                .cgroups
+                .as_ref()
+                .map(|cgroups| cgroups.pids())
+                .unwrap_or_default();
+            self.surroundings.cgroups.iter().for_each(|cgroups| cgroups.kill());
+            let survivors = kill_leftovers(
+                dead.stepd,
+                |process| members.contains(&process.pid) || self.claims(process),
+                patience,
+            )
+            .await;
             let _ = timeout(LAST_CALL, self.reopen_stderr()).await;
             self.voice.say(notice).await;
             fault = self.give_up_on(&survivors).await;
@@ -146,14 +161,8 @@ impl Step {
         let null = File::options().read(true).write(true).open("/dev/null")?;
         let (stderr, pid) = (self.voice.stderr(), self.tasks.borrow()[index].pid);
         let mut epilog = self.stepd.children.spawn(|child| {
-            let (task, login_environment) =
-                (&self.spec.tasks[index], &self.login_environment.borrow());
-            let process = TaskProcess {
-                step: &self.spec,
-                task,
-                login_environment,
-                wording: &self.voice.wording,
-            };
+            let login_environment = self.login_environment.borrow();
+            let process = self.task_process(index, &login_environment);
             process.run_epilog(
                 child,
                 [&null, &null, stderr.as_deref().unwrap_or(&null)].map(AsFd::as_fd),
@@ -178,12 +187,22 @@ impl Step {
             self.enter(StepState::Ending);
             let _ = tasks_over.send(());
             children.all_gone().await;
+            if let Some(cgroups) = &self.surroundings.cgroups {
+                cgroups.kill();
+                cgroups.emptied().await;
+            }
         };
         let unkillable = async {
             tokio::select! {
                 _ = leftovers_only => {}
                 () = self.urgent(Urgency::Killed) => {}
             }
+            // This also reaches what is frozen or was adopted.
+            self.surroundings
+                .cgroups
+                .iter()
+                .filter(|_| self.task_epilog.get().is_none())
+                .for_each(|cgroups| cgroups.kill());
             let _ = timeout(
                 self.spec.policy.unkillable_timeout,
                 children.keep_killing(|| self.task_epilog.get()),
@@ -200,7 +219,12 @@ impl Step {
         self.enter(StepState::Ending);
         self.hurry(Urgency::Doomed);
         self.write_off_tasks(KILLED);
-        self.give_up_on(&children.alive()).await
+        let mut survivors = children.alive();
+        if survivors.is_empty() {
+            survivors
+                .extend(self.pids().into_iter().filter_map(Status::of).filter(Status::is_alive));
+        }
+        self.give_up_on(&survivors).await
     }
 
     /// Drains the node for processes that outlive SIGKILL.
@@ -219,11 +243,15 @@ impl Step {
                 ("SLURM_STEP_ID", self.id.step),
             ];
             let environment = ids.map(|(name, number)| (name.into(), number.to_string().into()));
+            let limit = Some(UNKILLABLE_PROGRAM_LIMIT);
             run_as_root(
                 &self.stepd.children,
-                Path::new(program),
-                &environment,
-                Some(UNKILLABLE_PROGRAM_LIMIT),
+                SiteProgram {
+                    path: Path::new(program),
+                    environment: &environment,
+                    limit,
+                    cgroups: None,
+                },
             )
             .await;
         }

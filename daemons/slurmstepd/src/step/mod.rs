@@ -3,6 +3,7 @@
 mod batch;
 mod commands;
 mod ending;
+mod memory;
 mod report;
 mod srun;
 mod start;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 
 use slurmd_link::{Refusal, StepState, Variable};
 use slurmd_placement::Release;
+use slurmd_usage::Meter;
 use slurmd_wire::{ReturnCode, StepId, Version};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
@@ -25,7 +27,11 @@ use self::voice::Voice;
 pub use self::voice::Wording;
 use crate::children::{KILLED, describe_status};
 use crate::stepd::Stepd;
+use crate::task::Surroundings;
 use crate::{door, io_refusal, refusal};
+
+/// A job may leave millions of files in its private folders.
+const NAMESPACE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(600);
 
 pub struct Step {
     stepd: &'static Stepd,
@@ -33,6 +39,14 @@ pub struct Step {
     spec: slurmd_link::Step,
     release: Release,
     voice: Voice,
+    surroundings: Surroundings,
+    meter: Option<RefCell<Meter>>,
+    /// The job's and the step's.
+    memory_mib: Cell<(u64, u64)>,
+    /// The kernel has killed one of the step's processes.
+    out_of_memory: Cell<bool>,
+    /// The tasks have been started, whatever has become of them.
+    pub launched: Cell<bool>,
     login_environment: RefCell<Vec<Variable>>,
     tasks: watch::Sender<Vec<TaskState>>,
     /// The task epilog that is running. Killing the tasks does not end it.
@@ -114,6 +128,14 @@ impl Step {
             id,
             release,
             voice: Voice::new(Wording::new(release, &stepd.settings())),
+            surroundings: Surroundings::new(&spec),
+            meter: spec
+                .accounting
+                .clone()
+                .map(|plan| Meter::new(plan, spec.tasks.iter().map(|task| task.id)).into()),
+            memory_mib: Cell::new(spec.memory.unwrap_or_default()),
+            out_of_memory: Cell::new(false),
+            launched: Cell::new(false),
             login_environment: RefCell::default(),
             tasks: watch::Sender::new(vec![TaskState::default(); spec.tasks.len()]),
             task_epilog: Cell::new(None),
@@ -147,10 +169,17 @@ impl Step {
             Ok(running) => self.see_through(running).await,
             Err(failure) => self.fail(failure).await,
         };
+        let patience = self.spec.policy.unkillable_timeout;
+        let _ = tokio::time::timeout(patience, self.surroundings.close_session()).await;
+        if self.spec.container.is_some() {
+            let _ = tokio::time::timeout(NAMESPACE_PATIENCE, self.surroundings.remove_namespace())
+                .await;
+        }
         self.finish(outcome).await;
     }
 
     async fn finish(&self, outcome: Outcome) {
+        self.surroundings.remove_cgroups().await;
         if self.spec.batch.is_some() {
             batch::remove_script(&self.stepd.spool_dir, self.id.job);
         }
@@ -181,6 +210,16 @@ impl Step {
         self.tasks.send_modify(|tasks| {
             tasks.iter_mut().for_each(|task| task.status = task.status.or(Some(status)))
         });
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        let descendants =
+            || self.stepd.children.alive().iter().map(|process| process.pid).collect();
+        self.surroundings.tracker().map_or_else(descendants, |cgroups| cgroups.pids())
+    }
+
+    pub fn spec(&self) -> &slurmd_link::Step {
+        &self.spec
     }
 
     pub fn node_index(&self) -> u32 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use slurmd_auth::Reader;
 use slurmd_link::{StepState, Tree};
 use slurmd_rpc::{Backoff, Peer};
-use slurmd_wire::{CompleteBatchScript, Message, ReturnCode, StepComplete, Version};
+use slurmd_wire::{CompleteBatchScript, JobAccounting, Message, ReturnCode, StepComplete, Version};
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
@@ -24,7 +24,7 @@ impl Step {
                 return_code: outcome.fault,
                 uid: self.spec.user.uid,
                 node_name: self.stepd.node.clone(),
-                accounting: None,
+                accounting: self.final_usage(),
             };
             if !self.aborted.get() {
                 self.deliver(
@@ -38,6 +38,7 @@ impl Step {
             let mut closed = Default::default();
             self.descendants.send_modify(|descendants| closed = descendants.close());
             let (runs, status) = (closed.0, closed.1.max(outcome.status));
+            let mut usage = self.final_usage();
             for ranks in runs {
                 let (first_rank, last_rank) = ranks.into_inner();
                 let complete = StepComplete {
@@ -45,7 +46,8 @@ impl Step {
                     first_rank,
                     last_rank,
                     status,
-                    ..Default::default()
+                    accounting: usage.take(),
+                    send_to_stepmgr: false,
                 };
                 let message = Message::StepComplete(Box::new(complete));
                 if !self.aborted.get() && !self.tell_parent(tree, &message).await {
@@ -53,6 +55,14 @@ impl Step {
                 }
             }
         }
+    }
+
+    /// With that of the nodes that have reported to this one.
+    fn final_usage(&self) -> Option<JobAccounting> {
+        let (meter, plan) = self.meter.as_ref().zip(self.spec.accounting.as_ref())?;
+        let mut usage = meter.borrow().total();
+        slurmd_usage::merge(&mut usage, &self.descendants.borrow().usage);
+        Some(slurmd_usage::to_wire(&usage, &plan.resources))
     }
 
     async fn await_descendants(&self, tree: &Tree) {
@@ -72,11 +82,8 @@ impl Step {
 
     /// In the launch's version, which every node of the step reads.
     async fn tell_parent(&self, tree: &Tree, message: &Message) -> bool {
-        let Some(Ok(version)) =
-            self.spec.srun.as_ref().map(|srun| Version::from_wire(srun.protocol))
-        else {
-            return false;
-        };
+        let protocol = self.spec.srun.as_ref().map_or(self.spec.release, |srun| srun.protocol);
+        let Ok(version) = Version::from_wire(protocol) else { return false };
         let settings = self.stepd.settings();
         let reader = Reader::Uid(settings.auth.slurmd_uid);
         let tries = async {

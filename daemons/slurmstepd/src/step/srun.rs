@@ -63,7 +63,10 @@ impl Step {
         {
             if let Some(status) = state.status.filter(|_| !*told) {
                 let excused = self.excused.get() && status & 0x7f != 0;
-                by_status.entry(if excused { 0 } else { status }).or_default().push(task.id);
+                by_status
+                    .entry(self.reported(if excused { 0 } else { status }))
+                    .or_default()
+                    .push(task.id);
                 *told = true;
             }
         }

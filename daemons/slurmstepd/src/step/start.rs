@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use slurmd_link::StepState;
+use slurmd_link::{StepState, Variable};
 use slurmd_wire::ReturnCode;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -26,6 +26,10 @@ pub struct Running {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    #[error("cannot confine the step: {0}")]
+    Confinement(io::Error),
+    #[error("error in pam_setup: {0}")]
+    Session(io::Error),
     #[error(transparent)]
     Streams(#[from] OpenError),
     #[error("{0}")]
@@ -40,7 +44,8 @@ impl Failure {
     pub fn code(&self) -> ReturnCode {
         match self {
             Self::Streams(_) | Self::Srun(_) => ReturnCode::IO_ERROR,
-            Self::Fork { .. } => ReturnCode::EXECVE_FAILED,
+            Self::Confinement(_) => ReturnCode::SETUP_ENVIRONMENT_ERROR,
+            Self::Session(_) | Self::Fork { .. } => ReturnCode::EXECVE_FAILED,
             Self::Killed => ReturnCode::STEP_NOT_RUNNING,
         }
     }
@@ -53,6 +58,11 @@ impl Failure {
 
 impl Step {
     pub(super) async fn start(&'static self) -> Result<Running, Failure> {
+        self.surroundings.build(&self.spec).await.map_err(Failure::Confinement)?;
+        self.surroundings
+            .open_session(&self.spec, &self.stepd.settings().hostname)
+            .await
+            .map_err(Failure::Session)?;
         let login_failure = self.log_in().await.err();
         let mut plumbing = Plumbing::lay(&self.stepd.children, &self.spec).await?;
         let relay = self.connect(&mut plumbing).await.map_err(Failure::Srun)?;
@@ -65,8 +75,10 @@ impl Step {
         }
         let exits = self.fork_tasks(&plumbing)?;
         self.enter(StepState::Running);
+        self.launched.set(true);
+        self.watch_memory();
         if self.suspension.get() != Suspension::Awake {
-            self.stepd.children.signal(nix::libc::SIGSTOP, None);
+            self.send(nix::libc::SIGSTOP, slurmd_link::SignalScope::Everything);
         }
         Ok(Running { exits, relay })
     }
@@ -76,7 +88,9 @@ impl Step {
             return Ok(());
         };
         let children = &self.stepd.children;
-        let login = timeout(limit, batch::login_environment(children, &self.spec.user)).await;
+        let login =
+            timeout(limit, batch::login_environment(children, &self.spec.user, &self.surroundings))
+                .await;
         tokio::select! {
             biased;
             _ = timeout(LOGIN_CLEANUP, children.all_gone()) => {}
@@ -100,9 +114,25 @@ impl Step {
         Relay::start(srun, sources, sinks, patience).await.map(Some)
     }
 
+    pub(super) fn task_process<'a>(
+        &'a self,
+        index: usize,
+        login_environment: &'a [Variable],
+    ) -> TaskProcess<'a> {
+        let (step, surroundings, wording) = (&self.spec, &self.surroundings, &self.voice.wording);
+        TaskProcess {
+            step,
+            task: &step.tasks[index],
+            index,
+            surroundings,
+            login_environment,
+            wording,
+        }
+    }
+
     /// Without a pause, so that the first task is not reaped, and its group gone, before the last joins.
     fn fork_tasks(
-        &self,
+        &'static self,
         plumbing: &Plumbing,
     ) -> Result<mpsc::UnboundedReceiver<(usize, u32)>, Failure> {
         let (exited, exits) = mpsc::unbounded_channel();
@@ -114,24 +144,31 @@ impl Step {
                 Some(_) => Group::Stay,
                 None => leader.map_or(Group::Lead, Group::Join),
             };
-            let process = TaskProcess {
-                step: &self.spec,
-                task,
-                login_environment: &login_environment,
-                wording: &self.voice.wording,
-            };
-            let spawned = self
-                .stepd
-                .children
-                .spawn(|child| process.run(child, streams.each_ref().map(AsFd::as_fd), group));
+            let spawned = self.stepd.children.spawn(|child| {
+                let (process, streams) = (
+                    self.task_process(index, &login_environment),
+                    streams.each_ref().map(AsFd::as_fd),
+                );
+                match self.voice.stderr().filter(|_| self.spec.container.is_none()) {
+                    Some(first_stderr) => process.run(child, streams, first_stderr.as_fd(), group),
+                    None => process.hold_place(child, streams),
+                }
+            });
             let mut spawned = spawned.map_err(|cause| Failure::Fork { task: task.id, cause })?;
             debug!("task {} ({}) started", task.id, spawned.pid);
-            if self.spec.terminal.is_none() {
+            if self.spec.terminal.is_none() && self.spec.container.is_none() {
                 set_group(Some(spawned.pid), Some(*leader.get_or_insert(spawned.pid)));
             }
             self.tasks.send_modify(|tasks| tasks[index].pid = spawned.pid);
             let exited = exited.clone();
-            spawn_local(async move { exited.send((index, spawned.exit().await)) });
+            if let Some(meter) = &self.meter {
+                meter.borrow_mut().started(index, spawned.pid);
+            }
+            spawn_local(async move {
+                let exit = spawned.exit_with_times().await;
+                self.note_exit(index, exit);
+                exited.send((index, exit.status))
+            });
         }
         Ok(exits)
     }

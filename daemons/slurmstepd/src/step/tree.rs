@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use slurmd_link::{RanksDone, Tree};
+use slurmd_link::{RanksDone, Tree, Usage};
 
 #[derive(Debug, Default)]
 pub struct Descendants {
@@ -11,6 +11,7 @@ pub struct Descendants {
     done: Vec<bool>,
     status: u32,
     closed: bool,
+    pub usage: Usage,
 }
 
 impl Descendants {
@@ -26,6 +27,10 @@ impl Descendants {
         let Some(done) = range.and_then(|(first, last)| self.done.get_mut(first..=last)) else {
             return false;
         };
+        // A message whose answer was lost comes again.
+        if let Some(usage) = ranks.usage.as_ref().filter(|_| !done.contains(&true)) {
+            slurmd_usage::merge(&mut self.usage, usage);
+        }
         done.fill(true);
         self.status = self.status.max(ranks.status);
         true
@@ -61,18 +66,18 @@ mod tests {
     fn finished_ranks_are_passed_on_in_runs() {
         let mut tree = below_rank_8();
         for (first, last, status) in [(9, 9, 0), (12, 13, 256), (9, 10, 0)] {
-            assert!(tree.note(&RanksDone { first, last, status }));
+            assert!(tree.note(&RanksDone { first, last, status, usage: None }));
         }
         assert!(!tree.all_done());
         assert_eq!(tree.close(), (vec![8..=10, 12..=13], 256));
-        assert!(!tree.note(&RanksDone { first: 11, last: 11, status: 0 }));
+        assert!(!tree.note(&RanksDone { first: 11, last: 11, status: 0, usage: None }));
     }
 
     #[test]
     fn ranks_that_are_not_ours_are_refused() {
         for (first, last) in [(8, 9), (0, 0), (14, 15), (13, 10), (9, u32::MAX)] {
             assert!(
-                !below_rank_8().note(&RanksDone { first, last, status: 0 }),
+                !below_rank_8().note(&RanksDone { first, last, status: 0, usage: None }),
                 "{first} to {last}"
             );
         }

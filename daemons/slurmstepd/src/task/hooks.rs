@@ -71,7 +71,11 @@ impl TaskProcess<'_> {
         pid: u32,
     ) -> i32 {
         set_group(None, None);
-        let error = match child.take_streams(streams).and_then(|()| become_owner(child, self.step))
+        let entered = self.surroundings.enter(child, None);
+        let error = match child
+            .take_streams(streams)
+            .and(entered)
+            .and_then(|()| become_owner(child, self.step))
         {
             Ok(()) => {
                 let _ = std::env::set_current_dir(&self.step.program.folder);

@@ -3,7 +3,9 @@
 //! Nothing here may log or touch the runtime. The user is told through standard error, in stock's words.
 
 mod hooks;
+mod limits;
 mod program;
+mod surroundings;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
@@ -13,10 +15,11 @@ use std::path::Path;
 use std::{env, io};
 
 use rustix::fs::{Access, Mode};
-use slurmd_link::{Limit, Step, Task, Variable};
+use slurmd_link::{MemoryPolicy, Step, Task, Variable};
 use slurmd_sys::child::{Child, set_oom_score};
-use slurmd_sys::{error_text, limits};
+use slurmd_sys::{affinity, error_text};
 
+pub use self::surroundings::Surroundings;
 use crate::children::set_group;
 use crate::step::Wording;
 
@@ -34,6 +37,9 @@ pub enum Group {
 pub struct TaskProcess<'a> {
     pub step: &'a Step,
     pub task: &'a Task,
+    /// The task's place on this node.
+    pub index: usize,
+    pub surroundings: &'a Surroundings,
     /// Below the job's own variables.
     pub login_environment: &'a [Variable],
     pub wording: &'a Wording,
@@ -70,24 +76,90 @@ impl Environment {
 
 impl TaskProcess<'_> {
     /// Becomes the task. Returns its exit code if it cannot.
-    pub fn run(&self, child: &Child, streams: [BorrowedFd<'_>; 3], group: Group) -> i32 {
-        if let Err(error) = self.set_up(child, streams, group) {
+    pub fn run(
+        &self,
+        child: &Child,
+        streams: [BorrowedFd<'_>; 3],
+        first_stderr: BorrowedFd<'_>,
+        group: Group,
+    ) -> i32 {
+        let placed = self.take_place(child, first_stderr);
+        if let Err(error) =
+            child.take_streams(streams).and(placed).and_then(|()| self.set_up(child, group))
+        {
             self.say(format!("cannot start the task: {}", error_text(&error)));
             return 1;
+        }
+        if !self.bind_memory() {
+            self.say("Failed to invoke task plugins: task_p_pre_launch error");
+            return 1;
+        }
+        if let Some(remarks) = self.step.remarks.as_ref().and_then(|all| all.get(self.index)) {
+            for line in &remarks.lines {
+                let _ = rustix::io::write(io::stderr(), format!("{line}\n").as_bytes());
+            }
+            remarks.errors.iter().for_each(|error| self.say(error));
         }
         let mut environment = self.environment(std::process::id());
         if let Err(code) = self.run_prologs(&mut environment) {
             return code;
         }
-        if self.step.tasks.first().is_some_and(|first| first.id == self.task.id) {
+        if self.index == 0 {
             self.make_temporary_folder(&mut environment);
         }
-        self.step.program.limits.iter().for_each(|limit| self.apply(limit));
+        self.apply_limits(&mut environment);
         self.execute(child, &environment)
     }
 
-    fn set_up(&self, child: &Child, streams: [BorrowedFd<'_>; 3], group: Group) -> io::Result<()> {
-        child.take_streams(streams)?;
+    /// Becomes the process that keeps an extern step's cgroups in use. It stays root's, so that
+    /// the job's user cannot end it.
+    pub fn hold_place(&self, child: &Child, streams: [BorrowedFd<'_>; 3]) -> i32 {
+        let _ = (set_oom_score(0), rustix::process::setsid());
+        if self
+            .surroundings
+            .enter_cgroups(Some(self.index))
+            .and_then(|()| child.take_streams(streams))
+            .is_ok()
+        {
+            child.exec("/bin/sleep".as_ref(), &["sleep".into(), "100000000".into()], &[]);
+        }
+        1
+    }
+
+    /// A move between cgroups resets the CPU mask, so that comes second.
+    fn take_place(&self, child: &Child, first_stderr: BorrowedFd<'_>) -> io::Result<()> {
+        self.surroundings.enter(child, Some(self.index))?;
+        let Some(binding) = self.step.bindings.as_ref().and_then(|all| all.get(self.index)) else {
+            return Ok(());
+        };
+        binding.cpus.iter().try_for_each(|mask| affinity::set_cpus(0, mask))?;
+        if let Some(line) = &binding.cpu_line {
+            let text = line.text(std::process::id(), || affinity::cpus(0).unwrap_or_default());
+            let _ = rustix::io::write(first_stderr, text.as_bytes());
+        }
+        Ok(())
+    }
+
+    /// False if the task must not run.
+    fn bind_memory(&self) -> bool {
+        let Some(binding) = self.step.bindings.as_ref().and_then(|all| all.get(self.index)) else {
+            return true;
+        };
+        let bound = match &binding.memory {
+            None => Ok(()),
+            Some(MemoryPolicy::Bind(nodes)) => affinity::bind_memory(nodes),
+            Some(MemoryPolicy::Prefer(nodes)) => affinity::prefer_memory(nodes),
+            Some(MemoryPolicy::Impossible(reason)) => Err(io::Error::other(reason.as_str())),
+        };
+        let bound = bound.inspect_err(|cause| self.say(error_text(cause))).is_ok();
+        if let Some(line) = &binding.memory_line {
+            let _ =
+                rustix::io::write(io::stderr(), line.text(std::process::id(), Vec::new).as_bytes());
+        }
+        bound
+    }
+
+    fn set_up(&self, child: &Child, group: Group) -> io::Result<()> {
         match group {
             Group::Lead => set_group(None, None),
             Group::Join(leader) => set_group(None, Some(leader)),
@@ -139,31 +211,6 @@ impl TaskProcess<'_> {
             self.say("Setting TMPDIR to /tmp");
         }
         environment.set("TMPDIR", "/tmp");
-    }
-
-    fn apply(&self, limit: &Limit) {
-        let (Limit::Soft { name, value, .. } | Limit::Ceiling { name, value }) = limit;
-        let applied = limits::get(name).and_then(|old| {
-            let new = match limit {
-                Limit::Soft { insists: true, .. } => limits::Limit { soft: *value, ..old },
-                Limit::Soft { insists: false, .. } => {
-                    limits::Limit { soft: old.hard.min(*value), ..old }
-                }
-                Limit::Ceiling { .. } if old.hard > *value => {
-                    limits::Limit { soft: *value, hard: *value }
-                }
-                Limit::Ceiling { .. } => old,
-            };
-            limits::set(name, new)
-        });
-        if let Err(error) = applied {
-            let value =
-                if *value == limits::UNLIMITED { "'unlimited'".into() } else { value.to_string() };
-            self.say(format!(
-                "Can't propagate RLIMIT_{name} of {value} from submit host: {}",
-                error_text(&error)
-            ));
-        }
     }
 
     fn say(&self, text: impl AsRef<OsStr>) {

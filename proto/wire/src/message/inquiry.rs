@@ -95,17 +95,19 @@ pub struct JobOrigin {
     pub is_batch: bool,
     pub submitted: i64,
     pub started: i64,
+    /// The scheduler has seen it waiting.
+    pub accrued: bool,
 }
 
-/// The three wanted fields lie among some ninety, which are only stepped over. So the record is
+/// The four wanted fields lie among some ninety, which are only stepped over. So the record is
 /// given by shape: a digit is a number of that many bytes, `s` a string, `a` an array of 32-bit
-/// numbers, `m` a bitmap, `f` the federation part, and `B`, `S` and `T` are the batch flag and the
-/// times of submission and start. Each run is there from the first version to the last.
+/// numbers, `m` a bitmap, `f` the federation part, and `B`, `S`, `A` and `T` are the batch flag and
+/// the times of submission, accrual and start. Each run is there from the first version to the last.
 const JOB_RECORD: [(Version, Version, &str); 14] = {
     use Version as V;
     [
-        (V::V22_05, V::V22_05, "44s44s4 4444s44 4B2112 284 444S88T"),
-        (V::V23_02, V::V24_05, "44s44ss4s 4444s44 4B4112 284 444S88T"),
+        (V::V22_05, V::V22_05, "44s44s4 4444s44 4B2112 284 444S8AT"),
+        (V::V23_02, V::V24_05, "44s44ss4s 4444s44 4B4112 284 444S8AT"),
         (V::V25_11, V::NEWEST, "8444"),
         (V::V24_11, V::NEWEST, "sss4444sBs8ss8sss"),
         (V::V26_05, V::NEWEST, "s"),
@@ -115,7 +117,7 @@ const JOB_RECORD: [(Version, Version, &str); 14] = {
         (V::V25_05, V::NEWEST, "s"),
         (V::V24_11, V::NEWEST, "2sssss88441482sss42s48s4ssssssss4s4s"),
         (V::V24_11, V::NEWEST, "s44T8as ssss s8 44m"),
-        (V::V24_11, V::NEWEST, "1 88s444sm4222"),
+        (V::V24_11, V::NEWEST, "1 A8s444sm4222"),
         (V::V25_05, V::NEWEST, "2"),
         (V::V24_11, V::NEWEST, "S"),
     ]
@@ -140,6 +142,7 @@ fn step_over(bytes: &mut &[u8], shape: &str, origin: &mut JobOrigin) -> Option<(
         match field {
             'B' => origin.is_batch = number(bytes, 2)? != 0,
             'S' => origin.submitted = number(bytes, 8)?.cast_signed(),
+            'A' => origin.accrued = number(bytes, 8)? != 0,
             'T' => origin.started = number(bytes, 8)?.cast_signed(),
             's' | 'a' => {
                 let length = number(bytes, 4)? * if field == 'a' { 4 } else { 1 };

@@ -35,6 +35,9 @@ impl Job {
                 self.record.prolog =
                     if is_prolog { PrologState::Pending } else { PrologState::Passed };
             }
+            if identity.role == Role::EXTERN && !started {
+                self.await_container();
+            }
             self.note_used(&identity);
         }
         self.tell_gate(gate);
@@ -49,6 +52,7 @@ impl Job {
                 self.record.hold = Some(Hold { since: context.now, asking, confirm });
                 (self.record.restarts, self.record.epilog_owed) =
                     (Some(arrival.restarts), arrival.epilog_owed);
+                (self.record.epilog_cgroups, self.record.resized) = (arrival.epilog_cgroups, None);
                 self.record.prolog =
                     if script.is_some() { PrologState::Pending } else { PrologState::Passed };
                 if let Some(serial) = script {
@@ -65,7 +69,16 @@ impl Job {
                 self.record.used.retain(|used| used.role == Role::Batch || used.issued >= oldest);
                 self.note_used(&identity);
                 self.hold(serial, identity);
+                if identity.role == Role::EXTERN {
+                    self.await_container();
+                }
             }
+            Event::Contained(serial) => {
+                if self.is_in_prolog() && self.extern_step() == Some(serial) {
+                    self.settle_prolog(true);
+                }
+            }
+            Event::Resized { time, mib } => self.record.resized = Some((time, mib)),
             Event::End(order) => self.end(order),
             Event::EndAnswered => {
                 if self.stage() == Some(EndingStage::Ordered) {
@@ -97,6 +110,12 @@ impl Job {
                 self.record.owed.retain(|owed| *owed != report);
                 self.sending = false;
             }
+        }
+    }
+
+    fn await_container(&mut self) {
+        if self.record.prolog == PrologState::Passed {
+            self.record.prolog = PrologState::Pending;
         }
     }
 
@@ -164,12 +183,17 @@ impl Job {
         let Some(Slot { identity, .. }) = self.works.remove(&serial) else { return };
         match identity.role {
             Role::Prolog => {
-                if !self.is_void(&identity) && self.record.prolog == PrologState::Pending {
+                let is_last_part = !passed || self.extern_step().is_none();
+                if !self.is_void(&identity) && self.is_in_prolog() && is_last_part {
                     self.settle_prolog(passed);
                 }
                 if !passed {
                     self.owe(Report::PrologFailed);
                 }
+            }
+            Role::EXTERN if !self.is_void(&identity) && self.is_in_prolog() => {
+                self.settle_prolog(false);
+                self.owe(Report::PrologFailed);
             }
             Role::Epilog if self.stage() == Some(EndingStage::Epilog) => {
                 self.close(passed, context)

@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use slurmd_link::{
-    Ending, EndingKind, EndingStage, EpilogOwed, Identity, JobRecord, PrologState, Report, Role,
-    Serial, UsedCredential,
+    Cgroups, Ending, EndingKind, EndingStage, EpilogOwed, Identity, JobRecord, PrologState, Report,
+    Role, Serial, UsedCredential,
 };
 
 use super::gate::Gate;
@@ -81,6 +81,8 @@ pub struct Arrival {
     pub doubts_others: bool,
     /// Its srun or salloc may have died in the queue.
     pub doubts_client: bool,
+    /// Where its epilog is to run, if inside the job.
+    pub epilog_cgroups: Option<Cgroups>,
 }
 
 #[derive(Clone, Debug)]
@@ -89,14 +91,21 @@ pub enum Event {
     PrologDue {
         identity: Identity,
         script: Option<Serial>,
-        arrival: Arrival,
+        arrival: Box<Arrival>,
     },
     /// The controller has answered what had to be asked before the job starts.
     Cleared,
     /// The controller wants to hear of the prolog's end.
     PrologAwaited,
-    /// A step or an epilog has been stored.
+    /// A step or an epilog has been stored. An extern step counts as a last part of the prolog.
     Stored(Serial, Identity),
+    /// The extern step has made what the other steps need.
+    Contained(Serial),
+    /// The job's memory has been lowered to `mib`.
+    Resized {
+        time: i64,
+        mib: u64,
+    },
     End(EndOrder),
     /// The reply to the order said that nothing was left to do, so no report is owed.
     EndAnswered,
@@ -127,6 +136,8 @@ pub enum Action {
     Ask {
         confirm: bool,
     },
+    /// The job is held for the scripts of these, or for a reboot if there are none.
+    Wait(Vec<u32>),
     /// The job starts although these have scripts still to finish.
     Overtake(Vec<u32>),
     /// Remove a work that will never start.
@@ -161,6 +172,8 @@ pub struct Job {
     /// What the controller last asked for.
     suspended: Option<bool>,
     asking: bool,
+    /// The reason for the hold has been given.
+    explained: bool,
     warning: bool,
     sending: bool,
 }
@@ -176,6 +189,7 @@ impl Job {
             works: BTreeMap::new(),
             suspended: None,
             asking: false,
+            explained: false,
             warning: false,
             sending: false,
         }
@@ -225,8 +239,20 @@ impl Job {
     /// Whether something is under way that only this implementation of slurmd could finish.
     pub fn has_private_work(&self) -> bool {
         self.record.hold.is_some()
+            || self.is_in_prolog()
             || self.works.values().any(|slot| !slot.started || is_script(slot.identity.role))
             || !self.record.owed.is_empty()
+    }
+
+    pub fn is_in_prolog(&self) -> bool {
+        self.has_live_run() && self.record.prolog == PrologState::Pending
+    }
+
+    /// That of the run that has not been ended.
+    pub fn extern_step(&self) -> Option<Serial> {
+        self.steps()
+            .find(|(_, step)| step.role == Role::EXTERN && !self.is_void(step))
+            .map(|(serial, _)| serial)
     }
 
     /// Clocks count seconds, so a job requeued at once can seem issued when it was revoked. Where

@@ -7,6 +7,13 @@ use super::*;
 /// The ids of `srun --no-allocate`, which no controller knows and so none ever ends.
 const FIRST_UNALLOCATED_JOB: u32 = 0xffff_0000;
 
+impl Slot {
+    /// A running step, other than the extern one.
+    fn is_tenant(&self) -> bool {
+        self.started && !is_script(self.identity.role) && self.identity.role != Role::EXTERN
+    }
+}
+
 impl Job {
     /// Call after each event and at [`Job::deadline`]. Store the record before acting on the result.
     pub fn advance(&mut self, context: &mut Context<'_>) -> Vec<Action> {
@@ -64,19 +71,33 @@ impl Job {
         } else if hold.asking || context.gate.closed || !departing.is_empty() {
             if hold.asking && !std::mem::replace(&mut self.asking, true) {
                 actions.push(Action::Ask { confirm: hold.confirm });
+            } else if !hold.asking && !std::mem::replace(&mut self.explained, true) {
+                actions.push(Action::Wait(departing));
             }
             return false;
         }
-        self.record.hold = None;
+        (self.record.hold, self.explained) = (None, false);
         true
     }
 
     fn steps_to_kill(&self) -> impl Iterator<Item = Serial> {
-        let alive = self
-            .works
-            .iter()
-            .filter(|(_, slot)| slot.started && !slot.killed && !is_script(slot.identity.role));
+        let alive = self.works.iter().filter(|(_, slot)| slot.is_tenant() && !slot.killed);
         alive.map(|(serial, _)| *serial)
+    }
+
+    /// The extern step goes last, since the others use its mounts.
+    fn kill_extern_step(&mut self, actions: &mut Vec<Action>) {
+        if self.works.values().any(Slot::is_tenant) {
+            return;
+        }
+        for (serial, slot) in &mut self.works {
+            if slot.identity.role == Role::EXTERN
+                && slot.started
+                && !std::mem::replace(&mut slot.killed, true)
+            {
+                actions.push(Action::Kill(*serial));
+            }
+        }
     }
 
     fn find(&self, role: Role) -> Option<Serial> {
@@ -85,10 +106,7 @@ impl Job {
 
     fn discard_the_hopeless(&mut self, context: &mut Context<'_>, actions: &mut Vec<Action>) {
         // Only a damaged spool loses a prolog. Whether it ran is unknown, so the job must not.
-        if self.has_live_run()
-            && self.record.prolog == PrologState::Pending
-            && self.find(Role::Prolog).is_none()
-        {
+        if self.is_in_prolog() && self.find(Role::Prolog).or(self.extern_step()).is_none() {
             self.record.prolog = PrologState::Failed;
             self.owe(Report::LaunchFailed { code: ReturnCode::PROLOG_FAILED.0 });
         }
@@ -131,9 +149,12 @@ impl Job {
             }
             EndingStage::Signalled { kill_at } if kill_at <= context.now => {
                 actions.extend(self.steps_to_kill().map(Action::Kill));
-                self.works.values_mut().for_each(|slot| slot.killed |= slot.started);
+                self.works.values_mut().for_each(|slot| slot.killed |= slot.is_tenant());
             }
             _ => {}
+        }
+        if matches!(stage, EndingStage::Signalled { .. }) {
+            self.kill_extern_step(actions);
         }
         if self.stage() == Some(EndingStage::Epilog) {
             match self.find(Role::Epilog) {
@@ -152,8 +173,9 @@ impl Job {
         if let Some(prolog) = self.find(Role::Prolog) {
             return self.start_script(prolog, context, actions);
         }
-        for (serial, slot) in
-            self.works.iter_mut().filter(|(_, slot)| !is_script(slot.identity.role))
+        let contained = !self.is_in_prolog();
+        let may_run = |role| role == Role::EXTERN || (contained && !is_script(role));
+        for (serial, slot) in self.works.iter_mut().filter(|(_, slot)| may_run(slot.identity.role))
         {
             if !slot.started {
                 slot.started = true;

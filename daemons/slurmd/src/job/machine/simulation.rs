@@ -117,7 +117,7 @@ impl World {
                 Action::Send(report) => self.in_flight.push((id, Event::Acknowledged(report))),
                 Action::Overtake(_) => panic!("no run here is long enough for a hold to expire"),
                 Action::Forget => drop((self.records.remove(&id), self.jobs.remove(&id))),
-                Action::Kill(_) | Action::Suspend(_) | Action::Resume(_) => {}
+                Action::Wait(_) | Action::Kill(_) | Action::Suspend(_) | Action::Resume(_) => {}
             }
         }
         Ok(())
@@ -178,7 +178,7 @@ impl World {
         if first {
             let script = Some(self.store(Identity { role: Role::Prolog, ..request })?);
             let arrival = Arrival { doubts_others: job == 2, ..Default::default() };
-            events.push(Event::PrologDue { identity: request, script, arrival });
+            events.push(Event::PrologDue { identity: request, script, arrival: arrival.into() });
         }
         events.push(if role == Role::Prolog {
             Event::PrologAwaited

@@ -41,7 +41,7 @@ impl Bench {
         let due = Event::PrologDue {
             identity: step,
             script: prolog.map(Serial),
-            arrival: Arrival::default(),
+            arrival: Box::default(),
         };
         self.feed(step.job as usize, [due, Event::Stored(Serial(serial), step)])
     }

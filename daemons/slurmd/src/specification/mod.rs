@@ -1,27 +1,33 @@
 //! From a verified request to the whole specification of a work, so that its stepd needs nothing else.
 
-use std::ffi::CString;
+mod confinement;
+mod scripts;
+mod user;
+
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::unistd::{self, Gid, Uid};
-use slurmd_auth::VerifiedCredential;
-use slurmd_conf::{ProctrackType, Scripts};
+use slurmd_conf::{HostList, ProctrackType};
 use slurmd_link::{
-    Batch, EpilogOwed, Hooks, Limit, OutputFiles, Payload, Policy, Program, Script, Srun, Step,
-    Stream, Task, Terminal, Tracking, Tree, User, Variable,
+    Batch, Hooks, OutputFiles, Policy, Program, Srun, Step, Stream, Task, Terminal, Tracking, Tree,
+    User, Variable,
 };
 use slurmd_placement::{
-    Environment, Host, Inherited, LaunchError, LimitKind, Route, ScriptTrigger, Slice, Stdio,
-    plan_batch, plan_step, script_environment, wants_login_environment,
+    Environment, Host, IdSet, Inherited, LaunchError, Route, Stdio, TreePosition, bind_batch,
+    bind_step, plan_batch, plan_step, unbound, wants_login_environment,
 };
 use slurmd_wire::{
-    BatchLaunch, LaunchFlags, LaunchTasks, ReturnCode, StepId, TerminateJob, Text, Version,
+    BatchLaunch, Credential, LaunchFlags, LaunchTasks, ReturnCode, StepId, Text, Version,
 };
 
+use self::confinement::Grant;
+pub use self::confinement::measured_resources;
+pub use self::scripts::{epilog_owed, script, script_variables};
+pub use self::user::{user, user_name};
 use crate::job::LaunchFailure;
+use crate::node::Node;
 use crate::setup::Setup;
 
 const LOGIN_PATIENCE: Duration = Duration::from_secs(120);
@@ -31,127 +37,48 @@ const TREE_PATIENCE_PER_LEVEL: Duration = Duration::from_secs(3);
 
 impl From<LaunchError> for LaunchFailure {
     fn from(error: LaunchError) -> Self {
-        Self::new(ReturnCode::INVALID_JOB_CREDENTIAL, error)
+        Self::new(error.code(), error)
     }
 }
 
-/// The credential's user. What the controller left out is looked up here.
-pub async fn user(credential: &VerifiedCredential) -> User {
-    let identity = &credential.identity;
-    let name = match &identity.user_name {
-        Some(name) if !name.is_empty() => name.as_os_str().into(),
-        _ => user_name(identity.uid).await.into(),
-    };
-    let mut user =
-        User { uid: identity.uid, gid: identity.gid, groups: identity.gids.clone(), name };
-    if user.groups.is_empty() {
-        let (name, gid) =
-            (CString::new(user.name.as_bytes()).unwrap_or_default(), Gid::from_raw(user.gid));
-        let found = tokio::task::spawn_blocking(move || unistd::getgrouplist(&name, gid)).await;
-        user.groups = found
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or(vec![gid])
-            .into_iter()
-            .map(Gid::as_raw)
-            .collect();
+fn gres<'a>(
+    setup: &'a Setup,
+    host: &Host<'_>,
+) -> Result<&'a slurmd_gres::Inventory, LaunchFailure> {
+    let found = setup.gres(host.release);
+    found
+        .map(|found| &found.inventory)
+        .map_err(|cause| LaunchFailure::new(ReturnCode::SETUP_ENVIRONMENT_ERROR, cause))
+}
+
+fn apply(changes: &[slurmd_gres::Change], environment: &mut Environment) {
+    for (name, value) in changes {
+        match value {
+            Some(value) => environment.set(name, value),
+            None => drop(environment.remove(name)),
+        }
     }
-    user
 }
 
-/// The number itself, if the user is unknown here.
-pub async fn user_name(uid: u32) -> String {
-    let found =
-        tokio::task::spawn_blocking(move || unistd::User::from_uid(Uid::from_raw(uid))).await;
-    if let Ok(Ok(Some(entry))) = found { entry.name } else { uid.to_string() }
-}
-
-/// `None` if the site has no such script.
-pub fn script(
-    host: &Host<'_>,
-    scripts: &Scripts,
-    environment: impl FnOnce() -> Vec<Variable>,
-) -> Option<Payload> {
-    let last = scripts.patterns.len().checked_sub(1)?;
-    let counted =
-        scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
-    Some(Payload::Script(Script {
-        // A script that the controller distributes is named without a folder.
-        patterns: counted
-            .map(|pattern| host.config.path.with_file_name("").join(pattern).into())
-            .collect(),
-        environment: environment(),
-        timeout: scripts.timeout,
-    }))
-}
-
-pub fn script_variables(
-    host: &Host<'_>,
-    trigger: ScriptTrigger<'_>,
-    user_name: &str,
-) -> Vec<Variable> {
-    variables(&script_environment(host, trigger, user_name))
-}
-
-/// For the case that no order to end the job ever comes, and the launch is all there is to go by.
-pub fn epilog_owed(
-    host: &Host<'_>,
-    credential: &VerifiedCredential,
-    trigger: ScriptTrigger<'_>,
-    user_name: &str,
-) -> Option<EpilogOwed> {
-    if host.config.epilog.patterns.is_empty() && host.config.prolog.patterns.is_empty() {
-        return None;
-    }
-    let (het_job_id, spank_env, work_dir) = match trigger {
-        ScriptTrigger::Prolog(launch) => (launch.het_job_id, &launch.spank_env, &launch.work_dir),
-        ScriptTrigger::Batch(launch) => (launch.het_job_id, &launch.spank_env, &launch.work_dir),
-        ScriptTrigger::Tasks(launch) => (0, &launch.spank_env, &launch.work_dir),
-        ScriptTrigger::Ending(order) => (order.het_job_id, &order.spank_env, &order.work_dir),
-    };
-    let order = TerminateJob {
-        step_id: credential.step_id.with_step(StepId::WHOLE_JOB),
-        het_job_id,
-        uid: credential.identity.uid,
-        gid: credential.identity.gid,
-        credential: Some((**credential).clone()),
-        nodes: credential.job_nodes.clone(),
-        spank_env: spank_env.clone(),
-        work_dir: work_dir.clone(),
-        ..Default::default()
-    };
-    Some(EpilogOwed {
-        uid: order.uid,
-        cores: own_cores(credential, host.node).unwrap_or_default(),
-        can_shrink: credential.job_node_count > 1,
-        environment: script_variables(host, ScriptTrigger::Ending(&order), user_name),
-    })
-}
-
-fn own_cores(credential: &VerifiedCredential, node: &str) -> Option<Vec<u32>> {
-    let place = slurmd_conf::HostList::parse(&credential.job_nodes).ok()?.position(node)?;
-    let mut widths = credential.node_shapes.0.iter().flat_map(|(shape, repeats)| {
-        std::iter::repeat_n(
-            usize::from(shape.sockets) * usize::from(shape.cores_per_socket),
-            *repeats as usize,
-        )
-    });
-    let first: usize = widths.by_ref().take(place).sum();
-    let bits = first..first + widths.next()?;
-    let own = credential.job_cores.as_ref()?.ones().filter(|bit| bits.contains(bit));
-    own.map(|bit| u32::try_from(bit - first).ok()).collect()
-}
-
-pub fn batch(host: &Host<'_>, launch: &BatchLaunch, user: User) -> Result<Payload, LaunchFailure> {
+pub fn batch(
+    node: &Node,
+    version: Version,
+    launch: &BatchLaunch,
+    user: User,
+) -> Result<Step, LaunchFailure> {
     refuse_if(launch.container.is_some(), "--container")?;
     refuse_if(launch.credential.selinux_context.is_some(), "--context")?;
     let script = launch.script.as_deref().filter(|script| !script.is_empty());
     let script = script.ok_or_else(|| {
         LaunchFailure::new(ReturnCode::CREATE_BATCH_DIR_ERROR, "the job has no script")
     })?;
-    let plan = plan_batch(host, launch, &user.name.to_string_lossy(), None)?;
+    let setup = &node.setup();
+    let host = &setup.host(node.release(version));
+    let mut plan = plan_batch(host, launch, &user.name.to_string_lossy(), None)?;
+    let devices = gres(setup, host)?.plan_job(&launch.credential);
+    apply(&devices.environment, &mut plan.environment);
     let login_environment = wants_login_environment(launch).then_some(LOGIN_PATIENCE);
-    Ok(Payload::Step(Box::new(Step {
+    let step = Step {
         user,
         program: program(
             &launch.argv,
@@ -167,12 +94,63 @@ pub fn batch(host: &Host<'_>, launch: &BatchLaunch, user: User) -> Result<Payloa
         },
         hooks: hooks(host, None, None),
         policy: policy(host, true),
-        release: host.release.version.to_wire(),
         batch: Some(Batch { script: script.into(), login_environment }),
-        srun: None,
-        terminal: None,
-        tree: None,
-    })))
+        ..Default::default()
+    };
+    let grant = Grant {
+        bindings: vec![bind_batch(host, setup.topology(host.release), launch)?],
+        oom_kills_step: launch.oom_kill_step,
+        frequency: launch.accounting_frequency.as_ref(),
+        ..Grant::new(&launch.credential, launch.step_id(), plan.memory_mb, devices)
+    };
+    grant.confine(node, host, step)
+}
+
+/// What is known of a job from any of its requests.
+pub struct Tenant<'a> {
+    pub credential: &'a Credential,
+    pub id: StepId,
+    pub user: &'a User,
+    pub het_job: Option<u32>,
+    pub work_dir: Option<&'a Text>,
+}
+
+/// The step that holds all that a job has on the node, for as long as it has it.
+pub async fn extern_step(
+    node: &Node,
+    version: Version,
+    job: Tenant<'_>,
+) -> Result<Step, LaunchFailure> {
+    let (setup, credential) = (&node.setup(), job.credential);
+    let host = &setup.host(node.release(version));
+    let list = "job's host list";
+    let nodes = HostList::parse(&credential.job_nodes)
+        .map_err(|source| LaunchError::HostList { list, source })?;
+    let place = nodes
+        .position(host.node)
+        .ok_or_else(|| LaunchError::NotListed { node: host.node.into(), list })?;
+    let [rank, size] = [place, nodes.len()].map(|number| u32::try_from(number).unwrap_or(u32::MAX));
+    let position = TreePosition::new(rank, size);
+    let parent = position.and_then(|position| nodes.get(position.parent? as usize));
+    let silent = Stdio { stdin: Route::Null, stdout: Route::Null, stderr: Route::Null };
+    let step = Step {
+        user: job.user.clone(),
+        tasks: vec![task(rank, &Environment::default(), None, silent)],
+        policy: policy(host, false),
+        tree: tree(setup, credential, position, parent.as_deref()).await,
+        container: Some(()),
+        ..Default::default()
+    };
+    let id = StepId { het_component: None, ..job.id.with_step(StepId::EXTERN) };
+    let memory = credential.job_memory.get(place).unwrap_or_default();
+    let grant = Grant {
+        bindings: vec![unbound(host, setup.topology(host.release), credential)],
+        node_index: rank,
+        het_job: job.het_job,
+        work_dir: job.work_dir,
+        ..Grant::new(credential, id, memory, gres(setup, host)?.plan_job(credential))
+    };
+    grant.confine(node, host, step)
 }
 
 /// Where a launch came from.
@@ -184,8 +162,7 @@ pub struct Caller {
 }
 
 pub async fn step(
-    setup: &Setup,
-    host: &Host<'_>,
+    node: &Node,
     launch: &LaunchTasks,
     user: User,
     srun: Caller,
@@ -200,11 +177,23 @@ pub async fn step(
         launch.flags.contains(LaunchFlags::PARALLEL_DEBUG),
         "starting tasks stopped for a debugger",
     )?;
-    let plan = plan_step(host, launch, &user.name.to_string_lossy(), srun.address)?;
+    let setup = &node.setup();
+    let host = &setup.host(node.release(srun.version));
+    let mut plan = plan_step(host, launch, &user.name.to_string_lossy(), srun.address)?;
+    let bindings = bind_step(host, setup.topology(host.release), launch, &mut plan)?;
+    let masks =
+        bindings.iter().map(|binding| IdSet::from_words(binding.cpus.clone().unwrap_or_default()));
+    let task_cpus: Vec<_> = masks.map(|cpus| cpus.iter().collect()).collect();
+    let devices = gres(setup, host)?.plan_step(launch, &task_cpus);
+    apply(&devices.environment, &mut plan.environment);
+    for (task, own) in plan.tasks.iter_mut().zip(&devices.tasks) {
+        own.environment.iter().for_each(|(name, value)| task.environment.set(name, value));
+    }
     let at = |port: Option<u16>| port.map(|port| SocketAddr::new(srun.address, port));
     let labelled = launch.flags.contains(LaunchFlags::LABEL_IO);
     let label_offset = labelled.then(|| launch.het.task_offset.unwrap_or_default());
-    Ok(Step {
+    let slice = &plan.slice;
+    let step = Step {
         user,
         program: program(
             &launch.argv,
@@ -219,8 +208,7 @@ pub async fn step(
         },
         hooks: hooks(host, launch.task_prolog.as_ref(), launch.task_epilog.as_ref()),
         policy: policy(host, plan.announces_kill),
-        release: host.release.version.to_wire(),
-        batch: None,
+
         srun: Some(Srun {
             protocol: srun.version.to_wire(),
             uid: srun.uid,
@@ -235,13 +223,27 @@ pub async fn step(
             columns: size.columns,
             rows: size.rows,
         }),
-        tree: tree(setup, launch, &plan.slice).await,
+        tree: tree(setup, &launch.credential, slice.tree, slice.parent_node.as_deref()).await,
         tasks: plan
             .tasks
             .into_iter()
             .map(|own| task(own.id, &own.environment, own.arguments, own.stdio))
             .collect(),
-    })
+        ..Default::default()
+    };
+    // The request's sluid is the user's word.
+    let id = StepId { sluid: launch.credential.step_id.sluid, ..launch.step_id };
+    let grant = Grant {
+        bindings,
+        allocated: slice.job_node_index.is_some(),
+        step_mib: slice.step_memory_mb,
+        node_index: slice.node_index,
+        task_offset: launch.het.task_offset.unwrap_or_default(),
+        oom_kills_step: launch.oom_kill_step,
+        frequency: launch.accounting_frequency.as_ref(),
+        ..Grant::new(&launch.credential, id, slice.job_memory_mb, devices)
+    };
+    grant.confine(node, host, step)
 }
 
 fn refuse_if(asked: bool, feature: &str) -> Result<(), LaunchFailure> {
@@ -255,15 +257,19 @@ fn refuse_if(asked: bool, feature: &str) -> Result<(), LaunchFailure> {
     }
 }
 
-async fn tree(setup: &Setup, launch: &LaunchTasks, slice: &Slice) -> Option<Tree> {
-    let position = slice.tree.as_ref()?;
+async fn tree(
+    setup: &Setup,
+    credential: &Credential,
+    position: Option<TreePosition>,
+    parent_node: Option<&str>,
+) -> Option<Tree> {
+    let position = position?;
     let mut parent = Vec::new();
-    if let Some(name) = &slice.parent_node {
+    if let Some(name) = parent_node {
         // The controller's word comes first: a cloud node's address is in no file.
-        let place = slurmd_conf::HostList::parse(&launch.credential.job_nodes)
-            .ok()
-            .and_then(|nodes| nodes.position(name));
-        parent.extend(place.and_then(|place| *launch.credential.job_node_addresses.get(place)?));
+        let place =
+            HostList::parse(&credential.job_nodes).ok().and_then(|nodes| nodes.position(name));
+        parent.extend(place.and_then(|place| *credential.job_node_addresses.get(place)?));
         if parent.is_empty() {
             parent = setup.node_addresses(name).await;
         }
@@ -283,13 +289,6 @@ fn program(
     folder: Option<&Text>,
     inherited: &Inherited,
 ) -> Program {
-    let limit = |limit: &slurmd_placement::Limit| {
-        let (name, value) = (limit.name().into(), limit.value);
-        match limit.kind {
-            LimitKind::Ceiling => Limit::Ceiling { name, value },
-            kind => Limit::Soft { name, value, insists: kind == LimitKind::Requested },
-        }
-    };
     Program {
         arguments: arguments.iter().map(|argument| argument.as_os_str().into()).collect(),
         environment: variables(environment),
@@ -298,7 +297,12 @@ fn program(
         nice: inherited
             .priority
             .nice(rustix::process::getpriority_process(None).unwrap_or_default()),
-        limits: inherited.limits.iter().map(limit).collect(),
+        propagated_limits: inherited.propagated.iter().map(ToString::to_string).collect(),
+        ceilings: inherited
+            .ceilings
+            .iter()
+            .map(|(name, value)| (name.to_string(), *value))
+            .collect(),
     }
 }
 

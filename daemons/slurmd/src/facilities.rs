@@ -1,0 +1,113 @@
+//! What the node sets up so that jobs can be confined: a home for their cgroups, and one for their mounts.
+
+use std::io;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use slurmd_cgroup::NodeCgroups;
+use slurmd_namespace::Site;
+use slurmd_placement::Release;
+use slurmd_wire::StepId;
+use tokio::task::spawn_blocking;
+use tracing::{error, warn};
+
+use crate::hardware::Vitals;
+use crate::node::Node;
+use crate::programs::{self, Program};
+use crate::setup::Setup;
+use crate::{Fatal, OrFatal};
+
+pub struct Facilities {
+    pub cgroups: NodeCgroups,
+    pub mounts: Option<Arc<Site>>,
+}
+
+impl Facilities {
+    /// Disturbs no job, and may be repeated.
+    pub async fn prepare(setup: &Arc<Setup>, stepd: &Program) -> Result<Self, Fatal> {
+        let running =
+            slurmd_step_socket::list_steps(&setup.spool_dir, &setup.node.name).unwrap_or_default();
+        let host = slurmd_cgroup::Host {
+            node: &setup.node.name,
+            hostname: &setup.hostname,
+            configured_memory_mib: setup.node.hardware.real_memory_mib,
+            detected_memory_mib: Vitals::now().real_memory_mb,
+            running: &running,
+        };
+        let cgroups = NodeCgroups::prepare(&setup.config, setup.cgroup_conf.clone(), host, || {
+            start_keeper(stepd)
+        })
+        .await
+        .map_err(|cause| Fatal(cause.to_string()))?;
+        let mut mounts = None;
+        if let Some(settings) = setup.container.clone() {
+            let setup = Arc::clone(setup);
+            let prepare = move || {
+                Site::prepare(settings, &setup.node.name, &setup.hostname, &setup.config.path)
+            };
+            let site = spawn_blocking(prepare).await.or_fatal("cannot prepare BasePath")?;
+            mounts = Some(Arc::new(site.map_err(|cause| Fatal(cause.to_string()))?));
+        }
+        Ok(Self { cgroups, mounts })
+    }
+
+    /// Keeps slurmd to the CPUs and memory that are reserved for it. `before` is the setup that this one replaces.
+    pub fn confine_slurmd(
+        &self,
+        setup: &Setup,
+        release: Release,
+        before: Option<&Setup>,
+    ) -> Result<(), Fatal> {
+        let topology = setup.topology(release);
+        let own = topology.reserved.as_ref().map(|reserved| &reserved.daemon_cpus);
+        let by_cgroup = self
+            .cgroups
+            .confine_slurmd(
+                own.map(ToString::to_string).as_deref(),
+                setup.node.specialization.memory_mib,
+            )
+            .or_fatal("cannot confine slurmd to what is reserved for it")?;
+        let was_confined = before.is_some_and(|before| before.topology(release).reserved.is_some());
+        match own.or(was_confined.then(|| topology.cpus())).filter(|_| !by_cgroup) {
+            Some(cpus) => slurmd_sys::affinity::set_own_cpus(cpus.words())
+                .or_fatal(format_args!("cannot move slurmd to the reserved CPUs {cpus}")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn start_keeper(stepd: &Program) -> io::Result<u32> {
+    let mut command = stepd.command();
+    std::os::unix::process::CommandExt::arg0(&mut command, "slurmstepd");
+    command.arg("infinity").current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());
+    programs::spawn(&mut command).map(|(child, _)| child.id())
+}
+
+/// Removes what jobs that are gone have left. For after recovery, and before any request is served.
+pub async fn sweep(node: &Node) {
+    let facilities = node.facilities();
+    let (mut steps, present): (_, Vec<_>) = {
+        let jobs = node.jobs.borrow();
+        (
+            jobs.step_ids(),
+            jobs.all().filter(|job| job.has_works()).map(|job| job.record().clone()).collect(),
+        )
+    };
+    // An epilog that runs inside its job has the extern step's cgroups.
+    steps.extend(
+        present.iter().filter(|record| record.epilog_cgroups.is_some()).map(|record| StepId {
+            sluid: record.sluid,
+            ..StepId::new(record.job, StepId::EXTERN)
+        }),
+    );
+    facilities.cgroups.sweep(&steps).await.iter().for_each(|fault| warn!("{fault}"));
+    let Some(site) = facilities.mounts.clone() else { return };
+    let remove = move || {
+        let leftovers = site.leftovers(|job| present.iter().any(|record| record.job == job));
+        let leftovers = leftovers.inspect_err(|cause| error!("{cause}")).unwrap_or_default();
+        for namespace in &leftovers {
+            slurmd_namespace::remove_here(namespace).unwrap_or_else(|cause| error!("{cause}"));
+        }
+    };
+    let _ = spawn_blocking(remove).await;
+}

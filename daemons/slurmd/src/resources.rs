@@ -1,0 +1,169 @@
+//! The node's CPUs and generic resources. Releases count and number them differently, and which
+//! one the controller runs may change or not be known yet.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use slurmd_conf::{CgroupConf, Config};
+use slurmd_gres::{Error, Found};
+use slurmd_placement::{Counting, Machine, Release, SpecOrder, Topology};
+use slurmd_wire::Version;
+use tokio::task::spawn_blocking;
+use tracing::{error, info, warn};
+
+use crate::node::Node;
+use crate::setup::Setup;
+use crate::{Fatal, OrFatal, hardware, systemd};
+
+const DEVICE_POLL: Duration = Duration::from_secs(1);
+
+pub struct Resources {
+    /// For each of [`Version::ALL`].
+    views: Vec<View>,
+    constrains_devices: bool,
+}
+
+struct View {
+    topology: Topology,
+    gres: OnceLock<Found>,
+    explained: OnceLock<()>,
+}
+
+impl Resources {
+    /// Devices that are not there yet are no error. Blocks.
+    pub fn load(
+        config: &Config,
+        node: &slurmd_conf::Node,
+        cgroup_conf: &CgroupConf,
+    ) -> Result<Self, Fatal> {
+        let order = if config.spec_cores_first { SpecOrder::First } else { SpecOrder::Last };
+        let mut last: Option<(Counting, Machine)> = None;
+        let mut views = Vec::new();
+        for release in Version::ALL.map(Release::new) {
+            let counting = Counting::new(&node.parameters, release);
+            let machine = match last.filter(|(counted, _)| *counted == counting) {
+                Some((_, machine)) => machine,
+                None => {
+                    hardware::machine(Path::new("/"), counting).or_fatal("cannot count the CPUs")?
+                }
+            };
+            let topology = Topology::new(machine.clone(), node, config, release, order)
+                .or_fatal(&node.location)?;
+            views.push(View { topology, gres: OnceLock::new(), explained: OnceLock::new() });
+            last = Some((counting, machine));
+        }
+        let constrains_devices = config.task_plugins.cgroup && cgroup_conf.constrain_devices;
+        let resources = Self { views, constrains_devices };
+        resources.check_gres(config, node)?;
+        Ok(resources)
+    }
+
+    /// Fails on what no release would take.
+    fn check_gres(
+        &self,
+        config: &Config,
+        node: &slurmd_conf::Node,
+    ) -> Result<(), slurmd_conf::Error> {
+        let mut first_fault = None;
+        for version in Version::ALL.into_iter().rev() {
+            match self.gres(config, node, Release::new(version)) {
+                Err(Error::Config(fault)) => first_fault = first_fault.or(Some(fault)),
+                _ => return Ok(()),
+            }
+        }
+        first_fault.map_or(Ok(()), Err)
+    }
+
+    fn view(&self, release: Release) -> &View {
+        let index = Version::ALL.iter().position(|version| *version == release.version);
+        &self.views[index.unwrap_or_default()]
+    }
+
+    pub fn topology(&self, release: Release) -> &Topology {
+        &self.view(release).topology
+    }
+
+    pub fn gres(
+        &self,
+        config: &Config,
+        node: &slurmd_conf::Node,
+        release: Release,
+    ) -> Result<&Found, Error> {
+        let View { topology, gres, .. } = self.view(release);
+        if let Some(found) = gres.get() {
+            return Ok(found);
+        }
+        let shape = topology.registered;
+        let cores: Vec<Vec<usize>> = (0..usize::from(shape.sockets)
+            * usize::from(shape.cores_per_socket))
+            .map(|core| topology.cpus_of_cores(&[core].into_iter().collect()).iter().collect())
+            .collect();
+        let machine = slurmd_gres::Machine {
+            release: release.version,
+            cpu_count: shape.cpus.max(topology.detected.cpus).into(),
+            cores: &cores,
+            constrains_devices: self.constrains_devices,
+        };
+        let found = slurmd_gres::discover(config, node, &machine)?;
+        Ok(gres.get_or_init(|| found))
+    }
+
+    /// The generic resources, once [`until_complete`] has returned for this release.
+    pub fn explained(&self, release: Release) -> Option<&Found> {
+        let view = self.view(release);
+        view.explained.get().and(view.gres.get())
+    }
+
+    /// Logs, once, where the hardware differs from the configuration.
+    fn explain(&self, node: &slurmd_conf::Node, release: Release) {
+        let view = self.view(release);
+        view.explained.get_or_init(|| {
+            for difference in &view.topology.warnings {
+                if difference.is_fault() {
+                    error!("{}: {difference}", node.location);
+                } else {
+                    info!("{}: {difference}", node.location);
+                }
+            }
+            view.gres
+                .get()
+                .iter()
+                .flat_map(|found| &found.warnings)
+                .for_each(|line| warn!("{line}"));
+        });
+    }
+}
+
+pub async fn discover(setup: &Arc<Setup>, release: Release) -> Result<(), Fatal> {
+    let setup = Arc::clone(setup);
+    let found = spawn_blocking(move || setup.gres(release).map(|_| ())).await;
+    found.or_fatal("cannot look for generic resources")?.map_err(|cause| Fatal(cause.to_string()))
+}
+
+/// Returns when the node has all that it must register. With less, the controller would drain it.
+pub async fn until_complete(node: &Node) {
+    let mut said = String::new();
+    loop {
+        let (setup, release) = (node.setup(), node.release(Version::NEWEST));
+        match discover(&setup, release).await {
+            Ok(()) => return setup.resources.explain(&setup.node, release),
+            Err(Fatal(cause)) if cause != said => {
+                warn!("not registering yet: {cause}");
+                systemd::status(&format!("Not registering yet: {cause}"));
+                said = cause;
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(DEVICE_POLL).await;
+    }
+}
+
+/// For `-G`.
+pub fn describe(setup: &Setup) -> Result<(), Fatal> {
+    let release = Release::new(setup.pinned.unwrap_or(Version::NEWEST));
+    let found = setup.gres(release).map_err(|cause| Fatal(cause.to_string()))?;
+    found.warnings.iter().for_each(|line| warn!("{line}"));
+    found.inventory.describe().iter().for_each(|line| eprintln!("{line}"));
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Prologs and epilogs.
+
+use slurmd_auth::VerifiedCredential;
+use slurmd_conf::Scripts;
+use slurmd_link::{EpilogOwed, Script, Variable};
+use slurmd_placement::{Host, ScriptTrigger, script_environment};
+use slurmd_wire::{StepId, TerminateJob};
+
+use super::variables;
+use crate::setup::Setup;
+
+/// `None` if the site has no such script.
+pub fn script(
+    host: &Host<'_>,
+    scripts: &Scripts,
+    environment: impl FnOnce() -> Vec<Variable>,
+) -> Option<Script> {
+    let last = scripts.patterns.len().checked_sub(1)?;
+    let counted =
+        scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
+    Some(Script {
+        // A script that the controller distributes is named without a folder.
+        patterns: counted
+            .map(|pattern| host.config.path.with_file_name("").join(pattern).into())
+            .collect(),
+        environment: environment(),
+        timeout: scripts.timeout,
+        cgroups: None,
+    })
+}
+
+pub fn script_variables(
+    setup: &Setup,
+    host: &Host<'_>,
+    trigger: ScriptTrigger<'_>,
+    user_name: &str,
+) -> Vec<Variable> {
+    let mut environment = script_environment(host, trigger, user_name);
+    if let Ok(slurmd_gres::Found { inventory, .. }) = setup.gres(host.release) {
+        let devices = match trigger {
+            ScriptTrigger::Prolog(launch) => {
+                inventory.script_environment(&launch.gres, &launch.nodes)
+            }
+            // An order that we have made up has only the credential.
+            ScriptTrigger::Ending(TerminateJob {
+                time: 0, credential: Some(credential), ..
+            }) => inventory.launch_prolog_environment(credential),
+            ScriptTrigger::Ending(order) => inventory.script_environment(&order.gres, &order.nodes),
+            ScriptTrigger::Batch(launch) => inventory.launch_prolog_environment(&launch.credential),
+            ScriptTrigger::Tasks(launch) => inventory.launch_prolog_environment(&launch.credential),
+        };
+        devices.into_iter().for_each(|(name, value)| environment.set(name, value));
+    }
+    variables(&environment)
+}
+
+/// For the case that no order to end the job ever comes, and the launch is all there is to go by.
+pub fn epilog_owed(
+    setup: &Setup,
+    host: &Host<'_>,
+    credential: &VerifiedCredential,
+    trigger: ScriptTrigger<'_>,
+    user_name: &str,
+) -> Option<EpilogOwed> {
+    if host.config.epilog.patterns.is_empty() && host.config.prolog.patterns.is_empty() {
+        return None;
+    }
+    let (het_job_id, spank_env, work_dir) = match trigger {
+        ScriptTrigger::Prolog(launch) => (launch.het_job_id, &launch.spank_env, &launch.work_dir),
+        ScriptTrigger::Batch(launch) => (launch.het_job_id, &launch.spank_env, &launch.work_dir),
+        ScriptTrigger::Tasks(launch) => (0, &launch.spank_env, &launch.work_dir),
+        ScriptTrigger::Ending(order) => (order.het_job_id, &order.spank_env, &order.work_dir),
+    };
+    let order = TerminateJob {
+        step_id: credential.step_id.with_step(StepId::WHOLE_JOB),
+        het_job_id,
+        uid: credential.identity.uid,
+        gid: credential.identity.gid,
+        credential: Some((**credential).clone()),
+        nodes: credential.job_nodes.clone(),
+        spank_env: spank_env.clone(),
+        work_dir: work_dir.clone(),
+        ..Default::default()
+    };
+    Some(EpilogOwed {
+        uid: order.uid,
+        cores: own_cores(credential, host.node).unwrap_or_default(),
+        can_shrink: credential.job_node_count > 1,
+        environment: script_variables(setup, host, ScriptTrigger::Ending(&order), user_name),
+    })
+}
+
+fn own_cores(credential: &VerifiedCredential, node: &str) -> Option<Vec<u32>> {
+    let place = slurmd_conf::HostList::parse(&credential.job_nodes).ok()?.position(node)?;
+    let mut widths = credential.node_shapes.0.iter().flat_map(|(shape, repeats)| {
+        std::iter::repeat_n(
+            usize::from(shape.sockets) * usize::from(shape.cores_per_socket),
+            *repeats as usize,
+        )
+    });
+    let first: usize = widths.by_ref().take(place).sum();
+    let bits = first..first + widths.next()?;
+    let own = credential.job_cores.as_ref()?.ones().filter(|bit| bits.contains(bit));
+    own.map(|bit| u32::try_from(bit - first).ok()).collect()
+}

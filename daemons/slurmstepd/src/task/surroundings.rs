@@ -1,0 +1,79 @@
+//! What every process of a step is put inside of: its cgroups, its PAM session, its job's mounts.
+
+use std::cell::OnceCell;
+use std::io;
+
+use slurmd_cgroup::StepCgroups;
+use slurmd_link::{Namespace, Step};
+use slurmd_namespace::Session;
+use slurmd_sys::child::Child;
+use tracing::error;
+
+pub struct Surroundings {
+    pub cgroups: Option<StepCgroups>,
+    namespace: Option<Namespace>,
+    session: OnceCell<Session>,
+}
+
+impl Surroundings {
+    /// Touches nothing yet.
+    pub fn new(step: &Step) -> Self {
+        Self {
+            cgroups: step.cgroups.clone().map(StepCgroups::new),
+            namespace: step.namespace.clone(),
+            session: OnceCell::new(),
+        }
+    }
+
+    /// A failure here is the node's fault.
+    pub async fn build(&self, step: &Step) -> io::Result<()> {
+        if let Some(namespace) = self.namespace.as_ref().filter(|_| step.container.is_some()) {
+            slurmd_namespace::create(namespace).await?;
+        }
+        self.cgroups.iter().try_for_each(StepCgroups::create).map_err(io::Error::other)
+    }
+
+    pub async fn open_session(&self, step: &Step, hostname: &str) -> io::Result<()> {
+        if step.pam.is_some() {
+            let _ = self.session.set(Session::open(&step.user, hostname).await?);
+        }
+        Ok(())
+    }
+
+    /// The cgroups, where they say what belongs to the step.
+    pub fn tracker(&self) -> Option<&StepCgroups> {
+        self.cgroups.as_ref().filter(|cgroups| cgroups.is_tracking())
+    }
+
+    /// For a forked child that is still root, and still has its parent's descriptors.
+    pub fn enter(&self, child: &Child, task: Option<usize>) -> io::Result<()> {
+        self.enter_cgroups(task)?;
+        self.session.get().iter().try_for_each(|session| session.enter(child))?;
+        Ok(self
+            .namespace
+            .iter()
+            .try_for_each(|namespace| slurmd_namespace::join(child, namespace))?)
+    }
+
+    pub fn enter_cgroups(&self, task: Option<usize>) -> io::Result<()> {
+        self.cgroups.iter().try_for_each(|cgroups| cgroups.enter(task)).map_err(io::Error::other)
+    }
+
+    pub async fn close_session(&self) {
+        if let Some(session) = self.session.get() {
+            session.close().await.unwrap_or_else(|cause| error!("{cause}"));
+        }
+    }
+
+    pub async fn remove_cgroups(&self) {
+        if let Some(cgroups) = &self.cgroups {
+            cgroups.remove().await.unwrap_or_else(|cause| error!("{cause}"));
+        }
+    }
+
+    pub async fn remove_namespace(&self) {
+        if let Some(namespace) = &self.namespace {
+            slurmd_namespace::remove(namespace).await.unwrap_or_else(|cause| error!("{cause}"));
+        }
+    }
+}
