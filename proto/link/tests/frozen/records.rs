@@ -1,0 +1,72 @@
+//! Samples of the spool's other records.
+
+use slurmd_link::*;
+
+use crate::work::{bare_cgroups, variables};
+
+pub fn node() -> NodeRecord {
+    NodeRecord {
+        boot: "boot 1".into(),
+        protocol: Some(0x2a00),
+        stock_format: Some(0x2600),
+        reboot: Some(Reboot {
+            features: Some("knl".into()),
+            asked: 1_800_000_000_001,
+            issued: Some(1_800_000_000_002),
+        }),
+    }
+}
+
+pub fn bare_node() -> NodeRecord {
+    NodeRecord { protocol: None, stock_format: None, reboot: None, ..node() }
+}
+
+pub fn job() -> JobRecord {
+    JobRecord {
+        job: 70_001,
+        sluid: 0x0102_0304_0506_0708,
+        leader: Some(70_000),
+        issued: 5_000_000_002,
+        revoked: 5_000_000_003,
+        prolog: PrologState::Pending,
+        prolog_awaited: true,
+        ending: Some(ending(EndingKind::Terminate, EndingStage::Signalled { kill_at: 4 << 40 })),
+        used: vec![UsedCredential {
+            role: Role::Step { step: 5, het_component: Some(6) },
+            issued: 5_000_000_007,
+        }],
+        owed: vec![
+            Report::PrologEnded { passed: true },
+            Report::LaunchFailed { code: -8 },
+            Report::PrologFailed,
+            Report::EpilogEnded { passed: false },
+        ],
+        hold: Some(Hold { since: 9 << 40, asking: true, confirm: false }),
+        restarts: Some(10),
+        epilog_owed: Some(EpilogOwed {
+            uid: 11,
+            cores: vec![12, 13],
+            can_shrink: true,
+            environment: variables("EPILOG"),
+        }),
+        epilog_cgroups: Some(bare_cgroups()),
+        resized: Some((5_000_000_014, 15)),
+    }
+}
+
+fn ending(kind: EndingKind, stage: EndingStage) -> Ending {
+    Ending { kind, stage, reason: Some(996), details: Some("details".into()), stagger: 16 }
+}
+
+/// With no optional section.
+pub fn aborted_job(prolog: PrologState, stage: EndingStage) -> JobRecord {
+    JobRecord { job: 17, prolog, ending: Some(ending(EndingKind::Abort, stage)), ..bare_job() }
+}
+
+pub fn bare_job() -> JobRecord {
+    JobRecord { job: 18, ..JobRecord::default() }
+}
+
+pub fn progress(status: Option<u32>) -> Progress {
+    Progress { stepd: Process { pid: 4_000_001, start_ticks: 19 << 32 }, status }
+}
