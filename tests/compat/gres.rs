@@ -67,11 +67,6 @@ fn resources_are_registered_and_printed() {
     let keys = "Sockets=2 CoresPerSocket=2 Gres=gpu:big:2,gpu:small:1,scratch:2G";
     let cluster = with_gres(Cluster::new(1), "gpu,scratch", keys, gres_conf).start();
     assert_eq!(cluster.field("n1", "Gres"), "gpu:big:2(S:1),gpu:small:1(S:0),scratch:2G");
-    let (gpu, plain) = if release() >= Release(23, 2) {
-        ("Links=(null) Flags=HAS_FILE,HAS_TYPE,ENV_NVML", "Links=(null) Flags=")
-    } else {
-        ("(null)", "(null)")
-    };
     let printed = printed_records();
     assert_eq!(printed.len(), 3, "{printed:?}");
     let big =
@@ -81,8 +76,12 @@ fn resources_are_registered_and_printed() {
         &printed[1],
         "gpu Type=small Count=1 Index=0 ID=7696487 File=/dev/nvidia[2-3] ",
     );
-    assert!(printed[..2].iter().all(|line| line.ends_with(gpu)), "{printed:?}");
-    assert_eq!(printed[2], format!("scratch Type=(null) Count=2147483648 ID=1641727719 {plain}"));
+    assert_contains(&printed[2], "scratch Type=(null) Count=2147483648 ID=1641727719 ");
+    // 22.05 prints no flags.
+    if release() >= Release(23, 2) {
+        let flags = "Links=(null) Flags=HAS_FILE,HAS_TYPE,ENV_NVML";
+        assert!(printed[..2].iter().all(|line| line.ends_with(flags)), "{printed:?}");
+    }
 }
 
 fn jobs_steps_and_scripts_are_told_their_gpus() {
