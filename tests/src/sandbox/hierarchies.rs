@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use rustix::mount::{MountFlags, mount};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use rustix::process::{Signal, WaitOptions, wait};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
@@ -208,6 +208,8 @@ pub(super) fn clear_away(host: &[Hierarchy]) {
     for hierarchy in host {
         let _ = fs::write(hierarchy.own.join("cgroup.procs"), "0");
     }
+    // A group that a test has mounted something on could not be removed.
+    let _ = unmount(ROOT, UnmountFlags::DETACH);
     until("the sandbox's cgroups are removed", || {
         for process in processes::all().iter().filter(|process| process.pid != 1) {
             let pid = rustix::process::Pid::from_raw(process.pid).expect("a pid");
