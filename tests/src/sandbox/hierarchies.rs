@@ -158,9 +158,11 @@ fn isolate() -> Result<()> {
 
 /// A v2 root can hand down its controllers only once it is empty.
 fn empty_root(root: &Path) -> Result<()> {
-    fs::create_dir(root.join("init.scope"))?;
     for pid in read(root.join("cgroup.procs")).lines() {
-        fs::write(root.join("init.scope/cgroup.procs"), pid)?;
+        // Stock moves the processes beside it further down, and must not take process 1 along.
+        let group = root.join(if pid == "1" { "init.scope" } else { "test.scope" });
+        fs::create_dir_all(&group)?;
+        fs::write(group.join("cgroup.procs"), pid)?;
     }
     for controller in read(root.join("cgroup.controllers")).split_whitespace() {
         fs::write(root.join("cgroup.subtree_control"), format!("+{controller}"))?;
