@@ -33,8 +33,10 @@ const GUEST: &str = r#"exec &>/var/log/slurm/guest.log
     /opt/test "${arguments[@]:1}"
     sync"#;
 
-/// The processor is emulated, so that this needs no access to KVM.
-const QEMU: &str = "rm -rf /etc/systemd/system/*.wants; mount --bind / /mnt
+/// The processor is emulated, so that this needs no access to KVM, and so as little as possible starts.
+const QEMU: &str = "cd /usr/lib/systemd
+    rm -rf /etc/systemd/system/*.wants system-generators system/sysinit.target.wants
+    mount --bind / /mnt
     exec qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 1500 -nodefaults -display none -no-reboot \
         -serial file:/var/log/slurm/console.log -kernel /vmlinuz -initrd /initrd.img \
         -virtfs local,path=/mnt,mount_tag=root,security_model=passthrough,multidevs=remap \
@@ -55,7 +57,8 @@ pub fn boot() {
 }
 
 fn check() {
-    root("mknod -m 666 /dev/card0 c 1 5; mknod -m 666 /dev/card1 c 1 7");
+    // The numbers of /dev/full and /dev/random.
+    root("mknod -m 666 /dev/card0 c 1 7; mknod -m 666 /dev/card1 c 1 8");
     write("/etc/slurm/gres.conf", "Name=gpu File=/dev/card[0-1]\n");
     write("/etc/default/slurmd", "SLURMD_OPTIONS='-N n1'\n");
     let limits =
