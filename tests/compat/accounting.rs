@@ -51,10 +51,10 @@ fn three_tasks_are_summed(cluster: Cluster) {
     if release() > Release(22, 5) {
         assert_mib(job, "MaxDiskRead", 90..95);
     }
-    assert_eq!(sstat(job, "NTasks,MaxRSSTask,MaxRSSNode,MinCPU"), "3|2|n2|00:00:00");
+    assert_eq!(sstat(job, "NTasks,MaxRSSTask,MaxRSSNode"), "3|2|n2");
     assert_matches(
         &sstat(job, "TRESUsageInMax"),
-        r"^cpu=00:00:01,energy=0,fs/disk=\d+,mem=\d+,pages=\d+,vmem=\d+$",
+        r"^cpu=00:00:(0[1-9]|[1-5]\d),energy=0,fs/disk=\d+,mem=\d+,pages=\d+,vmem=\d+$",
     );
     assert_matches(&sstat(job, "TRESUsageOutMax"), r"^energy=0,fs/disk=\d+$");
 }

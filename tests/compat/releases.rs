@@ -23,7 +23,8 @@ fn batch_srun_prolog_and_cancel() {
 /// The controller addresses a group at the version of its oldest member, and takes a node that
 /// it has never heard from for the oldest release that it supports.
 fn a_node_that_never_registered_holds_up_no_other() {
-    let cluster = Cluster::new(4).set("TreeWidth", "2").set("SlurmdTimeout", "12");
+    // A round of pings takes the controller ten seconds while a node is away.
+    let cluster = Cluster::new(4).set("TreeWidth", "2").set("SlurmdTimeout", "21");
     cluster.start_controller();
     let live = ["n1", "n2", "n3"];
     for node in live {

@@ -13,7 +13,8 @@ use crate::host;
 
 const PACKAGES: &str = "slurmctld,slurmd,slurm-client,munge,\
     procps,iproute2,util-linux,mount,passwd,hostname,systemd,rpm,\
-    openssh-server,openssh-client,libpam-slurm-adopt,keyutils";
+    openssh-server,openssh-client,libpam-slurm-adopt,keyutils,\
+    libslurm-dev,libpmi2-0-dev,xauth";
 
 /// For the package tests, whose sandboxes reach no mirror.
 const DOWNLOADS: &str = "chroot \"$1\" sh -ec '
@@ -57,6 +58,15 @@ impl Debian {
             Self::Testing => "testing",
         }
     }
+
+    /// The large ones are in one tree only, which other trees' sandboxes can add.
+    fn packages(self) -> String {
+        let large = match self {
+            Self::Trixie => ",xvfb,x11-utils,gcc,libc6-dev,libpmix-dev,openmpi-bin,mpich",
+            Self::Bookworm | Self::Testing => "",
+        };
+        format!("{PACKAGES}{large}")
+    }
 }
 
 /// A Slurm release: year and month.
@@ -88,7 +98,8 @@ impl Tree {
         let cache = std::env::var_os("SLURMD_TEST_CACHE").unwrap_or("/var/cache/slurmd-rs".into());
         let cache = std::path::absolute(cache)?;
         // A changed recipe gets a tree of its own.
-        let recipe = [PACKAGES, USERS, DOWNLOADS].into_iter().flat_map(str::bytes);
+        let packages = debian.packages();
+        let recipe = [&packages, USERS, DOWNLOADS].into_iter().flat_map(str::bytes);
         let recipe = recipe.fold(0u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
         let path = cache.join(format!("{}-{recipe:08x}", debian.suite()));
         if !path.exists() {
@@ -134,7 +145,7 @@ fn bootstrap(debian: Debian, cache: &Path, path: &Path) -> Result<()> {
     host::output(
         host::unshared(&["--mount-proc"])
             .args(["mmdebstrap", "--variant=apt", "--dpkgopt=force-unsafe-io"])
-            .arg(format!("--include={PACKAGES}"))
+            .arg(format!("--include={}", debian.packages()))
             .args([USERS, DOWNLOADS].map(|hook| format!("--customize-hook={hook}")))
             .args(settings.lines().map(|line| format!("--aptopt={line}")))
             .arg(debian.suite())

@@ -65,9 +65,12 @@ pub fn return_code(reply: &Reply) -> ReturnCode {
         Reply::NotRunning => ReturnCode::STEP_NOT_RUNNING,
         Reply::Suspended => ReturnCode::STEP_SUSPENDED,
         Reply::NotSuspended => ReturnCode::STEP_NOT_SUSPENDED,
-        Reply::Measurement(_) | Reply::Ready | Reply::Done | Reply::Description(_) | Reply::Pids(_) | Reply::AwaitingController => {
-            ReturnCode::SUCCESS
-        }
+        Reply::Measurement(_)
+        | Reply::Ready
+        | Reply::Done
+        | Reply::Description(_)
+        | Reply::Pids(_)
+        | Reply::AwaitingController => ReturnCode::SUCCESS,
     }
 }
 

@@ -28,6 +28,8 @@ pub enum LaunchError {
     HetOffset,
     #[error("the credential has no {0} for this node")]
     Incomplete(&'static str),
+    #[error("the arguments and file names of this node's tasks come to more than 16 MiB")]
+    TooLarge,
     #[error(transparent)]
     Binding(#[from] BindingError),
 }
@@ -37,6 +39,7 @@ impl LaunchError {
     pub fn code(&self) -> ReturnCode {
         match self {
             Self::Binding(error) => error.code(),
+            Self::TooLarge => ReturnCode::EXECVE_FAILED,
             _ => ReturnCode::INVALID_JOB_CREDENTIAL,
         }
     }

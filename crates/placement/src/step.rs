@@ -97,9 +97,15 @@ pub fn plan_step(
         node: slice.node_index,
         task: 0,
     };
-    let tasks = (slice.task_ids.iter().zip(ranks).enumerate())
-        .map(|(local, (&task, rank))| plan_task(launch, Fields { task, ..fields }, local, rank))
-        .collect();
+    let (mut tasks, mut size) = (Vec::new(), 0);
+    for (local, (&task, rank)) in slice.task_ids.iter().zip(ranks).enumerate() {
+        let plan = plan_task(launch, Fields { task, ..fields }, local, rank);
+        size += plan.size();
+        if size > LARGEST_TASK_LIST {
+            return Err(LaunchError::TooLarge);
+        }
+        tasks.push(plan);
+    }
     let has_terminal = launch.flags.contains(LaunchFlags::PTY) && slice.task_ids.contains(&0);
     let is_shell = launch.step_id.is_interactive();
     Ok(StepPlan {
@@ -140,6 +146,21 @@ fn describe_options(env: &mut Environment, host: &Host, launch: &LaunchTasks) {
         let memory = launch.memory_bind.as_deref().unwrap_or_default();
         describe_cpu_binding(env, launch.cpu_bind_flags, cpus, host.release);
         describe_memory_binding(env, launch.memory_bind_flags, memory, host.release);
+    }
+}
+
+/// In bytes. What a request says once is repeated for each task, in memory and in the spool.
+const LARGEST_TASK_LIST: usize = 16 << 20;
+
+impl TaskPlan {
+    fn size(&self) -> usize {
+        let files =
+            [&self.stdio.stdin, &self.stdio.stdout, &self.stdio.stderr].map(|route| match route {
+                crate::Route::File(path) => path.as_os_str().len(),
+                _ => 0,
+            });
+        let arguments = self.arguments.iter().flatten().map(|argument| argument.len() + 8);
+        arguments.chain(files).sum()
     }
 }
 

@@ -146,9 +146,17 @@ pub fn reap() -> Reaped {
     // SAFETY: all zeros is a valid `rusage`.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     // SAFETY: `status` and `usage` outlive the call.
-    let pid = unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG | libc::__WALL, &raw mut usage) };
-    let time = |time: libc::timeval| Duration::from_secs(time.tv_sec.cast_unsigned()) + Duration::from_micros(time.tv_usec.cast_unsigned());
-    let exit = Exit { status: status.cast_unsigned(), user_time: time(usage.ru_utime), system_time: time(usage.ru_stime) };
+    let pid =
+        unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG | libc::__WALL, &raw mut usage) };
+    let time = |time: libc::timeval| {
+        Duration::from_secs(time.tv_sec.cast_unsigned())
+            + Duration::from_micros(time.tv_usec.cast_unsigned())
+    };
+    let exit = Exit {
+        status: status.cast_unsigned(),
+        user_time: time(usage.ru_utime),
+        system_time: time(usage.ru_stime),
+    };
     match pid {
         0 => Reaped::AllAlive,
         ..0 => Reaped::NoChildren,

@@ -12,12 +12,22 @@ pub struct Limit {
     pub hard: u64,
 }
 
-pub const NAMES: [&str; 10] = ["CPU", "FSIZE", "DATA", "STACK", "CORE", "RSS", "NPROC", "NOFILE", "MEMLOCK", "AS"];
+pub const NAMES: [&str; 10] =
+    ["CPU", "FSIZE", "DATA", "STACK", "CORE", "RSS", "NPROC", "NOFILE", "MEMLOCK", "AS"];
 
 fn resource(name: &str) -> io::Result<Resource> {
     use Resource::*;
     let resources = [
-        RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_STACK, RLIMIT_CORE, RLIMIT_RSS, RLIMIT_NPROC, RLIMIT_NOFILE, RLIMIT_MEMLOCK, RLIMIT_AS,
+        RLIMIT_CPU,
+        RLIMIT_FSIZE,
+        RLIMIT_DATA,
+        RLIMIT_STACK,
+        RLIMIT_CORE,
+        RLIMIT_RSS,
+        RLIMIT_NPROC,
+        RLIMIT_NOFILE,
+        RLIMIT_MEMLOCK,
+        RLIMIT_AS,
     ];
     let found = NAMES.into_iter().zip(resources).find(|(known, _)| *known == name);
     found.map(|(_, resource)| resource).ok_or_else(|| io::Error::other("no such resource"))

@@ -129,7 +129,7 @@ fn load<R: Record>(node: &Node, key: &R::Key) -> Option<R> {
     })
 }
 
-/// A record of a later release is left for that release to find again.
+/// A record of a later release is sound, so it is not set aside.
 fn report(unreadable: &RecordError) {
     match matches!(unreadable.cause, Error::Damaged(_)).then(|| unreadable.set_aside()) {
         Some(Ok(aside)) => error!("{unreadable}; it is set aside as {}", aside.display()),

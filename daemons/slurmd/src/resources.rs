@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use slurmd_conf::{CgroupConf, Config};
 use slurmd_gres::{Error, Found};
+use slurmd_link::{NodeRecord, Spool};
 use slurmd_placement::{Counting, Machine, Release, SpecOrder, Topology};
 use slurmd_wire::Version;
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
-use crate::node::Node;
+use crate::node::{Node, RECORD_KEY};
 use crate::setup::Setup;
 use crate::{Fatal, OrFatal, hardware, systemd};
 
@@ -161,7 +162,12 @@ pub async fn until_complete(node: &Node) {
 
 /// For `-G`.
 pub fn describe(setup: &Setup) -> Result<(), Fatal> {
-    let release = Release::new(setup.pinned.unwrap_or(Version::NEWEST));
+    let spool =
+        setup.spool_dir.exists().then(|| Spool::open(&setup.spool_dir, &setup.node.name).ok());
+    let record =
+        spool.flatten().and_then(|spool| spool.load::<NodeRecord>(&RECORD_KEY.to_owned()).ok()?);
+    let remembered = record.and_then(|record| Version::from_wire(record.protocol?).ok());
+    let release = Release::new(setup.pinned.or(remembered).unwrap_or(Version::NEWEST));
     let found = setup.gres(release).map_err(|cause| Fatal(cause.to_string()))?;
     found.warnings.iter().for_each(|line| warn!("{line}"));
     found.inventory.describe().iter().for_each(|line| eprintln!("{line}"));

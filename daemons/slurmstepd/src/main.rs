@@ -66,13 +66,19 @@ fn serve() -> Result<std::convert::Infallible, slurmd_link::Error> {
         .max_io_events_per_tick(64)
         .thread_keep_alive(Duration::from_secs(1))
         .build()?;
-    LocalSet::new().block_on(&runtime, async {
+    let tasks = LocalSet::new();
+    let step = tasks.block_on(&runtime, async {
         let listener = std::os::unix::net::UnixListener::from(listener);
         listener.set_nonblocking(true)?;
-        run(UnixListener::from_std(listener)?).await?;
-        // Dropping the runtime would wait for a thread that is stuck on a user's file.
-        process::exit(0)
-    })
+        run(UnixListener::from_std(listener)?).await
+    })?;
+    if let Some(step) = step.filter(|step| step.haunted.get()) {
+        // This closes the link, so that slurmd lets the job go.
+        drop(tasks);
+        runtime.block_on(step.outlast_processes());
+    }
+    // Dropping the runtime would wait for a thread that is stuck on a user's file.
+    process::exit(0)
 }
 
 /// Makes sure that nothing aimed at slurmd or its terminal reaches us, and that no orphan escapes.
@@ -86,7 +92,7 @@ fn stand_apart() -> io::Result<()> {
     slurmd_sys::daemon::silence_streams()
 }
 
-async fn run(listener: UnixListener) -> Result<(), slurmd_link::Error> {
+async fn run(listener: UnixListener) -> Result<Option<&'static Step>, slurmd_link::Error> {
     let (mut sender, mut receiver) = slurmd_link::negotiate(listener.accept().await?.0).await?;
     let prepared = match receiver.receive().await {
         Ok(Command::Launch(launch)) => prepare(*launch),
@@ -98,7 +104,7 @@ async fn run(listener: UnixListener) -> Result<(), slurmd_link::Error> {
     };
     let (stepd, duty, salvage) = match prepared {
         Ok(prepared) => prepared,
-        Err(refusal) => return sender.send(&Reply::Refused(refusal)).await,
+        Err(refusal) => return sender.send(&Reply::Refused(refusal)).await.map(|()| None),
     };
     // The work is ours now, whether or not slurmd lives to hear it.
     if let Err(error) = sender.send(&Reply::Done).await {
@@ -113,7 +119,7 @@ async fn run(listener: UnixListener) -> Result<(), slurmd_link::Error> {
         (Duty::Step(step), None) => step.run().await,
         (Duty::Step(step), Some(dead)) => step.salvage(&dead).await,
     }
-    Ok(())
+    Ok(step)
 }
 
 enum Duty {

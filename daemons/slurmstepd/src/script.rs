@@ -59,7 +59,7 @@ async fn remove(cgroups: Option<StepCgroups>) {
     }
 }
 
-async fn run_all(children: &Children, script: &Script, cgroups: Option<&StepCgroups>) -> u32 {
+pub async fn run_all(children: &Children, script: &Script, cgroups: Option<&StepCgroups>) -> u32 {
     let paths =
         match script.patterns.iter().map(|pattern| matches(pattern)).collect::<Result<Vec<_>, _>>()
         {

@@ -69,6 +69,7 @@ pub enum Payload {
 
 sections! {
     /// The site's prolog or epilog, run as root.
+    #[derive(Default)]
     pub struct Script {
         /// Glob patterns, in configuration order.
         1 required patterns: Vec<OsString>,
@@ -110,6 +111,8 @@ sections! {
         19 optional memory: Option<(u64, u64)>,
         /// One for each task.
         20 optional remarks: Option<Vec<Remarks>>,
+        /// Under `PrologFlags=RunInJob`, a stock slurmd leaves the epilog to the extern step.
+        21 optional epilog_for_stock: Option<Script>,
     }
 }
 

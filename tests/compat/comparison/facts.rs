@@ -12,7 +12,7 @@ pub type Facts = BTreeMap<(String, String), String>;
 
 /// Bash changes its own signal state, but gives what it found to the programs that it runs.
 const PROBE: &str = r#"
-    record="/records/KIND $SLURMD_NODENAME job $SLURM_JOB_ID step $SLURM_STEP_ID rank $SLURM_PROCID"
+    record="/records/KIND $SLURMD_NODENAME job $SLURM_JOB_ID step ${SLURM_STEP_ID#-5} rank $SLURM_PROCID"
     /bin/cat /proc/$$/environ >"$record.environ"
     /bin/find /proc/$$/cwd /proc/$$/fd/ -type l -printf '%f\t%l\n' >"$record.links"
     /bin/cat /proc/self/status /proc/self/limits /proc/$$/stat >"$record.state"

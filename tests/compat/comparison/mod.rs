@@ -70,8 +70,8 @@ fn compare(mut cluster: Cluster, cases: &[&str]) {
         for key in stock.keys().chain(tested.keys()).collect::<BTreeSet<_>>() {
             let (process, name) = key;
             let (stock, tested) = (stock.get(key), tested.get(key));
-            if stock != tested {
-                let kind = process.split(' ').next().unwrap_or_default();
+            let kind = process.split(' ').next().unwrap_or_default();
+            if stock != tested && !is_deliberate(case, kind, name, stock) {
                 let show = |value: Option<&String>| {
                     value.map_or("absent".into(), |v| format!("{v:.200?}"))
                 };
@@ -89,6 +89,19 @@ fn compare(mut cluster: Cluster, cases: &[&str]) {
         .map(|((name, kind), all)| format!("  {name} ({kind}, {}x): {}", all.len(), all[0]))
         .collect();
     assert!(list.is_empty(), "{} differences:\n{}", differences.len(), list.join("\n"));
+}
+
+/// The differences that docs/compatibility.md lists.
+fn is_deliberate(case: &str, kind: &str, name: &str, stock: Option<&String>) -> bool {
+    let stock = stock.map(String::as_str);
+    let only_in_the_task = name.starts_with("$SLURM_") && stock.is_none()
+        || (name, stock) == ("$SLURM_JOB_GID", Some("0"));
+    let leaked =
+        name.starts_with("link ") && name.len() > "link 2".len() && stock == Some("/dev/null");
+    (kind.ends_with("-epilog") && only_in_the_task)
+        || (case.contains("--pty")
+            && (leaked || (name, stock) == ("leads its process group", Some("false"))))
+        || (name == "$_" && stock.is_some_and(|program| program.ends_with("slurmstepd")))
 }
 
 /// Runs one case on an idle cluster, so that its placement is the same each time.

@@ -17,7 +17,11 @@ impl StepCgroups {
     pub fn create(&self) -> Result<(), Error> {
         let branches: Vec<_> = self.hierarchies().map(|each| self.branch(each)).collect();
         // An earlier run of a requeued job may have left its limits and counters.
-        branches.iter().try_for_each(|branch| branch.step.remove_tree())?;
+        let cleared = branches.iter().try_for_each(|branch| branch.step.remove_tree());
+        // What is in an extern step's groups is its prolog's, under RunInJob.
+        if self.plan.step != "step_extern" {
+            cleared?;
+        }
         branches.iter().try_for_each(make_step)?;
         if let CgroupHome::V2 { controllers, .. } = &self.plan.home {
             let Branch { base, job, step, user, .. } = self.branch(Controller::Freezer);

@@ -17,10 +17,19 @@ fn texts(entries: &[&str]) -> Vec<Text> {
 }
 
 #[test]
+fn arguments_that_every_task_repeats_are_bounded() {
+    let argv = texts(&["x", "* prog", &"a".repeat(9 << 20)]);
+    let launch = LaunchTasks { argv, flags: LaunchFlags::MULTI_PROG, ..step_launch() };
+    let planned = plan_step(&host(&config(""), "24.11"), &launch, "alice", [10, 0, 0, 9].into());
+    assert!(matches!(planned, Err(LaunchError::TooLarge)), "{:?}", planned.err());
+}
+
+#[test]
 fn the_whole_environment_in_each_release() {
     let common = "SLURMD_NODENAME=n3 CONF=/etc/slurm/slurm.conf CPUS_ON_NODE=6 GTIDS=1,3 JOBID=7 JOB_GID=100 \
         JOB_ID=7 JOB_UID=1000 JOB_USER=alice LAUNCH_NODE_IPADDR=10.0.0.9 NODEID=1 SRUN_COMM_HOST=10.0.0.9 \
-        SRUN_COMM_PORT=4001 STEPID=2 STEP_ID=2 TOPOLOGY_ADDR=n3 TOPOLOGY_ADDR_PATTERN=node UMASK=0022";
+        SRUN_COMM_PORT=4001 STEPID=2 STEP_ID=2 TOPOLOGY_ADDR=n3 TOPOLOGY_ADDR_PATTERN=node UMASK=0022 \
+        RLIMIT_CORE=0";
     let env = texts(&["SLURM_MPI_TYPE=none", "SLURM_UMASK=0022", "SLURM_RLIMIT_CORE=0"]);
     let launch = LaunchTasks { env, ..step_launch() };
     for (name, own) in [

@@ -58,14 +58,14 @@ pub async fn keep_registered(node: &Node) {
 /// The command line's texts go only with the `first`, so that an administrator can change them.
 pub async fn register(node: &Node, status: ReturnCode, first: bool) -> Answer {
     loop {
-        resources::until_complete(node).await;
         if let Some(answer) = insist(node, || describe(node, status, first)).await {
             return answer;
         }
+        resources::until_complete(node).await;
     }
 }
 
-/// `None` if the release has turned out to be one whose resources have yet to be found.
+/// `None` until the resources have been found, which depends on the controller's release.
 fn describe(node: &Node, status: ReturnCode, first: bool) -> Option<Message> {
     let (setup, vitals, now) = (node.setup(), Vitals::now(), unix_time());
     let release = node.release(Version::NEWEST);

@@ -296,7 +296,7 @@ async fn enter(
             .get(id)
             .is_some_and(|job| job.is_in_prolog() && job.extern_step().is_none())
     };
-    let container = container.filter(|_| needs_prolog || half_stored());
+    let mut container = container.filter(|_| needs_prolog || half_stored());
     let inside = container.as_ref().filter(|_| setup.config.prolog_flags.run_in_job);
     let cgroups = inside.and_then(|container| container.cgroups.clone());
 
@@ -330,6 +330,14 @@ async fn enter(
             .transpose()?;
         let epilog_owed =
             specification::epilog_owed(&setup, &host, entry.credential, entry.trigger, user_name);
+        if let Some(container) = container.as_mut().filter(|_| setup.config.prolog_flags.run_in_job)
+        {
+            let environment =
+                || epilog_owed.iter().flat_map(|owed| owed.environment.clone()).collect();
+            let epilog = specification::script(&host, &setup.config.epilog, environment);
+            // Without an epilog there is still its report.
+            container.epilog_for_stock = Some(epilog.unwrap_or_default());
+        }
         let doubts_others = epilog_owed
             .as_ref()
             .is_some_and(|owed| !job::suspects(node, id, &owed.cores).is_empty());

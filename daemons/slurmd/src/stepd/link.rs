@@ -41,6 +41,8 @@ impl Supervisor {
         let awaited = RefCell::new(VecDeque::new());
         let waits_for_controller = std::cell::Cell::new(false);
         let unheeded = |command| Order { command, reply: oneshot::channel().0 };
+        // The order may have gone to a stepd that has since died.
+        let mut killed = node.jobs.borrow().get(job).is_some_and(|job| job.is_killed(serial));
         let speak = async {
             loop {
                 let order = tokio::select! {
@@ -52,6 +54,10 @@ impl Supervisor {
                             continue;
                         }
                         unheeded(Command::Configure(Box::new(current)))
+                    }
+                    () = std::future::ready(()), if killed => {
+                        killed = false;
+                        unheeded(Command::Terminate)
                     }
                     Some(order) = self.orders.recv() => order,
                     Ok(()) = controller_back.changed() => match waits_for_controller.take() {

@@ -66,7 +66,14 @@ impl Handle {
     }
 
     pub fn tell(&self, command: Command) {
-        let _ = self.orders.try_send(Order { command, reply: oneshot::channel().0 });
+        let order = Order { command, reply: oneshot::channel().0 };
+        // Only a notice may be lost, since a user can fill the queue with those.
+        if let Err(mpsc::error::TrySendError::Full(order)) = self.orders.try_send(order)
+            && !matches!(order.command, Command::Notify(_))
+        {
+            let orders = self.orders.clone();
+            spawn_local(async move { orders.send(order).await.is_ok() });
+        }
     }
 
     /// Ends the step even if its stepd is stopped or stuck. One that we kill is salvaged like any dead one.

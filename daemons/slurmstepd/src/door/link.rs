@@ -32,6 +32,7 @@ pub async fn converse(
     sender: Sender,
     mut receiver: Receiver,
 ) {
+    step.inspect(|step| step.under_stock.set(false));
     let sender = Mutex::new(sender);
     let answer = async {
         loop {

@@ -37,7 +37,7 @@ async fn obey(stepd: &Stepd, step: Option<&'static Step>, command: Command) -> R
         (Command::Terminate, Some(step)) => step.terminate(),
         (Command::Suspend, Some(step)) => step.suspend(),
         (Command::Resume, Some(step)) => step.resume(),
-        (Command::Notify(notice), Some(step)) => step.notify(&notice.text).await,
+        (Command::Notify(notice), Some(step)) => step.notify(notice.text),
         (Command::RanksDone(ranks), Some(step)) => step.ranks_done(&ranks),
         _ => Reply::Refused(unsupported("this slurmstepd does not take that command")),
     }

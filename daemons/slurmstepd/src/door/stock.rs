@@ -1,5 +1,6 @@
 //! The stock step socket, for `scontrol` and for a stock slurmd after a rollback.
 
+use std::collections::HashMap;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,22 +18,24 @@ use super::{accept, obey};
 use crate::step::Step;
 use crate::stepd::Stepd;
 
-/// Any local user can connect, so all but Slurm's own share a few short-lived connections.
+/// Any local user can connect, so all but Slurm's own get only a few connections each.
 const USER_CONNECTIONS: usize = 16;
 const USER_PATIENCE: Duration = Duration::from_secs(10);
 const SLURM_PATIENCE: Duration = Duration::from_secs(300);
 
 pub async fn serve(stepd: &'static Stepd, step: &'static Step, listener: UnixListener) {
-    let users = Rc::new(());
+    let mut users: HashMap<u32, Rc<()>> = HashMap::new();
     loop {
         let stream = accept(&listener).await;
-        let rights = match Peer::of(&stream) {
-            Ok(peer) if stepd.is_privileged(peer.uid) => Access::Privileged,
-            _ if Rc::strong_count(&users) > USER_CONNECTIONS => continue,
-            Ok(peer) if peer.uid == stepd.identity.uid => Access::Owner,
+        let Ok(Peer { uid, .. }) = Peer::of(&stream) else { continue };
+        users.retain(|_, places| Rc::strong_count(places) > 1);
+        let place = Rc::clone(users.entry(uid).or_default());
+        let rights = match uid {
+            _ if stepd.is_privileged(uid) => Access::Privileged,
+            _ if Rc::strong_count(&place) > USER_CONNECTIONS + 1 => continue,
+            _ if uid == stepd.identity.uid => Access::Owner,
             _ => Access::Anyone,
         };
-        let place = (rights != Access::Privileged).then(|| Rc::clone(&users));
         spawn_local(async move {
             if let Err(error) = converse(stepd, step, stream, rights).await {
                 debug!("{error}");
@@ -155,6 +158,9 @@ async fn answer(stepd: &Stepd, step: &'static Step, request: &Request, peer: Pee
             Command::Configure(Box::new(settings))
         }
     };
+    if stepd.is_privileged(peer.uid) && matches!(command, Command::Signal(_) | Command::Terminate) {
+        step.under_stock.set(true);
+    }
     Response::Done(slurmd_bridge::return_code(&obey(stepd, Some(step), command).await))
 }
 

@@ -16,7 +16,7 @@ use slurmd_sys::descriptors::{self, Watched};
 use slurmd_sys::error_text;
 
 use crate::children::Children;
-use crate::task::become_owner;
+use crate::task::{Surroundings, become_owner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wanted<'a> {
@@ -36,6 +36,7 @@ pub enum OpenError {
 pub async fn open_as_user(
     children: &Children,
     step: &Step,
+    surroundings: &Surroundings,
     wanted: &[Wanted<'_>],
 ) -> Result<Vec<OwnedFd>, OpenError> {
     if wanted.is_empty() {
@@ -48,8 +49,8 @@ pub async fn open_as_user(
         None,
     );
     let (ours, theirs) = pair.map_err(io::Error::from)?;
-    let mut opener =
-        children.spawn(|child| open_all(child, &theirs, step, wanted).is_err().into())?;
+    let mut opener = children
+        .spawn(|child| open_all(child, &theirs, step, surroundings, wanted).is_err().into())?;
     drop(theirs);
     let ours = Watched::new(ours)?;
     let mut files = Vec::new();
@@ -69,14 +70,19 @@ pub async fn open_as_user(
     Ok(files)
 }
 
-fn open_all(child: &Child, socket: &OwnedFd, step: &Step, wanted: &[Wanted<'_>]) -> io::Result<()> {
+fn open_all(
+    child: &Child,
+    socket: &OwnedFd,
+    step: &Step,
+    surroundings: &Surroundings,
+    wanted: &[Wanted<'_>],
+) -> io::Result<()> {
+    surroundings.enter_to_open_files(child)?;
     child.take_streams([socket.as_fd(); 3])?;
     // A user may name /dev/stdout, which must not be the socket.
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
     slurmd_sys::daemon::silence_streams()?;
-    if let Some(namespace) = step.namespace.as_ref().filter(|namespace| namespace.whole_step) {
-        slurmd_namespace::join(child, namespace)?;
-    }
+
     become_owner(child, step)?;
     for Wanted { stream, path } in wanted {
         let opened = match *stream {

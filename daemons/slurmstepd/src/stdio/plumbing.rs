@@ -14,6 +14,7 @@ use slurmd_wire::stdio::IoKind;
 use super::files::{OpenError, Wanted, open_as_user};
 use super::relay::{Destination, Sink, Source};
 use crate::children::Children;
+use crate::task::Surroundings;
 
 #[derive(Default)]
 pub struct Plumbing {
@@ -33,12 +34,16 @@ enum FileKey<'a> {
 }
 
 impl Plumbing {
-    pub async fn lay(children: &Children, step: &Step) -> Result<Self, OpenError> {
+    pub async fn lay(
+        children: &Children,
+        step: &Step,
+        surroundings: &Surroundings,
+    ) -> Result<Self, OpenError> {
         let mut plumbing = Self::default();
         let files = if step.terminal.is_some() {
             HashMap::new()
         } else {
-            open_files(children, step).await?
+            open_files(children, step, surroundings).await?
         };
         let null = Arc::new(File::options().read(true).write(true).open("/dev/null")?);
         for (index, task) in step.tasks.iter().enumerate() {
@@ -135,6 +140,7 @@ impl Plumbing {
 async fn open_files<'a>(
     children: &Children,
     step: &'a Step,
+    surroundings: &Surroundings,
 ) -> Result<HashMap<FileKey<'a>, Arc<File>>, OpenError> {
     let (mut places, mut wanted) = (HashMap::new(), Vec::new());
     for task in &step.tasks {
@@ -154,8 +160,11 @@ async fn open_files<'a>(
             }
         }
     }
-    let files: Vec<_> =
-        open_as_user(children, step, &wanted).await?.into_iter().map(shared).collect();
+    let files: Vec<_> = open_as_user(children, step, surroundings, &wanted)
+        .await?
+        .into_iter()
+        .map(shared)
+        .collect();
     Ok(places
         .into_iter()
         .filter_map(|(key, place)| Some((key, Arc::clone(files.get(place)?))))

@@ -130,8 +130,8 @@ impl Step {
         Reply::Done
     }
 
-    pub async fn notify(&self, text: &OsStr) -> Reply {
-        self.voice.say(text).await;
+    pub fn notify(&'static self, text: OsString) -> Reply {
+        spawn_local(self.voice.say(text));
         Reply::Done
     }
 
@@ -193,7 +193,8 @@ impl Step {
 
     pub(super) fn kill(&self, urgency: Urgency) {
         self.mark_ordered_to_end();
-        self.suspension.set(Suspension::Awake);
+        // On cgroup v1, what is frozen does not die.
+        self.resume();
         self.hurry(urgency);
     }
 

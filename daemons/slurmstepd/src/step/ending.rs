@@ -61,12 +61,21 @@ impl Step {
             self.tell_launch(failure.code()).await;
         })
         .await;
-        let fault = if matches!(failure, Failure::Confinement(_)) { failure.code() } else { fault };
+        let unfit = matches!(failure, Failure::Confinement(_));
+        if unfit && self.spec.container.is_some() {
+            let reason = format!("Job {}: {failure}", self.id.job);
+            self.deliver(&slurmd_bridge::drain_request(&self.stepd.node, &reason), None).await;
+        }
+        let fault = if unfit { failure.code() } else { fault };
         Outcome { status: failure.status(), fault }
     }
 
     /// Ends and reports the step of a slurmstepd that died.
     pub async fn salvage(&self, dead: &Progress) {
+        let stands_in = self.spec.container.is_some() && dead.status.is_none();
+        if stands_in {
+            self.stand_in().await;
+        }
         self.enter(StepState::Ending);
         self.hurry(Urgency::Doomed);
         let mut fault = ReturnCode::SUCCESS;
@@ -95,7 +104,8 @@ impl Step {
             self.write_off_tasks(KILLED);
             self.last_words(self.tell_exits(&mut Vec::new())).await;
         }
-        self.finish(Outcome { status: dead.status.unwrap_or(KILLED), fault }).await;
+        let status = if stands_in { 0 } else { dead.status.unwrap_or(KILLED) };
+        self.finish(Outcome { status, fault }).await;
     }
 
     /// Whether a process of the job's user says by its environment that it is part of this step.
@@ -123,7 +133,9 @@ impl Step {
             vec![slurmd_link::Task { stdin: Stream::Null, stdout: Stream::Null, ..task.clone() }];
         spec.output = slurmd_link::OutputFiles { append: true, ..Default::default() };
         if let Ok(Some([_, _, stderr])) =
-            Plumbing::lay(&self.stepd.children, &spec).await.map(|mut laid| laid.streams.pop())
+            Plumbing::lay(&self.stepd.children, &spec, &self.surroundings)
+                .await
+                .map(|mut laid| laid.streams.pop())
         {
             self.voice.open(stderr);
         }
@@ -138,7 +150,9 @@ impl Step {
                 ("TaskEpilog", &hooks.site_epilog, Duration::MAX),
             ];
             for (name, path, limit) in epilogs {
-                let Some(path) = path else { continue };
+                let Some(path) = path.as_ref().filter(|_| !self.out_of_time.get()) else {
+                    continue;
+                };
                 match self.run_task_epilog(index, path, limit).await {
                     Ok(0) => {}
                     Ok(status) => {
@@ -209,6 +223,7 @@ impl Step {
             )
             .await;
             // A task epilog has had its time too, and must not pass for unkillable.
+            self.out_of_time.set(true);
             let _ = timeout(LAST_CALL, children.keep_killing(|| None)).await;
         };
         tokio::select! {
@@ -234,7 +249,11 @@ impl Step {
         };
         let reason =
             format!("Kill task failed (StepId={}: pid {pid}, {name:?}, state {state})", self.id);
-        error!("{reason}; {} of the step's processes are left", survivors.len());
+        let place = std::fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap_or_default();
+        error!(
+            "{reason}, waiting in {place:?}; {} of the step's processes are left",
+            survivors.len()
+        );
         if let Some(program) = &self.spec.policy.unkillable_program {
             let ids = [
                 ("SLURM_JOBID", self.id.job),

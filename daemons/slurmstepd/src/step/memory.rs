@@ -79,7 +79,7 @@ impl Step {
     async fn sample(&self) {
         let Some(meter) = &self.meter else { return };
         let excess = meter.borrow_mut().sample(&self.pids(), self.surroundings.cgroups.as_ref());
-        let Some(excess) = excess.filter(|_| *self.urgency.borrow() < Urgency::Doomed) else {
+        let Some(excess) = excess.filter(|_| !self.over_memory.replace(true)) else {
             return;
         };
         self.hurry(Urgency::Doomed);

@@ -2,6 +2,7 @@
 
 mod batch;
 mod commands;
+mod container;
 mod ending;
 mod memory;
 mod report;
@@ -30,9 +31,6 @@ use crate::stepd::Stepd;
 use crate::task::Surroundings;
 use crate::{door, io_refusal, refusal};
 
-/// A job may leave millions of files in its private folders.
-const NAMESPACE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(600);
-
 pub struct Step {
     stepd: &'static Stepd,
     id: StepId,
@@ -45,6 +43,14 @@ pub struct Step {
     memory_mib: Cell<(u64, u64)>,
     /// The kernel has killed one of the step's processes.
     out_of_memory: Cell<bool>,
+    /// It has been found above its `OverMemoryKill` limit.
+    over_memory: Cell<bool>,
+    /// The last order came from a stock slurmd.
+    pub under_stock: Cell<bool>,
+    /// Task epilogs have had their time.
+    out_of_time: Cell<bool>,
+    /// Its cgroups still hold something that would not die.
+    pub haunted: Cell<bool>,
     /// The tasks have been started, whatever has become of them.
     pub launched: Cell<bool>,
     login_environment: RefCell<Vec<Variable>>,
@@ -135,6 +141,10 @@ impl Step {
                 .map(|plan| Meter::new(plan, spec.tasks.iter().map(|task| task.id)).into()),
             memory_mib: Cell::new(spec.memory.unwrap_or_default()),
             out_of_memory: Cell::new(false),
+            over_memory: Cell::new(false),
+            under_stock: Cell::new(false),
+            out_of_time: Cell::new(false),
+            haunted: Cell::new(false),
             launched: Cell::new(false),
             login_environment: RefCell::default(),
             tasks: watch::Sender::new(vec![TaskState::default(); spec.tasks.len()]),
@@ -171,22 +181,31 @@ impl Step {
         };
         let patience = self.spec.policy.unkillable_timeout;
         let _ = tokio::time::timeout(patience, self.surroundings.close_session()).await;
-        if self.spec.container.is_some() {
-            let _ = tokio::time::timeout(NAMESPACE_PATIENCE, self.surroundings.remove_namespace())
-                .await;
-        }
+
         self.finish(outcome).await;
     }
 
     async fn finish(&self, outcome: Outcome) {
-        self.surroundings.remove_cgroups().await;
+        let epilog_report = if self.spec.container.is_some() { self.vacate().await } else { None };
+        self.haunted.set(!self.surroundings.remove_cgroups().await);
         if self.spec.batch.is_some() {
             batch::remove_script(&self.stepd.spool_dir, self.id.job);
         }
         self.report(outcome).await;
+        if let Some(report) = epilog_report {
+            self.deliver(&report, None).await;
+        }
         let _ = fs::remove_file(self.stock_socket());
         self.stepd.leave_spool();
         info!("done with step, {}", describe_status(outcome.status));
+    }
+
+    /// For when the step is over and reported, but [`haunted`](Self::haunted).
+    pub async fn outlast_processes(&self) {
+        while !self.surroundings.cgroups.iter().all(|cgroups| cgroups.pids().is_empty()) {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+        self.surroundings.remove_cgroups().await;
     }
 
     fn stock_socket(&self) -> PathBuf {

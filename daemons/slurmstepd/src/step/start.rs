@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use slurmd_link::{StepState, Variable};
+use slurmd_link::{StepState, Stream, Variable};
 use slurmd_wire::ReturnCode;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -64,7 +64,8 @@ impl Step {
             .await
             .map_err(Failure::Session)?;
         let login_failure = self.log_in().await.err();
-        let mut plumbing = Plumbing::lay(&self.stepd.children, &self.spec).await?;
+        let mut plumbing =
+            Plumbing::lay(&self.stepd.children, &self.spec, &self.surroundings).await?;
         let relay = self.connect(&mut plumbing).await.map_err(Failure::Srun)?;
         if let Some([_, _, stderr]) = plumbing.streams.first() {
             self.voice.open(stderr.clone());
@@ -73,7 +74,19 @@ impl Step {
             warn!("no login environment for the job's user: {cause}");
             self.voice.say(format!("Unable to get user's local environment ({cause}), running only with passed environment")).await;
         }
-        let exits = self.fork_tasks(&plumbing)?;
+        let exits = self.fork_tasks(&plumbing);
+        let is_file = |stream: &Stream| matches!(stream, Stream::File(_));
+        if self
+            .spec
+            .tasks
+            .iter()
+            .any(|task| [&task.stdin, &task.stdout, &task.stderr].into_iter().any(is_file))
+        {
+            // Closing a file waits for its server.
+            let streams = std::mem::take(&mut plumbing.streams);
+            tokio::task::spawn_blocking(|| drop(streams));
+        }
+        let exits = exits?;
         self.enter(StepState::Running);
         self.launched.set(true);
         self.watch_memory();

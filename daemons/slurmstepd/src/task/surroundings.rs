@@ -47,12 +47,27 @@ impl Surroundings {
 
     /// For a forked child that is still root, and still has its parent's descriptors.
     pub fn enter(&self, child: &Child, task: Option<usize>) -> io::Result<()> {
+        self.enter_with(child, task, self.namespace.as_ref())
+    }
+
+    /// The same for the child that opens the step's files, which must not reach a denied device.
+    pub fn enter_to_open_files(&self, child: &Child) -> io::Result<()> {
+        self.enter_with(
+            child,
+            None,
+            self.namespace.as_ref().filter(|namespace| namespace.whole_step),
+        )
+    }
+
+    fn enter_with(
+        &self,
+        child: &Child,
+        task: Option<usize>,
+        namespace: Option<&Namespace>,
+    ) -> io::Result<()> {
         self.enter_cgroups(task)?;
         self.session.get().iter().try_for_each(|session| session.enter(child))?;
-        Ok(self
-            .namespace
-            .iter()
-            .try_for_each(|namespace| slurmd_namespace::join(child, namespace))?)
+        Ok(namespace.iter().try_for_each(|namespace| slurmd_namespace::join(child, namespace))?)
     }
 
     pub fn enter_cgroups(&self, task: Option<usize>) -> io::Result<()> {
@@ -65,10 +80,10 @@ impl Surroundings {
         }
     }
 
-    pub async fn remove_cgroups(&self) {
-        if let Some(cgroups) = &self.cgroups {
-            cgroups.remove().await.unwrap_or_else(|cause| error!("{cause}"));
-        }
+    /// Says whether they are gone.
+    pub async fn remove_cgroups(&self) -> bool {
+        let Some(cgroups) = &self.cgroups else { return true };
+        cgroups.remove().await.inspect_err(|cause| error!("{cause}")).is_ok()
     }
 
     pub async fn remove_namespace(&self) {

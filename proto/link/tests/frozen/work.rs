@@ -73,6 +73,11 @@ pub fn third_step() -> Work {
     work(Role::Batch, Payload::Step(step.into()))
 }
 
+pub fn step_with_epilog() -> Work {
+    let step = Step { epilog_for_stock: Some(script()), ..no_options(step(FIRST)) };
+    work(Role::EXTERN, Payload::Step(step.into()))
+}
+
 pub fn bare_step() -> Work {
     work(Role::Batch, Payload::Step(no_options(step(FIRST)).into()))
 }
@@ -143,6 +148,7 @@ fn step([first, second, _]: [bool; 3]) -> Step {
         directory: Some(directory()),
         memory: Some((45, 46)),
         remarks: Some(vec![Remarks { lines: vec!["line".into()], errors: vec!["error".into()] }]),
+        ..Step::default()
     }
 }
 

@@ -191,9 +191,9 @@ impl Job {
                     self.owe(Report::PrologFailed);
                 }
             }
+            // It drains the node itself, if that is at fault.
             Role::EXTERN if !self.is_void(&identity) && self.is_in_prolog() => {
                 self.settle_prolog(false);
-                self.owe(Report::PrologFailed);
             }
             Role::Epilog if self.stage() == Some(EndingStage::Epilog) => {
                 self.close(passed, context)

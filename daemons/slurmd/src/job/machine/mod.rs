@@ -220,6 +220,10 @@ impl Job {
         self.works.get(&serial).map(|slot| slot.identity)
     }
 
+    pub fn is_killed(&self, serial: Serial) -> bool {
+        self.works.get(&serial).is_some_and(|slot| slot.killed)
+    }
+
     pub fn has_works(&self) -> bool {
         !self.works.is_empty()
     }

@@ -10,6 +10,8 @@ use super::tests::{RULES, identity, order};
 use super::*;
 
 const JOBS: u32 = 3;
+/// This one has an extern step.
+const CONTAINED: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 enum Move {
@@ -66,6 +68,7 @@ struct World {
     // What an observer saw.
     started: Vec<(u32, Role)>,
     prolog_passed: BTreeSet<u32>,
+    contained: BTreeSet<u32>,
     told_of_end: BTreeSet<u32>,
     acknowledged: Vec<(u32, Role)>,
 }
@@ -117,6 +120,13 @@ impl World {
                 Action::Send(report) => self.in_flight.push((id, Event::Acknowledged(report))),
                 Action::Overtake(_) => panic!("no run here is long enough for a hold to expire"),
                 Action::Forget => drop((self.records.remove(&id), self.jobs.remove(&id))),
+                Action::Kill(serial) if self.spool[&serial].0.role == Role::EXTERN => {
+                    let running = self
+                        .spool
+                        .values()
+                        .filter(|(work, stage)| work.job == id && *stage == Stage::Running);
+                    assert!(running.count() <= 1, "the extern step is killed before the others");
+                }
                 Action::Wait(_) | Action::Kill(_) | Action::Suspend(_) | Action::Resume(_) => {}
             }
         }
@@ -144,6 +154,15 @@ impl World {
             );
         } else {
             assert!(self.prolog_passed.contains(&job), "a step overtakes its prolog");
+            let has_container =
+                self.spool.values().any(|(work, _)| (work.job, work.role) == (job, Role::EXTERN));
+            assert!(
+                role == Role::EXTERN || !has_container || self.contained.contains(&job),
+                "a step overtakes the extern step"
+            );
+        }
+        if role == Role::EXTERN {
+            self.in_flight.push((job, Event::Contained(serial)));
         }
         assert_eq!(
             self.told_of_end.contains(&job),
@@ -180,6 +199,11 @@ impl World {
             let arrival = Arrival { doubts_others: job == 2, ..Default::default() };
             events.push(Event::PrologDue { identity: request, script, arrival: arrival.into() });
         }
+        let half_stored = self.job(job).is_in_prolog() && self.job(job).extern_step().is_none();
+        if job == CONTAINED && (first || half_stored) {
+            let container = Identity { role: Role::EXTERN, ..request };
+            events.push(Event::Stored(self.store(container)?, container));
+        }
         events.push(if role == Role::Prolog {
             Event::PrologAwaited
         } else {
@@ -193,7 +217,10 @@ impl World {
             "job {job} overtakes {departing:?}"
         );
         assert!(
-            begun || role == Role::Prolog || !self.prolog_passed.contains(&job),
+            begun
+                || role == Role::Prolog
+                || !self.prolog_passed.contains(&job)
+                || (job == CONTAINED && self.job(job).is_in_prolog()),
             "a running job is held"
         );
         Ok(())
@@ -258,6 +285,9 @@ impl World {
                 stage != Stage::Stored,
                 &mut self.gate,
             );
+            if (work.role, stage) == (Role::EXTERN, Stage::Running) {
+                self.in_flight.push((work.job, Event::Contained(serial)));
+            }
         }
         (1..=JOBS).try_for_each(|job| self.update(job, Vec::new()))?;
         let results: Vec<_> = self.spool.keys().copied().collect();
@@ -274,6 +304,9 @@ impl World {
             Move::Answer(_) if self.in_flight.is_empty() => Ok(()),
             Move::Answer(nth) => {
                 let (job, event) = self.in_flight.remove(nth % self.in_flight.len());
+                if matches!(event, Event::Contained(_)) {
+                    self.contained.insert(job);
+                }
                 let (departing, before) = (self.departing(), self.started.len());
                 self.update(job, vec![event]).map(|()| self.check_newcomers(&departing, before))
             }

@@ -67,6 +67,39 @@ fn steps_are_warned_then_killed_and_the_end_is_reported() {
     );
 }
 
+/// A prolog (1), an extern step (2) and a batch script (3), up to the start of the extern step.
+fn contained_job() -> Bench {
+    let mut bench = Bench::new();
+    bench.launch(identity(0, Role::EXTERN, 10), 2, Some(1));
+    bench.feed(0, [Event::PrologAwaited, Event::Stored(Serial(3), identity(0, Role::Batch, 10))]);
+    assert_eq!(bench.feed(0, [finished(1, true)]), [Action::Start(Serial(2))]);
+    bench
+}
+
+#[test]
+fn the_extern_step_comes_first_and_goes_last() {
+    let mut bench = contained_job();
+    assert_eq!(
+        bench.feed(0, [Event::Contained(Serial(2))]),
+        [Action::Start(Serial(3)), Action::Send(Report::PrologEnded { passed: true })]
+    );
+    let actions = bench.feed(0, [Event::End(order(EndingKind::Terminate, 20))]);
+    assert!(matches!(&actions[..], [Action::Warn { steps, .. }] if *steps == [Serial(3)]));
+    assert_eq!(bench.feed(0, [Event::Warned]), []);
+    assert_eq!(bench.feed(0, [finished(3, true)]), [Action::Kill(Serial(2))]);
+}
+
+#[test]
+fn an_extern_step_that_cannot_start_gives_the_job_back() {
+    let mut bench = contained_job();
+    let actions = bench.feed(0, [finished(2, true)]);
+    assert_eq!(actions[0], Action::Discard(Serial(3), Refusal::PrologFailed));
+    assert_eq!(
+        bench.jobs[0].record().owed,
+        [Report::PrologEnded { passed: false }, Report::LaunchFailed { code: 4022 }]
+    );
+}
+
 #[test]
 fn a_failed_prolog_gives_the_job_back_and_drains_the_node() {
     let mut bench = Bench::new();
@@ -121,7 +154,7 @@ fn a_hung_epilog_holds_the_next_job_only_so_long() {
             Event::Stored(Serial(1), identity(0, Role::Epilog, 20)),
         ],
     );
-    assert_eq!(bench.launch(identity(1, STEP, 20), 2, None), []);
+    assert_eq!(bench.launch(identity(1, STEP, 20), 2, None), [Action::Wait(vec![0])]);
     bench.now = bench.jobs[1].deadline(RULES).unwrap();
     assert_eq!(bench.feed(1, []), [Action::Overtake(vec![0]), Action::Start(Serial(2))]);
 }
