@@ -5,6 +5,7 @@
 
 pub mod basics;
 mod cluster;
+mod compiler;
 mod confinement;
 mod debian;
 pub mod dns;
@@ -27,6 +28,7 @@ pub mod trace;
 mod wait;
 
 pub use cluster::{CONF, Cluster, LOGS};
+pub use compiler::compile;
 pub use confinement::{cgroup_of, confined, job_cgroups};
 pub use debian::{Debian, Release};
 pub use files::{append, exists, read, script, write};

@@ -77,6 +77,12 @@ impl Authenticator {
         self.sign_as(frame, reader, binding).await
     }
 
+    /// A token that proves its sender and covers nothing, as srun wants with a request to spawn.
+    pub async fn bare_token(&self, reader: Reader) -> Result<AuthBlock, TokenError> {
+        let token = self.seal(reader, &[]).await?;
+        Ok(AuthBlock::new(self.settings().backend.plugin_id(), &token))
+    }
+
     async fn sign_as(
         &self,
         frame: &mut Frame,

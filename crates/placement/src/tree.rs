@@ -1,6 +1,6 @@
 //! The tree up which a step's nodes report completion. Stock nodes in the same step assume this shape.
 
-const WIDTH: u64 = 7;
+const WIDTH: u32 = 7;
 
 /// One node's place in the tree. Ranks are positions in the step's host list, numbered depth first, so the
 /// descendants of a rank are the `children` ranks right after it.
@@ -18,22 +18,28 @@ pub struct TreePosition {
 impl TreePosition {
     /// `None` unless `rank < size`.
     pub fn new(rank: u32, size: u32) -> Option<Self> {
+        Self::with_width(rank, size, WIDTH)
+    }
+
+    /// A place in a tree of the same shape, such as the one for PMI-2's fences.
+    pub fn with_width(rank: u32, size: u32, width: u32) -> Option<Self> {
+        let width = u64::from(width.max(1));
         let later_ranks = size.checked_sub(rank)?.checked_sub(1)?;
         let mut position = Self { rank, parent: None, children: 0, depth: 0, max_depth: 0 };
-        if u64::from(size) < WIDTH {
+        if u64::from(size) < width {
             return Some(position);
         }
         // The number of ranks in the smallest full tree that has room for all.
         let mut span = 1;
         while span < u64::from(size) {
-            span = span * WIDTH + 1;
+            span = span * width + 1;
             position.max_depth += 1;
         }
         let mut root = 0;
         while root != u64::from(rank) {
             position.parent = u32::try_from(root).ok();
             position.depth += 1;
-            span /= WIDTH;
+            span = (span - 1) / width;
             root += 1 + (u64::from(rank) - root - 1) / span * span;
         }
         position.children = u32::try_from(span - 1).unwrap_or(u32::MAX).min(later_ranks);

@@ -58,14 +58,32 @@ fn default_signal_handling() {
 impl Child {
     /// Makes `streams` the standard input, output and error, and closes every other descriptor.
     pub fn take_streams(&self, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+        self.keep_only(streams)
+    }
+
+    /// As [`take_streams`](Self::take_streams), and leaves `extra` open as `number`, which is above 3.
+    pub fn take_streams_and(
+        &self,
+        [input, output, error]: [BorrowedFd<'_>; 3],
+        extra: BorrowedFd<'_>,
+        number: RawFd,
+    ) -> io::Result<()> {
+        self.keep_only([input, output, error, extra])?;
+        // SAFETY: nothing owns descriptor 3, and none above it is open.
+        checked(unsafe { libc::dup2(3, number).min(libc::close(3)) })
+    }
+
+    /// Renumbers `kept` from 0, and closes the rest.
+    fn keep_only<const N: usize>(&self, kept: [BorrowedFd<'_>; N]) -> io::Result<()> {
+        let rest = RawFd::try_from(N).map_err(io::Error::other)?;
         // Copies first, since one source may be another's target.
-        let copies = streams.map(|stream| rustix::io::fcntl_dupfd_cloexec(stream, 3));
+        let copies = kept.map(|source| rustix::io::fcntl_dupfd_cloexec(source, rest));
         for (target, copy) in (0..).zip(copies) {
-            // SAFETY: the standard streams are meant to be replaced.
+            // SAFETY: these numbers are meant to be replaced.
             checked(unsafe { libc::dup2(copy?.as_raw_fd(), target) })?;
         }
         // SAFETY: the descriptors' owners are in the parent's frames, which the child never resumes.
-        unsafe { descriptors::close_from(3 as RawFd) };
+        unsafe { descriptors::close_from(rest) };
         Ok(())
     }
 

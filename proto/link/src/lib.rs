@@ -10,6 +10,7 @@ mod directory;
 mod frame;
 mod job;
 mod message;
+mod mpi;
 mod namespace;
 mod sections;
 mod settings;
@@ -33,6 +34,7 @@ pub use message::{
     Command, Description, Launch, Measurement, MemoryLimit, Notice, Pids, RanksDone, Refusal,
     Reply, Signal, SignalScope, StepState,
 };
+pub use mpi::{Mpi, MpiNode};
 pub use namespace::{Namespace, NamespaceScript};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
 pub use spool::{Record, RecordError, Serial, Spool, Survey};

@@ -113,6 +113,8 @@ sections! {
         20 optional remarks: Option<Vec<Remarks>>,
         /// Under `PrologFlags=RunInJob`, a stock slurmd leaves the epilog to the extern step.
         21 optional epilog_for_stock: Option<Script>,
+        /// The tasks get a PMI server.
+        30 binding mpi: Option<crate::Mpi>,
     }
 }
 

@@ -21,6 +21,7 @@ mod flags;
 mod frame;
 mod gres;
 mod message;
+pub mod pmi2;
 mod primitive;
 #[cfg(test)]
 mod properties;

@@ -16,6 +16,8 @@ enum Access {
     Owner {
         job: u32,
     },
+    /// The owner of the step's socket that it names, root or SlurmUser, which the handler verifies.
+    SocketOwner,
     /// Root or SlurmUser, on behalf of another node.
     Privileged,
     /// Root or SlurmUser, and a sign that the controller is there.
@@ -31,6 +33,7 @@ fn access(message: &Message) -> Access {
         Message::SignalTasks(order) | Message::TerminateTasks(order) => {
             Access::Owner { job: order.step_id.job }
         }
+        Message::ForwardData(_) => Access::SocketOwner,
         Message::StepPidsRequest(id) | Message::StepStatRequest(id) => {
             Access::Owner { job: id.job }
         }
@@ -52,7 +55,7 @@ pub enum Denial {
 pub fn check(node: &Node, request: &Request) -> Result<(), Denial> {
     let (sender, access) = (&request.sender, access(&request.message));
     match access {
-        Access::Anyone | Access::Credential => Ok(()),
+        Access::Anyone | Access::Credential | Access::SocketOwner => Ok(()),
         Access::Owner { job } => {
             let steps = node.jobs.borrow().steps(job);
             if steps.is_empty() {

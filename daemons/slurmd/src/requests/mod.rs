@@ -3,6 +3,7 @@
 mod access;
 mod daemon;
 mod ending;
+mod forward_data;
 mod launch;
 mod memory;
 mod steps;
@@ -73,6 +74,7 @@ async fn handle(node: &'static Node, request: Request, responder: Responder) {
         Message::CallerIdRequest(question) => {
             steps::job_of_connection(node, &request, question).await
         }
+        Message::ForwardData(data) => forward_data::deliver(node, &request, data).await,
         Message::JobMemoryUsageRequest(id) => memory::usage(node, *id).await,
         Message::UpdateJobMemory(order) => memory::lower(node, order).await,
         Message::JobNotify(notice) => {

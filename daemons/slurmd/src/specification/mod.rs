@@ -1,6 +1,7 @@
 //! From a verified request to the whole specification of a work, so that its stepd needs nothing else.
 
 mod confinement;
+mod mpi;
 mod scripts;
 mod user;
 
@@ -218,6 +219,7 @@ pub async fn step(
             node_index: plan.slice.node_index,
             line_buffered: launch.flags.contains(LaunchFlags::BUFFERED_IO),
         }),
+        mpi: mpi::mpi(host, launch, slice.node_index)?,
         terminal: plan.terminal.map(|size| Terminal {
             resizes: at(size.resize_port),
             columns: size.columns,

@@ -47,7 +47,8 @@ impl Step {
     pub(super) async fn fail(&self, failure: Failure) -> Outcome {
         error!("{failure}");
         let mut relay = None;
-        if matches!(failure, Failure::Streams(_) | Failure::Confinement(_) | Failure::Session(_))
+        if (matches!(failure, Failure::Streams(_) | Failure::Confinement(_) | Failure::Session(_))
+            || matches!(failure, Failure::Mpi(_)))
             && let Ok((mut plumbing, stderr)) = Plumbing::for_complaint(&self.spec)
             && let Ok(Some(connected)) = self.connect(&mut plumbing).await
         {

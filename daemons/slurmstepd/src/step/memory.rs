@@ -95,7 +95,7 @@ impl Step {
     }
 
     /// Has the controller kill the step on all of its nodes.
-    async fn cancel_everywhere(&self, flags: KillFlags) -> bool {
+    pub(super) async fn cancel_everywhere(&self, flags: KillFlags) -> bool {
         let signal = SIGKILL.try_into().unwrap_or_default();
         let cancel =
             Cancel { step_id: self.id, job_expression: None, sibling: None, signal, flags };

@@ -5,6 +5,7 @@ mod commands;
 mod container;
 mod ending;
 mod memory;
+mod mpi;
 mod report;
 mod srun;
 mod start;
@@ -23,6 +24,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tracing::{debug, info, warn};
 
+pub use self::mpi::TaskShare;
 use self::tree::Descendants;
 use self::voice::Voice;
 pub use self::voice::Wording;
@@ -39,6 +41,7 @@ pub struct Step {
     voice: Voice,
     surroundings: Surroundings,
     meter: Option<RefCell<Meter>>,
+    mpi: std::cell::OnceCell<mpi::Server>,
     /// The job's and the step's.
     memory_mib: Cell<(u64, u64)>,
     /// The kernel has killed one of the step's processes.
@@ -139,6 +142,7 @@ impl Step {
                 .accounting
                 .clone()
                 .map(|plan| Meter::new(plan, spec.tasks.iter().map(|task| task.id)).into()),
+            mpi: Default::default(),
             memory_mib: Cell::new(spec.memory.unwrap_or_default()),
             out_of_memory: Cell::new(false),
             over_memory: Cell::new(false),
@@ -186,6 +190,7 @@ impl Step {
     }
 
     async fn finish(&self, outcome: Outcome) {
+        self.stop_mpi().await;
         let epilog_report = if self.spec.container.is_some() { self.vacate().await } else { None };
         self.haunted.set(!self.surroundings.remove_cgroups().await);
         if self.spec.batch.is_some() {

@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
-use super::{Step, Suspension, batch};
+use super::{Step, Suspension, TaskShare, batch};
 use crate::children::{KILLED, set_group};
 use crate::stdio::{OpenError, Plumbing, Relay, follow_resizes};
 use crate::task::{Group, TaskProcess};
@@ -30,6 +30,8 @@ pub enum Failure {
     Confinement(io::Error),
     #[error("error in pam_setup: {0}")]
     Session(io::Error),
+    #[error("cannot start the PMI server: {0}")]
+    Mpi(io::Error),
     #[error(transparent)]
     Streams(#[from] OpenError),
     #[error("{0}")]
@@ -46,6 +48,7 @@ impl Failure {
             Self::Streams(_) | Self::Srun(_) => ReturnCode::IO_ERROR,
             Self::Confinement(_) => ReturnCode::SETUP_ENVIRONMENT_ERROR,
             Self::Session(_) | Self::Fork { .. } => ReturnCode::EXECVE_FAILED,
+            Self::Mpi(_) => ReturnCode::EXECVE_FAILED,
             Self::Killed => ReturnCode::STEP_NOT_RUNNING,
         }
     }
@@ -63,6 +66,7 @@ impl Step {
             .open_session(&self.spec, &self.stepd.settings().hostname)
             .await
             .map_err(Failure::Session)?;
+        let shares = self.start_mpi().await.map_err(Failure::Mpi)?;
         let login_failure = self.log_in().await.err();
         let mut plumbing =
             Plumbing::lay(&self.stepd.children, &self.spec, &self.surroundings).await?;
@@ -74,7 +78,7 @@ impl Step {
             warn!("no login environment for the job's user: {cause}");
             self.voice.say(format!("Unable to get user's local environment ({cause}), running only with passed environment")).await;
         }
-        let exits = self.fork_tasks(&plumbing);
+        let exits = self.fork_tasks(&plumbing, &shares);
         let is_file = |stream: &Stream| matches!(stream, Stream::File(_));
         if self
             .spec
@@ -137,6 +141,7 @@ impl Step {
             step,
             task: &step.tasks[index],
             index,
+            mpi: None,
             surroundings,
             login_environment,
             wording,
@@ -147,6 +152,7 @@ impl Step {
     fn fork_tasks(
         &'static self,
         plumbing: &Plumbing,
+        shares: &[TaskShare],
     ) -> Result<mpsc::UnboundedReceiver<(usize, u32)>, Failure> {
         let (exited, exits) = mpsc::unbounded_channel();
         let login_environment = self.login_environment.borrow();
@@ -159,7 +165,10 @@ impl Step {
             };
             let spawned = self.stepd.children.spawn(|child| {
                 let (process, streams) = (
-                    self.task_process(index, &login_environment),
+                    TaskProcess {
+                        mpi: shares.get(index),
+                        ..self.task_process(index, &login_environment)
+                    },
                     streams.each_ref().map(AsFd::as_fd),
                 );
                 match self.voice.stderr().filter(|_| self.spec.container.is_none()) {
@@ -180,6 +189,7 @@ impl Step {
             spawn_local(async move {
                 let exit = spawned.exit_with_times().await;
                 self.note_exit(index, exit);
+                self.tell_mpi_of_exit(index, exit.status);
                 exited.send((index, exit.status))
             });
         }

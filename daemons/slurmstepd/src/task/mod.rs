@@ -9,7 +9,7 @@ mod surroundings;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::{env, io};
@@ -21,7 +21,10 @@ use slurmd_sys::{affinity, error_text};
 
 pub use self::surroundings::Surroundings;
 use crate::children::set_group;
-use crate::step::Wording;
+use crate::step::{TaskShare, Wording};
+
+/// Above the descriptors that shell scripts name.
+const MPI_DESCRIPTOR: i32 = 10;
 
 /// How a task stands to the others and to a terminal.
 #[derive(Clone, Copy)]
@@ -39,6 +42,7 @@ pub struct TaskProcess<'a> {
     pub task: &'a Task,
     /// The task's place on this node.
     pub index: usize,
+    pub mpi: Option<&'a TaskShare>,
     pub surroundings: &'a Surroundings,
     /// Below the job's own variables.
     pub login_environment: &'a [Variable],
@@ -84,8 +88,10 @@ impl TaskProcess<'_> {
         group: Group,
     ) -> i32 {
         let placed = self.take_place(child, first_stderr);
-        if let Err(error) =
-            child.take_streams(streams).and(placed).and_then(|()| self.set_up(child, group))
+        if let Err(error) = self
+            .take_descriptors(child, streams)
+            .and(placed)
+            .and_then(|()| self.set_up(child, group))
         {
             self.say(format!("cannot start the task: {}", error_text(&error)));
             return 1;
@@ -124,6 +130,13 @@ impl TaskProcess<'_> {
             child.exec("/bin/sleep".as_ref(), &["sleep".into(), "100000000".into()], &[]);
         }
         1
+    }
+
+    fn take_descriptors(&self, child: &Child, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+        match self.mpi.and_then(|share| share.descriptor.as_ref()) {
+            Some((_, socket)) => child.take_streams_and(streams, socket.as_fd(), MPI_DESCRIPTOR),
+            None => child.take_streams(streams),
+        }
     }
 
     /// A move between cgroups resets the CPU mask, so that comes second.
@@ -192,6 +205,13 @@ impl TaskProcess<'_> {
             }
         }
         self.task.environment.iter().for_each(|(name, value)| environment.set(name, value));
+        if let Some(TaskShare { variables, withheld, descriptor }) = self.mpi {
+            withheld.iter().for_each(|name| environment.unset(name.as_ref()));
+            variables.iter().for_each(|(name, value)| environment.set(name, value));
+            descriptor
+                .iter()
+                .for_each(|(name, _)| environment.set(name, MPI_DESCRIPTOR.to_string()));
+        }
         environment.set("SLURM_TASK_PID", pid.to_string());
         environment
     }

@@ -147,6 +147,7 @@ fn works_are_frozen() {
         ("step-second", work::second_step()),
         ("step-third", work::third_step()),
         ("step-epilog", work::step_with_epilog()),
+        ("step-mpi", work::step_with_mpi()),
         ("step-bare", work::bare_step()),
     ];
     assert_stored_and_loaded(&Serial(12), "12.work", &samples);

@@ -78,6 +78,23 @@ pub fn step_with_epilog() -> Work {
     work(Role::EXTERN, Payload::Step(step.into()))
 }
 
+pub fn step_with_mpi() -> Work {
+    let node = |name: &str, address, ranks| MpiNode { name: name.into(), address, ranks };
+    let mpi = Mpi {
+        plugin: 102,
+        job: 121,
+        nodes: vec![node("n1", Some(("host".into(), 122)), vec![0, 2]), node("n2", None, vec![1])],
+        node_id: 123,
+        task_offset: 124,
+        components: vec![125, 126],
+        spool_pattern: "/spool/%n".into(),
+        tree_width: 127,
+        ipv4: true,
+        ipv6: false,
+    };
+    work(Role::Batch, Payload::Step(Step { mpi: Some(mpi), ..no_options(step(FIRST)) }.into()))
+}
+
 pub fn bare_step() -> Work {
     work(Role::Batch, Payload::Step(no_options(step(FIRST)).into()))
 }

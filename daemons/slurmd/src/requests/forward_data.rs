@@ -1,0 +1,30 @@
+//! A message from srun or another node for a step's PMI server.
+
+use slurmd_pmi::DeliveryError;
+use slurmd_rpc::Request;
+use slurmd_wire::{ForwardData, Message, ReturnCode};
+use tracing::debug;
+
+use crate::node::Node;
+
+pub async fn deliver(node: &Node, request: &Request, forward: &ForwardData) -> Message {
+    let (setup, uid) = (node.setup(), request.sender.uid());
+    let delivered = slurmd_pmi::deliver(
+        &setup.spool_dir,
+        forward.address.as_deref().unwrap_or_default(),
+        (uid, request.sender.is_privileged()),
+        &forward.data,
+        setup.config.message_timeout / 2,
+    );
+    let Err(error) = delivered.await else { return Message::ReturnCode(ReturnCode::SUCCESS) };
+    let name = request.message.name();
+    match error {
+        // Senders race with the start of the step, and try again.
+        DeliveryError::Closed(..) => debug!("{name} from uid {uid}: {error}"),
+        _ => node.complaints.error(format_args!(
+            "Security violation: {name} from uid {uid} at {}: {error}",
+            request.peer
+        )),
+    }
+    Message::ReturnCode(error.code())
+}

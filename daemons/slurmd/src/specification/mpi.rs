@@ -1,0 +1,72 @@
+//! The `--mpi` type of a launch, and the layout of the whole step for its PMI server.
+
+use std::collections::HashMap;
+
+use slurmd_conf::HostList;
+use slurmd_link::{Mpi, MpiNode};
+use slurmd_placement::{Host, LaunchError};
+use slurmd_wire::{LaunchTasks, ReturnCode, mpi_plugin};
+
+use crate::job::LaunchFailure;
+
+/// The types that a slurmstepd has a server for.
+fn is_served(plugin: u32) -> bool {
+    [].contains(&plugin)
+}
+
+/// `None` for a step without a PMI server. srun has applied `MpiDefault` already.
+pub fn mpi(
+    host: &Host<'_>,
+    launch: &LaunchTasks,
+    node_index: u32,
+) -> Result<Option<Mpi>, LaunchFailure> {
+    let plugin = launch.mpi_plugin_id.filter(|plugin| ![0, mpi_plugin::NONE].contains(plugin));
+    let Some(plugin) = plugin.filter(|_| !launch.step_id.is_interactive()) else { return Ok(None) };
+    if !is_served(plugin) {
+        let named = launch.env.iter().find_map(|entry| entry.strip_prefix(b"SLURM_MPI_TYPE="));
+        let name = named.map_or_else(|| plugin.to_string(), |name| name.escape_ascii().to_string());
+        let cause = format!("--mpi={name} is not supported on this node");
+        return Err(LaunchFailure::new(ReturnCode::NOT_SUPPORTED, cause));
+    }
+    let het = Some(&launch.het).filter(|het| het.offset.is_some() && !het.task_ids.is_empty());
+    let (names, ranks) =
+        het.map_or((&launch.nodes, &launch.task_ids), |het| (&het.nodes, &het.task_ids));
+    let names = parse(names, "MPI host list")?;
+    if names.len() != ranks.len() {
+        let (given, nodes) = (ranks.len() as u64, names.len());
+        return Err(LaunchError::NodeCount { what: "ranks", given, nodes }.into());
+    }
+    // The controller's word comes first: a cloud node's address is in no file.
+    let job_nodes = HostList::parse(&launch.credential.job_nodes).unwrap_or_default();
+    let signed: HashMap<_, _> =
+        job_nodes.iter().zip(&launch.credential.job_node_addresses).collect();
+    let address = |name: &str| match signed.get(name) {
+        Some(Some(address)) => Some((address.ip().to_string(), address.port())),
+        _ => host.config.nodes.by_name(name).map(|node| (node.address, node.port)),
+    };
+    let node = |(name, ranks): (String, &Vec<u32>)| MpiNode {
+        address: address(&name),
+        name,
+        ranks: ranks.clone(),
+    };
+    let count = |tasks: &[u32]| u32::try_from(tasks.len()).unwrap_or(u32::MAX);
+    Ok(Some(Mpi {
+        plugin,
+        job: launch.het.job_id.filter(|job| *job != 0).unwrap_or(launch.job_id()),
+        nodes: names.iter().zip(ranks).map(node).collect(),
+        node_id: node_index.saturating_add(het.and_then(|het| het.node_offset).unwrap_or(0)),
+        task_offset: het.and_then(|het| het.task_offset).unwrap_or(0),
+        components: match het {
+            Some(het) => het.task_components.chunk_by(PartialEq::eq).map(count).collect(),
+            None => vec![launch.task_count],
+        },
+        spool_pattern: host.config.spool_dir.as_str().into(),
+        tree_width: host.release.tree_width(host.config),
+        ipv4: host.config.communication.ipv4,
+        ipv6: host.config.communication.ipv6,
+    }))
+}
+
+fn parse(text: &str, list: &'static str) -> Result<HostList, LaunchError> {
+    HostList::parse(text).map_err(|source| LaunchError::HostList { list, source })
+}
