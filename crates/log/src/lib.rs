@@ -1,5 +1,6 @@
 //! The log of both daemons: stock's lines, to a file, standard error and syslog.
 
+mod escape;
 mod rate;
 
 use std::fmt::{self, Write as _};
@@ -11,6 +12,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use escape::OneLine;
+pub use escape::printable;
 pub use rate::RateLimit;
 use tracing::field::Field;
 use tracing::subscriber::Interest;
@@ -94,7 +97,7 @@ impl<S: Subscriber> Layer<S> for Lines {
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let (level, label, priority) = severity(*event.metadata().level());
-        let mut message = OneLine(String::new());
+        let mut message = OneLine::default();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {
                 "message" => write!(message, "{value:?}"),
@@ -103,7 +106,7 @@ impl<S: Subscriber> Layer<S> for Lines {
         });
         let sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
         let (Some((outputs, file)), Some(program)) = (&*sinks, PROGRAM.get()) else { return };
-        let line = format!("{}{label}{}", outputs.prefix, message.0);
+        let line = format!("{}{label}{}", outputs.prefix, message.text);
         if let Some(mut file) = file.as_ref().filter(|_| level <= outputs.file_level) {
             let _ = file
                 .write_all(format!("[{}] {line}\n", local_time(&outputs.time_format)).as_bytes());
@@ -132,32 +135,4 @@ fn syslog(program: &str, priority: u8, line: &str) -> io::Result<usize> {
         format!("<{}>{time} {program}[{pid}]: {line}", DAEMON_FACILITY | priority).as_bytes(),
         "/dev/log",
     )
-}
-
-/// Escapes control characters, so that a user's text cannot forge a line or drive a terminal.
-struct OneLine(String);
-
-impl fmt::Write for OneLine {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for character in text.chars() {
-            if character.is_control() {
-                self.0.extend(character.escape_default())
-            } else {
-                self.0.push(character)
-            }
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_cannot_start_a_line_or_an_escape() {
-        let mut line = OneLine(String::new());
-        line.write_str("é\n[forged] \x1b[2J").unwrap();
-        assert_eq!(line.0, r"é\n[forged] \u{1b}[2J");
-    }
 }

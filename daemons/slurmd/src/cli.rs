@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, ArgGroup, Parser};
 
 /// Slurm's compute node daemon
 #[derive(Clone, Debug, Parser)]
@@ -11,7 +11,9 @@ use clap::{ArgAction, Parser};
     display_name = "slurmd-rs",
     version = concat!(env!("CARGO_PKG_VERSION"), " (Slurm 22.05 to 26.05)"),
     args_override_self = true,
-    infer_long_args = true
+    infer_long_args = true,
+    // The flags that print a report in place of starting the daemon.
+    group = ArgGroup::new("report")
 )]
 pub struct Cli {
     /// Report that the node has just rebooted
@@ -85,6 +87,10 @@ pub struct Cli {
     /// The node's cloud instance type
     #[arg(long, value_name = "TYPE")]
     pub instance_type: Option<String>,
+
+    /// Print the report as JSON
+    #[arg(long, requires = "report")]
+    pub json: bool,
 
     /// With -C, count the hardware under these SlurmdParameters
     #[arg(long, value_name = "LIST")]

@@ -19,6 +19,7 @@ mod reconfigure;
 mod recovery;
 mod requests;
 mod resources;
+mod screen;
 mod setup;
 mod specification;
 mod startup;
