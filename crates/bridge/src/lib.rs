@@ -67,6 +67,7 @@ pub fn return_code(reply: &Reply) -> ReturnCode {
         Reply::NotSuspended => ReturnCode::STEP_NOT_SUSPENDED,
         Reply::Measurement(_)
         | Reply::Ready
+        | Reply::Concluded(_)
         | Reply::Done
         | Reply::Description(_)
         | Reply::Pids(_)

@@ -141,7 +141,11 @@ fn report(unreadable: &RecordError) {
 pub fn progress(node: &Node, serial: Serial) -> Option<Progress> {
     node.spool.load(&serial).unwrap_or_else(|unreadable| {
         report(&unreadable);
-        let unknown = Progress { stepd: Process { pid: u32::MAX, start_ticks: 0 }, status: None };
+        let unknown = Progress {
+            stepd: Process { pid: u32::MAX, start_ticks: 0 },
+            status: None,
+            verdict: None,
+        };
         if matches!(unreadable.cause, Error::Damaged(_)) {
             node.spool.store(&serial, &unknown).unwrap_or_else(|cause| error!("{cause}"));
         }

@@ -81,7 +81,7 @@ impl Stepd {
     pub fn record_progress(&self, status: Option<u32>) -> Result<(), RecordError> {
         let pid = process::id();
         let stepd = Process { pid, start_ticks: Status::of(pid).map_or(0, |own| own.start_ticks) };
-        self.spool.store(&self.serial, &Progress { stepd, status })
+        self.spool.store(&self.serial, &Progress { stepd, status, verdict: None })
     }
 
     /// Keeps the result for whoever has to deliver it, should this process die first.

@@ -32,7 +32,7 @@ pub use job::{
 };
 pub use message::{
     Command, Description, Launch, Measurement, MemoryLimit, Notice, Pids, RanksDone, Refusal,
-    Reply, Signal, SignalScope, StepState,
+    Reply, Signal, SignalScope, StepState, Wait,
 };
 pub use mpi::{Mpi, MpiNode};
 pub use namespace::{Namespace, NamespaceScript};
@@ -41,5 +41,6 @@ pub use spool::{Record, RecordError, Serial, Spool, Survey};
 pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};
 pub use work::{
     Batch, Hooks, Identity, OutputFiles, Payload, Policy, Process, Program, Progress, Remarks,
-    Role, Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Work,
+    Role, Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Verdict,
+    Work,
 };

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use crate::sections::{kinds, sections};
-use crate::{CgroupHome, Identity, Progress, Resource, Serial, Settings, Usage, Work};
+use crate::{CgroupHome, Identity, Progress, Resource, Serial, Settings, Usage, Verdict, Work};
 
 kinds! {
     /// From slurmd to a slurmstepd.
@@ -39,6 +39,8 @@ kinds! {
         0x0202 Pids(Pids),
         0x0203 Refused(Refusal),
         0x0208 Measurement(Box<Measurement>),
+        /// The step's processes have ended, or could not start.
+        0x029c Concluded(Verdict),
         ;
         0x0204 Done,
         /// The step's processes are gone, or it is too late to count other ranks.
@@ -131,6 +133,19 @@ sections! {
         2 required pid: u32,
         3 required build: String,
         4 required state: StepState,
+        /// When it entered that state, in milliseconds since 1970.
+        56 optional since: Option<i64>,
+        57 optional wait: Option<Wait>,
+    }
+}
+
+sections! {
+    /// What keeps a slurmstepd from going on.
+    pub struct Wait {
+        /// One of the words that `slurmd --status --json` documents.
+        1 required kind: String,
+        /// Follows "waiting for".
+        2 required text: String,
     }
 }
 

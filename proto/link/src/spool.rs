@@ -101,6 +101,10 @@ impl Spool {
         Ok(Self { folder: File::open(&path)?, path })
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.path
+    }
+
     fn file<R: Record>(&self, key: &R::Key) -> PathBuf {
         self.path.join(format!("{key}.{}", R::EXTENSION))
     }

@@ -258,5 +258,16 @@ sections! {
         1 required stepd: Process,
         /// The wait status, once it is known and until it is delivered.
         2 binding status: Option<u32>,
+        56 optional verdict: Option<Verdict>,
+    }
+}
+
+sections! {
+    /// How a work ended, in words for an administrator.
+    pub struct Verdict {
+        1 required passed: bool,
+        2 required text: String,
+        /// The last output of a script that failed.
+        3 optional output: Option<String>,
     }
 }

@@ -177,6 +177,7 @@ pub mod node_state {
     pub const IDLE: u32 = 2;
     pub const RESUME: u32 = 0x100;
     pub const DRAIN: u32 = 0x200;
+    pub const FAIL: u32 = 0x2000;
 }
 
 /// The `--mpi` type of a launch. Each later major version of PMIx has the next number.

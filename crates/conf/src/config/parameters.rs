@@ -49,6 +49,7 @@ pub struct CommunicationParameters {
     pub ipv6: bool,
     pub block_null_hash: bool,
     pub block_zero_hash: bool,
+    pub disable_http: bool,
     /// Listen on the node's own address, not on all.
     pub no_in_addr_any: bool,
     /// `None` leaves each of these three to the kernel.
@@ -72,6 +73,7 @@ impl CommunicationParameters {
             ipv6,
             block_null_hash: has("block_null_hash"),
             block_zero_hash: has("block_zero_hash"),
+            disable_http: has("disable_http"),
             no_in_addr_any: has("NoInAddrAny") || settings.has("TopologyParam", "NoInAddrAny"),
             keepalive_time: keepalive_time.map(seconds),
             keepalive_interval: number("keepaliveinterval")?.map(seconds),
@@ -90,6 +92,8 @@ pub struct SlurmdParameters {
     pub shutdown_on_reboot: bool,
     /// Our own: hold the prolog of a queued srun or salloc until it is known to be alive.
     pub confirm_allocations: bool,
+    /// Our own: serve `/metrics`.
+    pub enable_metrics: bool,
     /// Our own `protocol=24.05`: the release to speak, one of the eight from 22.05 to 26.05.
     pub protocol: Option<Located<String>>,
 }
@@ -116,6 +120,7 @@ impl SlurmdParameters {
             allow_ecores: setting.has("allow_ecores"),
             shutdown_on_reboot: setting.has("shutdown_on_reboot"),
             confirm_allocations: setting.has("confirm_allocations"),
+            enable_metrics: setting.has("enable_metrics"),
             protocol: release
                 .map(|release| Located { value: release.to_owned(), location: setting.at.clone() }),
         })
@@ -132,6 +137,7 @@ impl SlurmdParameters {
             allow_ecores: self.allow_ecores || own.allow_ecores,
             shutdown_on_reboot: self.shutdown_on_reboot || own.shutdown_on_reboot,
             confirm_allocations: self.confirm_allocations || own.confirm_allocations,
+            enable_metrics: self.enable_metrics || own.enable_metrics,
             protocol: own.protocol.as_ref().or(self.protocol.as_ref()).cloned(),
         }
     }

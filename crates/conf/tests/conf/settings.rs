@@ -89,6 +89,7 @@ fn option_lists() {
         ipv6: true,
         block_null_hash: true,
         block_zero_hash: false,
+        disable_http: false,
         no_in_addr_any: true,
         keepalive_time: Some(secs(5)),
         keepalive_interval: None,

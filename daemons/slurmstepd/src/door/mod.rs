@@ -20,6 +20,8 @@ async fn obey(stepd: &Stepd, step: Option<&'static Step>, command: Command) -> R
             pid: std::process::id(),
             build: crate::BUILD.into(),
             state: *stepd.state.borrow(),
+            since: None,
+            wait: None,
         }),
         (Command::ListPids, Some(step)) => Reply::Pids(Pids { pids: step.pids() }),
         (Command::Configure(settings), _) => {

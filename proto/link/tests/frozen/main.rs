@@ -155,8 +155,12 @@ fn works_are_frozen() {
 
 #[test]
 fn progress_is_frozen() {
-    let samples =
-        [("progress", records::progress(Some(256))), ("progress-bare", records::progress(None))];
+    let judged = Progress { verdict: Some(records::verdict()), ..records::progress(Some(256)) };
+    let samples = [
+        ("progress-verdict", judged),
+        ("progress", records::progress(Some(256))),
+        ("progress-bare", records::progress(None)),
+    ];
     assert_stored_and_loaded(&Serial(12), "12.progress", &samples);
 }
 

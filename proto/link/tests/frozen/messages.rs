@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use slurmd_link::*;
 
-use crate::records::progress;
+use crate::records::{progress, verdict};
 use crate::work::{FIRST, SECOND, bare_script, home_v1, identity, resources};
 
 pub fn commands() -> Vec<(&'static str, Command)> {
@@ -52,10 +52,12 @@ pub fn commands() -> Vec<(&'static str, Command)> {
 }
 
 pub fn replies() -> Vec<(&'static str, Reply)> {
-    let description = |state| {
-        let identity = identity(Role::Batch);
-        Reply::Description(Description { identity, pid: 6, build: "0.1.0".into(), state })
+    let described = |state, since, wait| {
+        let (identity, build) = (identity(Role::Batch), "0.1.0".into());
+        Reply::Description(Description { identity, pid: 6, build, state, since, wait })
     };
+    let description = |state| described(state, None, None);
+    let wait = Wait { kind: "srun".into(), text: "text".into() };
     let measurement = |usage| {
         Reply::Measurement(
             Measurement { usage, resources: resources(), tasks: 7, job_mib: 8 }.into(),
@@ -66,6 +68,8 @@ pub fn replies() -> Vec<(&'static str, Reply)> {
         ("description-running", description(StepState::Running)),
         ("description-ending", description(StepState::Ending)),
         ("description-awaiting", description(StepState::AwaitingController)),
+        ("description-waiting", described(StepState::Ending, Some(9 << 40), Some(wait))),
+        ("concluded", Reply::Concluded(verdict())),
         // Both sides of each step in an integer's width.
         ("pids", Reply::Pids(Pids { pids: vec![250, 251, 65_535, 65_536, u32::MAX] })),
         ("refused", Reply::Refused(Refusal { code: -9, cause: "caus\u{e9}".into() })),

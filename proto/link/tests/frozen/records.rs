@@ -68,5 +68,9 @@ pub fn bare_job() -> JobRecord {
 }
 
 pub fn progress(status: Option<u32>) -> Progress {
-    Progress { stepd: Process { pid: 4_000_001, start_ticks: 19 << 32 }, status }
+    Progress { stepd: Process { pid: 4_000_001, start_ticks: 19 << 32 }, status, verdict: None }
+}
+
+pub fn verdict() -> Verdict {
+    Verdict { passed: false, text: "failed".into(), output: Some("output".into()) }
 }
