@@ -81,7 +81,7 @@ impl Authenticator {
         Ok(NodeAddresses::from_bytes(version, &opened.payload)?)
     }
 
-    fn check_signer(&self, signature: &Opened) -> Result<(), CredentialError> {
+    pub(crate) fn check_signer(&self, signature: &Opened) -> Result<(), CredentialError> {
         if self.settings().is_privileged(signature.uid) {
             Ok(())
         } else {

@@ -74,6 +74,8 @@ pub enum CredentialError {
     Token(#[from] TokenError),
     #[error("the credential was signed by uid {0}, who is neither root nor SlurmUser")]
     Signer(u32),
+    #[error("the credential is not for uid {uid} with gid {gid}")]
+    OtherUser { uid: u32, gid: u32 },
     #[error("the credential differs from what was signed")]
     Altered,
     #[error("the credential is {age} s old but lives {lifetime} s (AuthInfo=cred_expire)")]

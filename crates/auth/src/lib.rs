@@ -3,6 +3,7 @@
 
 mod authenticator;
 mod backend;
+mod broadcast;
 mod credential;
 mod error;
 mod message;
@@ -15,6 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use authenticator::{Authenticator, Reader, Settings};
 pub use backend::Backend;
+pub use broadcast::VerifiedBroadcast;
 pub use credential::VerifiedCredential;
 pub use error::{AuthError, CredentialError, SelfTestError, TokenError};
 pub use message::Sender;

@@ -3,6 +3,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod attach;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -66,6 +68,7 @@ pub fn return_code(reply: &Reply) -> ReturnCode {
         Reply::Suspended => ReturnCode::STEP_SUSPENDED,
         Reply::NotSuspended => ReturnCode::STEP_NOT_SUSPENDED,
         Reply::Measurement(_)
+        | Reply::Attached(_)
         | Reply::Ready
         | Reply::Concluded(_)
         | Reply::Done

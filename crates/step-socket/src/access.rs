@@ -39,7 +39,8 @@ pub fn access(request: &Request) -> Access {
         | Request::X11Display
         | Request::MountNamespace
         | Request::Namespaces => Access::Owner,
-        Request::Suspend
+        Request::Attach(_)
+        | Request::Suspend
         | Request::Resume
         | Request::Reconfigure(_)
         | Request::Completion(_)

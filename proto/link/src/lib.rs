@@ -5,6 +5,7 @@
 
 mod binding;
 mod cgroups;
+mod clients;
 mod connection;
 mod directory;
 mod frame;
@@ -23,6 +24,7 @@ pub use cgroups::{
     CgroupHome, CgroupTracking, Cgroups, Cpuset, Cpusets, DeviceGrant, DeviceNumber, MemoryGrant,
     MemoryRules,
 };
+pub use clients::{Attach, Attached, AttachedTask, Cookie, X11};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
 pub use directory::{Account, Directory};
 pub use frame::{Error, Framed, VERSIONS};

@@ -16,6 +16,7 @@ kinds! {
         0x0103 Signal(Signal),
         0x0104 Notify(Notice),
         0x0105 RanksDone(RanksDone),
+        0x0120 Attach(crate::Attach),
         0x010c LowerMemory(MemoryLimit),
         ;
         0x0106 Describe,
@@ -37,6 +38,7 @@ kinds! {
     pub enum Reply {
         0x0201 Description(Description),
         0x0202 Pids(Pids),
+        0x0220 Attached(crate::Attached),
         0x0203 Refused(Refusal),
         0x0208 Measurement(Box<Measurement>),
         /// The step's processes have ended, or could not start.

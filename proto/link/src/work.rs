@@ -106,6 +106,12 @@ sections! {
         16 binding pam: Option<()>,
         /// An extern step: it runs no program of the user's, and makes the job's namespace.
         17 binding container: Option<()>,
+        /// For an extern step.
+        38 optional x11: Option<crate::X11>,
+        /// The tasks get the display that the job's extern step offers.
+        39 optional uses_display: Option<()>,
+        /// The nodes in earlier components of a heterogeneous step, which sattach counts too.
+        40 optional node_offset: Option<u32>,
         18 optional directory: Option<Directory>,
         /// The job's and the step's, in MiB.
         19 optional memory: Option<(u64, u64)>,

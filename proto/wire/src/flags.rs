@@ -114,6 +114,14 @@ flag_words! {
         const CLOSEST_NIC = 0x8;
     }
 
+    BroadcastFlags: u16 {
+        const FORCE = 0x1;
+        const LAST_BLOCK = 0x2;
+        const LIBRARY = 0x4;
+        /// Its libraries follow.
+        const EXECUTABLE = 0x8;
+    }
+
     /// The nodes on which X11 is forwarded.
     X11Flags: u16 {
         const ALL = 0x1;

@@ -24,7 +24,7 @@ enum Access {
     Controller,
 }
 
-fn access(message: &Message) -> Access {
+fn access(node: &Node, message: &Message) -> Access {
     match message {
         Message::DaemonStatusRequest | Message::JobIdRequest(_) | Message::CallerIdRequest(_) => {
             Access::Anyone
@@ -38,7 +38,9 @@ fn access(message: &Message) -> Access {
             Access::Owner { job: id.job }
         }
         Message::JobNotify(notice) => Access::Owner { job: notice.step_id.job },
-        Message::Reattach(attach) => Access::Owner { job: attach.step_id.job },
+        Message::Reattach(attach) => {
+            Access::Owner { job: super::attach::job(node, attach.step_id) }
+        }
         Message::StepComplete(_)
         | Message::UpdateJobMemory(_)
         | Message::JobMemoryUsageRequest(_) => Access::Privileged,
@@ -53,7 +55,7 @@ pub enum Denial {
 }
 
 pub fn check(node: &Node, request: &Request) -> Result<(), Denial> {
-    let (sender, access) = (&request.sender, access(&request.message));
+    let (sender, access) = (&request.sender, access(node, &request.message));
     match access {
         Access::Anyone | Access::Credential | Access::SocketOwner => Ok(()),
         Access::Owner { job } => {

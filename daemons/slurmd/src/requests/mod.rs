@@ -1,6 +1,7 @@
 //! One connection: its request is authenticated, checked against who may send it, and handled.
 
 mod access;
+mod attach;
 mod daemon;
 mod ending;
 mod forward_data;
@@ -38,7 +39,11 @@ pub async fn serve(node: &'static Node, stream: TcpStream) {
         Ok(()) => handle(node, request, responder).await,
         Err(denial) => {
             denial.log(node, format_args!("{name} from uid {uid} at {peer}"));
-            answer(responder, denial.code()).await;
+            if let Message::Reattach(_) = request.message {
+                responder.reply(attach::refusal(node, denial.code())).sent().await;
+            } else {
+                answer(responder, denial.code()).await;
+            }
         }
     }
 }
@@ -66,6 +71,7 @@ async fn handle(node: &'static Node, request: Request, responder: Responder) {
 
         Message::SignalTasks(order) => steps::signal(node, order).await,
         Message::TerminateTasks(order) => steps::terminate(node, order.step_id).await,
+        Message::Reattach(order) => attach::attach(node, &request, order).await,
         Message::Suspend(order) => steps::suspend(node, order),
         Message::StepComplete(done) => steps::ranks_done(node, done).await,
         Message::StepPidsRequest(id) => steps::pids(node, *id).await,

@@ -220,6 +220,7 @@ pub async fn step(
             line_buffered: launch.flags.contains(LaunchFlags::BUFFERED_IO),
         }),
         mpi: mpi::mpi(host, launch, slice.node_index)?,
+        node_offset: launch.step_id.het_component.and(launch.het.node_offset),
         terminal: plan.terminal.map(|size| Terminal {
             resizes: at(size.resize_port),
             columns: size.columns,

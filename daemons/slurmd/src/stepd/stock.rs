@@ -95,7 +95,11 @@ impl Supervisor {
                         call(self.node, &socket, Command::Configure(Box::new(current)), &self.identity).await;
                     }
                     Some(order) = self.orders.recv() => {
-                        let _ = order.reply.send(call(self.node, &socket, order.command, &self.identity).await);
+                        // A stock stepd answers an sattach only once it has reached it, and no signal may wait for that.
+                        let aside = matches!(order.command, Command::Attach(_));
+                        let (node, socket, identity) = (self.node, socket.clone(), self.identity);
+                        let answer = async move { order.reply.send(call(node, &socket, order.command, &identity).await) };
+                        if aside { drop(tokio::task::spawn_local(answer)) } else { drop(answer.await) }
                     }
                 }
             }
@@ -134,6 +138,9 @@ async fn call(
     command: Command,
     identity: &slurmd_link::Identity,
 ) -> Reply {
+    if let Command::Attach(client) = &command {
+        return attach(socket, client).await.unwrap_or(Reply::NotRunning);
+    }
     let resources = specification::measured_resources(node);
     let Some(request) = translate(command, slurmd_bridge::step_id(identity), resources.as_deref())
     else {
@@ -167,6 +174,15 @@ async fn call(
     }
 }
 
+async fn attach(socket: &Path, sattach: &slurmd_link::Attach) -> Result<Reply, Error> {
+    let mut client = Client::connect(socket, PATIENCE).await?;
+    let Response::NodeId(rank) = client.call(&Request::NodeId, PATIENCE).await? else {
+        return Ok(Reply::NotRunning);
+    };
+    let request = slurmd_bridge::attach::stock_request(sattach, rank);
+    client.call(&request, PATIENCE).await.map(slurmd_bridge::attach::link_response)
+}
+
 /// `measured` is absent where the site gathers no usage.
 fn translate(command: Command, step_id: StepId, measured: Option<&[Resource]>) -> Option<Request> {
     Some(match command {
@@ -196,6 +212,7 @@ fn translate(command: Command, step_id: StepId, measured: Option<&[Resource]>) -
         Command::Measure => measured.map(|_| Request::Stat)?,
         Command::MeasureJob => Request::JobUsage,
         Command::LowerMemory(limit) => Request::LimitMemory(limit.job_mib),
+        Command::Attach(_) => return None,
         Command::Launch(_) | Command::Describe | Command::ControllerBack => return None,
     })
 }

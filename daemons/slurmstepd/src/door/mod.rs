@@ -33,6 +33,7 @@ async fn obey(stepd: &Stepd, step: Option<&'static Step>, command: Command) -> R
             Reply::Done
         }
         (Command::Signal(signal), Some(step)) => step.signal(signal).await,
+        (Command::Attach(client), Some(step)) => step.attach(client),
         (Command::Measure, Some(step)) => Reply::Measurement(Box::new(step.measure())),
         (Command::MeasureJob, Some(step)) => Reply::Measurement(Box::new(step.measure_job())),
         (Command::LowerMemory(limit), Some(step)) => step.lower_memory(limit.job_mib),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use slurmd_link::{
-    Command, ControllerSettings, Measurement, MemoryLimit, Notice, RanksDone, StepState,
+    Command, ControllerSettings, Measurement, MemoryLimit, Notice, RanksDone, Reply, StepState,
 };
 use slurmd_step_socket::{Access, Lookups, Peer, Server, access, refusal};
 use slurmd_wire::step_socket::{self as stock, Controllers, Request, Response};
@@ -116,6 +116,11 @@ async fn answer(stepd: &Stepd, step: &'static Step, request: &Request, peer: Pee
             };
         }
         Request::JobUsage => return Response::JobUsage(accounting(&step.measure_job())),
+        Request::Attach(client) => {
+            let reply =
+                slurmd_bridge::attach::link_request(client).map(|client| step.attach(client));
+            return slurmd_bridge::attach::stock_response(&reply.unwrap_or(Reply::NotRunning));
+        }
         Request::Adopt(pid) => return Response::Done(step.adopt(*pid)),
         Request::X11Display => return Response::X11Display { display: 0, xauthority: None },
         Request::Passwd(lookup) => {

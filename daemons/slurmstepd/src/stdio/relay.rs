@@ -21,6 +21,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use tracing::{debug, warn};
 
+use super::audience::{Audience, Phase, Streams};
 use super::lines::{append_labelled, next_piece};
 
 /// What all of a step's streams together may hold while srun does not read.
@@ -53,6 +54,7 @@ pub struct Relay {
     /// srun closes the connection once it has read the end of every stream.
     receipt: Option<JoinHandle<()>>,
     writers_gone: watch::Sender<bool>,
+    audience: Rc<Audience>,
 }
 
 impl Relay {
@@ -60,6 +62,7 @@ impl Relay {
         srun: &Srun,
         sources: Vec<Source>,
         sinks: Vec<Sink>,
+        audience: Rc<Audience>,
         patience: Duration,
     ) -> io::Result<Self> {
         let count = |wanted| {
@@ -80,6 +83,8 @@ impl Relay {
             writer.write_all(&init.encode_with_length()).await?;
             *outlet.lock().await = Some(writer);
             let inputs = sinks.into_iter().map(feed).collect::<io::Result<_>>()?;
+            let (stdout, stderr) = (init.stdout_streams, init.stderr_streams);
+            let _ = audience.streams.set(Streams { stdout, stderr, inputs: Rc::clone(&inputs) });
             let listening = spawn_local(listen(reader, inputs, Rc::clone(&outlet)));
             receipt = (init.stdout_streams > 0 || init.stderr_streams > 0).then_some(listening);
         }
@@ -90,24 +95,26 @@ impl Relay {
             let pump = Pump {
                 destination,
                 outlet: Rc::clone(&outlet),
+                audience: Rc::clone(&audience),
                 chunk,
                 whole_lines: srun.line_buffered,
             };
             pumps.push(spawn_local(pump.run(Watched::new(descriptor)?, writers_gone.subscribe())));
         }
-        Ok(Self { pumps, receipt, writers_gone })
+        Ok(Self { pumps, receipt, writers_gone, audience })
     }
 
     /// For when the step's processes are gone. Returns once srun has taken all of their output.
     pub async fn drain(self) {
         self.writers_gone.send_replace(true);
+        self.audience.enter(Phase::Ending);
         for copying in self.pumps.into_iter().chain(self.receipt) {
             let _ = copying.await;
         }
     }
 }
 
-async fn connect(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+pub(super) async fn connect(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
     let attempt = tokio::time::timeout(patience, TcpStream::connect(address)).await;
     let stream =
         attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
@@ -121,6 +128,7 @@ async fn connect(address: SocketAddr, patience: Duration) -> io::Result<TcpStrea
 struct Pump {
     destination: Destination,
     outlet: Outlet,
+    audience: Rc<Audience>,
     chunk: usize,
     whole_lines: bool,
 }
@@ -150,7 +158,8 @@ impl Pump {
             self.deliver(output).await;
         }
         let last_pieces = [unfinished.as_slice()].into_iter().filter(|rest| !rest.is_empty());
-        self.deliver(self.package(last_pieces.chain([&[][..]]), unfinished.len())).await;
+        self.deliver(self.package(last_pieces, unfinished.len())).await;
+        self.deliver(self.package([&[][..]].into_iter(), 0)).await;
     }
 
     /// An empty piece is the end of the stream.
@@ -172,7 +181,11 @@ impl Pump {
     async fn deliver(&self, output: Vec<u8>) {
         match &self.destination {
             _ if output.is_empty() => {}
-            Destination::Srun { .. } => send(&self.outlet, &output).await,
+            Destination::Srun { .. } => {
+                let output = Rc::new(output);
+                self.audience.show(&output).await;
+                send(&self.outlet, &output).await;
+            }
             Destination::File { file, .. } => {
                 // One write at a time keeps this to one thread, however slow the file is.
                 let (_turn, file) = (self.outlet.lock().await, Arc::clone(file));
@@ -194,7 +207,7 @@ async fn send(outlet: &Outlet, bytes: &[u8]) {
     }
 }
 
-type Input = (u16, mpsc::Sender<Rc<[u8]>>);
+pub(super) type Input = (u16, mpsc::Sender<Rc<[u8]>>);
 
 fn feed(sink: Sink) -> io::Result<Input> {
     let stdin = Watched::new(sink.descriptor)?;
@@ -211,7 +224,7 @@ fn feed(sink: Sink) -> io::Result<Input> {
     Ok((sink.task, sender))
 }
 
-async fn listen(srun: OwnedReadHalf, inputs: Vec<Input>, outlet: Outlet) {
+pub(super) async fn listen(srun: OwnedReadHalf, inputs: Rc<[Input]>, outlet: Outlet) {
     // The buffer is made only for an srun that has something to say.
     if srun.readable().await.is_err() {
         return;
@@ -235,7 +248,7 @@ async fn listen(srun: OwnedReadHalf, inputs: Vec<Input>, outlet: Outlet) {
             send(&outlet, &IoHeader { length: 0, ..header }.encode()).await;
         }
         let data = Rc::from(data);
-        for (task, input) in &inputs {
+        for (task, input) in inputs.iter() {
             if header.kind == IoKind::AllStdin
                 || (header.kind == IoKind::Stdin && header.global_task == *task)
             {

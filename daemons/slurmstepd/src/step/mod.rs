@@ -1,5 +1,6 @@
 //! A step's life on this node: start, run, end, report.
 
+mod attach;
 mod batch;
 mod commands;
 mod container;
@@ -39,6 +40,7 @@ pub struct Step {
     spec: slurmd_link::Step,
     release: Release,
     voice: Voice,
+    onlookers: attach::Onlookers,
     surroundings: Surroundings,
     meter: Option<RefCell<Meter>>,
     mpi: std::cell::OnceCell<mpi::Server>,
@@ -137,6 +139,7 @@ impl Step {
             id,
             release,
             voice: Voice::new(Wording::new(release, &stepd.settings())),
+            onlookers: Default::default(),
             surroundings: Surroundings::new(&spec),
             meter: spec
                 .accounting
@@ -196,7 +199,7 @@ impl Step {
         if self.spec.batch.is_some() {
             batch::remove_script(&self.stepd.spool_dir, self.id.job);
         }
-        self.report(outcome).await;
+        tokio::join!(self.report(outcome), self.onlookers.dismiss());
         if let Some(report) = epilog_report {
             self.deliver(&report, None).await;
         }

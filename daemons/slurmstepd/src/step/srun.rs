@@ -54,8 +54,14 @@ impl Step {
         self.tell_srun(&Message::LaunchTasksResponse(response)).await;
     }
 
-    /// One message for each status among the ended tasks that are not yet `told`.
     pub(super) async fn tell_exits(&self, told: &mut Vec<bool>) {
+        for exit in self.untold_exits(told) {
+            self.tell_srun(&exit).await;
+        }
+    }
+
+    /// One message for each status among the ended tasks that are not yet `told`.
+    pub(super) fn untold_exits(&self, told: &mut Vec<bool>) -> Vec<Message> {
         told.resize(self.spec.tasks.len(), false);
         let mut by_status: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
         for ((task, state), told) in
@@ -70,10 +76,8 @@ impl Step {
                 *told = true;
             }
         }
-        for (status, task_ids) in by_status {
-            self.tell_srun(&Message::TaskExit(TaskExit { step_id: self.id, status, task_ids }))
-                .await;
-        }
+        let exit = |(status, task_ids)| TaskExit { step_id: self.id, status, task_ids };
+        by_status.into_iter().map(exit).map(Message::TaskExit).collect()
     }
 
     async fn tell_srun(&self, message: &Message) {

@@ -128,7 +128,9 @@ impl Step {
         }
         let (sources, sinks) =
             (std::mem::take(&mut plumbing.sources), std::mem::take(&mut plumbing.sinks));
-        Relay::start(srun, sources, sinks, patience).await.map(Some)
+        Relay::start(srun, sources, sinks, self.onlookers.audience.clone(), patience)
+            .await
+            .map(Some)
     }
 
     pub(super) fn task_process<'a>(

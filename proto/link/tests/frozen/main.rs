@@ -5,6 +5,7 @@
 
 #![cfg(test)]
 
+mod clients;
 mod damage;
 mod fixtures;
 mod messages;

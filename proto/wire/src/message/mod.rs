@@ -1,6 +1,7 @@
 //! Every RPC that a node receives or sends.
 
 mod batch;
+mod broadcast;
 mod caller_id;
 mod inquiry;
 mod job;
@@ -15,6 +16,7 @@ mod step;
 use std::fmt;
 
 pub use batch::*;
+pub use broadcast::*;
 pub use caller_id::*;
 pub use inquiry::*;
 pub use job::*;
@@ -158,11 +160,13 @@ messages! {
     6011 REQUEST_TERMINATE_JOB            V22_05 TerminateJob(Box<TerminateJob>),
     6012 MESSAGE_EPILOG_COMPLETE          V22_05 EpilogComplete(EpilogComplete),
     6013 REQUEST_ABORT_JOB                V22_05 AbortJob(Box<TerminateJob>),
+    6014 REQUEST_FILE_BCAST               V22_05 FileBroadcast(Box<FileBroadcast>),
     6015 RESPONSE_UPDATE_JOB_MEM          V26_05 UpdateJobMemoryResponse(UpdateJobMemoryResponse),
     6016 REQUEST_KILL_PREEMPTED           V22_05 KillPreempted(Box<TerminateJob>),
     6017 REQUEST_LAUNCH_PROLOG            V22_05 LaunchProlog(Box<LaunchProlog>),
     6018 REQUEST_COMPLETE_PROLOG          V22_05 CompleteProlog(CompleteProlog),
     6020 RESPONSE_JOB_MEM_USAGE           V26_05 JobMemoryUsage(JobMemoryUsage),
+    7010 SRUN_NET_FORWARD                 V22_05 NetForward(NetForward),
     8001 RESPONSE_SLURM_RC                V20_11 ReturnCode(ReturnCode),
     8002 RESPONSE_SLURM_RC_MSG            V20_11 ReturnCodeWithText(ReturnCodeWithText),
     8003 RESPONSE_SLURM_REROUTE_MSG       V22_05 Reroute(Reroute),

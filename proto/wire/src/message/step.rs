@@ -65,6 +65,17 @@ layout!(ForwardData:
     address, data => |c, data| c.measured(size_of::<u32>(), |c| c.blob(data)),
 );
 
+/// Asks salloc or srun to make this connection a tunnel to the user's X11 display.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NetForward {
+    pub job_id: StepId,
+    pub flags: u32,
+    /// 0 if `target` is a socket's path, not a host.
+    pub port: u16,
+    pub target: Option<Text>,
+}
+layout!(NetForward: job_id => Codec::job_id, flags, port, target);
+
 /// sattach asks for a step's standard I/O.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reattach {

@@ -4,6 +4,7 @@
 //! [`Response`]. Numbers are in the host's byte order and nothing is framed, so decoders take
 //! whatever has arrived and say whether it holds a whole message yet.
 
+mod attach;
 mod entry;
 pub mod handshake;
 mod name;
@@ -11,6 +12,7 @@ mod native;
 mod request;
 mod response;
 
+pub use attach::{Attach, AttachedTask};
 pub use entry::{GroupEntry, HostEntry, PasswdEntry};
 pub use name::{parse_socket_name, socket_name};
 pub use request::{Controllers, Lookup, Request, Signal};

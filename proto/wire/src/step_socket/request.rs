@@ -1,7 +1,7 @@
 //! What a stepd can be asked.
 
 use super::native::{self, bare_text, c_text, number, packed, packed_option, widened};
-use super::{Decoded, FormatError};
+use super::{Attach, Decoded, FormatError};
 use crate::codec::{Codec, fields, layout};
 use crate::{KillFlags, NO_VAL16, Result, StepComplete, Text, Version};
 
@@ -27,6 +27,8 @@ pub enum Request {
     X11Display,
     /// From 26.05, to the extern step: what the whole job uses on this node.
     JobUsage,
+    /// Answered by `Attached`.
+    Attach(Box<Attach>),
 
     /// A command.
     Signal(Signal),
@@ -119,6 +121,7 @@ impl Request {
             Self::Sluid => 1,
             Self::Signal(_) => 4,
             Self::State => 5,
+            Self::Attach(_) => 7,
             Self::HasPid(_) => 8,
             Self::DaemonPid => 9,
             Self::Suspend => 10,
@@ -154,7 +157,7 @@ impl Request {
     }
 
     /// One of each kind, for decoding to fill in.
-    fn blanks() -> [Self; 26] {
+    fn blanks() -> [Self; 27] {
         [
             Self::State,
             Self::DaemonPid,
@@ -167,6 +170,7 @@ impl Request {
             Self::Sluid,
             Self::Stat,
             Self::X11Display,
+            Self::Attach(Box::default()),
             Self::Signal(Signal::default()),
             Self::Terminate,
             Self::Suspend,
@@ -189,6 +193,7 @@ impl Request {
         native::pass(c, self.code())?;
         match self {
             Self::HasPid(pid) | Self::Adopt(pid) => c.field("pid", pid, number)?,
+            Self::Attach(attach) => attach.layout(c)?,
             Self::LimitMemory(limit) => c.field("limit", limit, number)?,
             Self::Signal(signal) => {
                 fields!(c, signal;

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::native::{self, c_text, list, number, packed_option};
-use super::{Decoded, FormatError, GroupEntry, HostEntry, PasswdEntry, Request};
+use super::{AttachedTask, Decoded, FormatError, GroupEntry, HostEntry, PasswdEntry, Request};
 use crate::codec::{Codec, fields};
 use crate::{JobAccounting, Problem, Result, ReturnCode, Text, Version};
 
@@ -37,6 +37,8 @@ pub enum Response {
         xauthority: Option<Text>,
     },
     JobUsage(Option<Box<JobAccounting>>),
+    /// No tasks after a failure.
+    Attached(ReturnCode, Vec<AttachedTask>),
     Passwd(PasswdEntry),
     /// Never empty.
     Groups(Vec<GroupEntry>),
@@ -116,6 +118,7 @@ impl Response {
             | Request::Completion(_)
             | Request::Adopt(_)
             | Request::LimitMemory(_) => Self::Done(ReturnCode::SUCCESS),
+            Request::Attach(_) => Self::Attached(ReturnCode::SUCCESS, Vec::new()),
             Request::JobUsage => Self::JobUsage(None),
             Request::Passwd(_) => Self::Passwd(PasswdEntry::default()),
             Request::Group(_) => Self::Groups(Vec::new()),
@@ -151,6 +154,7 @@ impl Response {
                 number(c, display)?;
                 c.field("xauthority", xauthority, c_text)
             }
+            Self::Attached(code, tasks) => super::attach::outcome(c, code, tasks),
             Self::JobUsage(accounting) => usage(c, accounting),
             Self::Passwd(entry) => present(c).and_then(|()| entry.layout(c)),
             Self::Groups(entries) => list(c, entries, GroupEntry::SMALLEST, GroupEntry::layout),

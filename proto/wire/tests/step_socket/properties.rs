@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use slurmd_wire::step_socket::{
-    Controllers, FormatError, GroupEntry, HostEntry, Lookup, MOUNT_NAMESPACE, PasswdEntry, Request,
-    Response, Signal, StepState, Task,
+    Attach, AttachedTask, Controllers, FormatError, GroupEntry, HostEntry, Lookup, MOUNT_NAMESPACE,
+    PasswdEntry, Request, Response, Signal, StepState, Task,
 };
 use slurmd_wire::{JobAccounting, KillFlags, ReturnCode, StepComplete, StepId, Text, Version};
 
@@ -57,7 +57,18 @@ fn exchanges(rng: &mut Rng, version: Version) -> Vec<(Request, Response)> {
     let host = HostEntry { name: name.clone(), aliases: vec![other.clone()], address };
     let passwd = PasswdEntry { name, uid: a, gid: b, home: other, ..PasswdEntry::default() };
     let usage = accounting.clone().map(Box::new);
+    let attach = Request::Attach(Box::new(Attach {
+        tls_certificate: maybe_text.clone().filter(|_| version >= Version::V25_05),
+        stdio: Some((address, small).into()),
+        messages: yes.then(|| (address, !small).into()),
+        key: text.to_vec(),
+        uid: a,
+        protocol: small,
+    }));
+    let attached = AttachedTask { global_id: a, pid: b, program: maybe_text.clone() };
     let mut all = vec![
+        (attach.clone(), Response::Attached(ReturnCode::STEP_NOT_RUNNING, Vec::new())),
+        (attach, Response::Attached(ReturnCode::SUCCESS, vec![attached, AttachedTask::default()])),
         (Request::Passwd(lookup.clone()), Response::Passwd(passwd)),
         (Request::Group(lookup.clone()), Response::Groups(vec![group, GroupEntry::default()])),
         (Request::Host { mode: a, name: text.clone() }, Response::Host(host)),

@@ -1,0 +1,57 @@
+//! sattach's request, which the step's stepd serves.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use slurmd_link::{Attach, Command, Reply};
+use slurmd_rpc::Request;
+use slurmd_wire::{Message, NO_VAL, Reattach, ReattachResponse, ReturnCode, StepId};
+
+use super::steps;
+use crate::node::Node;
+
+/// sattach may name a job by its sluid alone.
+pub fn job(node: &Node, id: StepId) -> u32 {
+    if id.sluid == 0 || ![0, NO_VAL].contains(&id.job) {
+        return id.job;
+    }
+    let steps = node.jobs.borrow().step_ids();
+    steps.iter().find(|step| step.sluid == id.sluid).map_or(id.job, |step| step.job)
+}
+
+/// sattach takes no other kind of reply.
+pub fn refusal(node: &Node, return_code: ReturnCode) -> Message {
+    let node_name = node.name();
+    Message::ReattachResponse(ReattachResponse { node_name, return_code, ..Default::default() })
+}
+
+pub async fn attach(node: &Node, request: &Request, order: &Reattach) -> Message {
+    let wanted = order.step_id;
+    // A node has one component of a heterogeneous step, and sattach need not know which.
+    let found = steps::running(node, job(node, wanted)).into_iter().find(|(id, _)| {
+        id.step == wanted.step && [None, id.het_component].contains(&wanted.het_component)
+    });
+    let Some((id, _)) = found else { return refusal(node, ReturnCode::INVALID_JOB_ID) };
+    let command = Command::Attach(Attach {
+        protocol: request.version.to_wire(),
+        uid: request.sender.uid(),
+        address: request.origin.ip(),
+        message_ports: order.response_ports.clone(),
+        stdio_ports: order.io_ports.clone(),
+        stdio_key: OsStr::from_bytes(order.io_key()).into(),
+    });
+    match steps::ask(node, id, command).await {
+        Ok(Reply::Attached(attached)) => {
+            let tasks = || attached.tasks.iter();
+            Message::ReattachResponse(ReattachResponse {
+                node_name: node.name(),
+                return_code: ReturnCode::SUCCESS,
+                task_ids: tasks().map(|task| task.id).collect(),
+                pids: tasks().map(|task| task.pid).collect(),
+                executables: tasks().map(|task| task.program.as_os_str().into()).collect(),
+            })
+        }
+        Ok(other) => refusal(node, slurmd_bridge::return_code(&other)),
+        Err(code) => refusal(node, code),
+    }
+}
