@@ -17,6 +17,7 @@ mod prolog;
 mod registration;
 mod releases;
 mod signals;
+mod slurm_auth;
 mod ssh;
 mod stdio;
 mod steps;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
             registration::TESTS,
             daemon::TESTS,
             configless::TESTS,
+            slurm_auth::TESTS,
             prolog::TESTS,
             releases::TESTS,
             signals::TESTS,

@@ -13,6 +13,7 @@ mod reconfigure;
 mod restart;
 mod results;
 mod shrink;
+mod slurm_auth;
 mod spool;
 mod stopped_srun;
 mod switch;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
             restart::TESTS,
             results::TESTS,
             switch::TESTS,
+            slurm_auth::TESTS,
             generations::TESTS,
             spool::TESTS,
             reconfigure::TESTS,

@@ -21,6 +21,7 @@ mod processes;
 mod runner;
 pub mod sandbox;
 mod shell;
+pub mod slurm_auth;
 mod systemd;
 mod terminal;
 mod text;

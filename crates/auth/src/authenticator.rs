@@ -5,9 +5,9 @@ use std::time::Duration;
 use slurmd_hash::Suite;
 use tokio::sync::Semaphore;
 
-use crate::backend::{Backend, Opened};
+use crate::backend::{Backend, Opened, Purpose};
 use crate::replay::ReplayCache;
-use crate::{SelfTestError, TokenError, lock};
+use crate::{SelfTestError, Signer, TokenError, lock};
 
 /// Well under munged's backlog, so that a burst waits here, in order, and shuts nobody else out.
 const CONCURRENT_CALLS: usize = 32;
@@ -15,6 +15,8 @@ const CONCURRENT_CALLS: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub backend: Backend,
+    /// `CredType`, where it is not the same as `backend`.
+    pub credential_backend: Option<Backend>,
     /// The deadline of each call to the backend.
     pub timeout: Duration,
     /// `SlurmUser`.
@@ -39,6 +41,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             backend: Backend::default(),
+            credential_backend: None,
             timeout: Duration::from_secs(10),
             slurm_uid: 0,
             slurmd_uid: 0,
@@ -54,6 +57,15 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn is_privileged(&self, uid: u32) -> bool {
         uid == 0 || uid == self.slurm_uid
+    }
+
+    pub(crate) fn credential_backend(&self) -> &Backend {
+        self.credential_backend.as_ref().unwrap_or(&self.backend)
+    }
+
+    /// Slurm's key, if either backend holds it.
+    pub(crate) fn signer(&self) -> Option<&Signer> {
+        self.backend.signer().or(self.credential_backend().signer())
     }
 }
 
@@ -90,9 +102,9 @@ impl Authenticator {
 
     /// For start-up: checks that the backend answers, and keeps us out of others' tokens.
     pub async fn self_test(&self) -> Result<(), SelfTestError> {
-        let own = self.open(&self.seal(Reader::Any, b"").await?).await?;
+        let own = self.open(&self.seal(Reader::Any, b"").await?, Purpose::Message).await?;
         let foreign = self.seal(Reader::Uid(u32::from(own.uid == 0)), b"").await?;
-        match self.open(&foreign).await {
+        match self.open(&foreign, Purpose::Message).await {
             Err(TokenError::WrongReader) => Ok(()),
             Err(error) => Err(error.into()),
             Ok(_) => Err(SelfTestError::ReaderNotEnforced),
@@ -113,14 +125,25 @@ impl Authenticator {
     }
 
     /// Opens a token that may be used any number of times.
-    pub(crate) async fn open(&self, token: &[u8]) -> Result<Opened, TokenError> {
+    pub(crate) async fn open(&self, token: &[u8], purpose: Purpose) -> Result<Opened, TokenError> {
         let settings = self.settings();
-        settings.backend.open(token, settings.timeout, &self.0.calls).await
+        let backend = match purpose {
+            Purpose::Message => &settings.backend,
+            _ => settings.credential_backend(),
+        };
+        backend.open(token, purpose, settings.timeout, &self.0.calls).await
     }
 
-    pub(crate) async fn open_once(&self, token: &[u8]) -> Result<Opened, TokenError> {
-        let opened = self.open(token).await?;
-        let is_new = if self.settings().shared_host {
+    pub(crate) async fn open_once(
+        &self,
+        token: &[u8],
+        purpose: Purpose,
+    ) -> Result<Opened, TokenError> {
+        let opened = self.open(token, purpose).await?;
+        let is_new = if opened.claims.is_some() {
+            // Equal messages of one second have equal tokens, so a repeat is no sign of a replay.
+            true
+        } else if self.settings().shared_host {
             lock(self.replays()).admit(&opened)
         } else {
             !opened.seen_on_host

@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use slurmd_wire::{BroadcastCredential, SignedBroadcastCredential};
 
+use crate::backend::Purpose;
 use crate::{Authenticator, CredentialError, Sender};
 
 /// An sbcast credential that root or SlurmUser has signed. Whether it names this node, has expired
@@ -32,7 +33,7 @@ fn is_for(credential: &BroadcastCredential, sender: &Sender) -> bool {
 }
 
 impl Authenticator {
-    /// For the first block that carries the credential. Uses up its signature.
+    /// For the first block that carries the credential. Uses up a MUNGE signature.
     pub async fn verify_broadcast(
         &self,
         sender: &Sender,
@@ -45,7 +46,7 @@ impl Authenticator {
         if credential.token().is_empty() {
             return Err(CredentialError::Unsigned);
         }
-        let opened = self.open_once(credential.token()).await?;
+        let opened = self.open_once(credential.token(), Purpose::Broadcast).await?;
         self.check_signer(&opened)?;
         if opened.payload != credential.signed_bytes {
             return Err(CredentialError::Altered);

@@ -4,9 +4,9 @@ use std::ops::Deref;
 
 use slurmd_wire::{NodeAddresses, SignedCredential, Version, Wire};
 
-use crate::backend::Opened;
+use crate::backend::{Opened, Purpose};
 use crate::replay::ReplayKey;
-use crate::{Authenticator, CredentialError, NOBODY, Sender, lock};
+use crate::{Authenticator, CredentialError, NOBODY, Sender, TokenError, lock};
 
 /// A credential that root or SlurmUser stands behind. Whether it is revoked, was already used for
 /// its step, or fits the request that carried it is for the holder to check.
@@ -25,7 +25,7 @@ impl Deref for VerifiedCredential {
 }
 
 impl Authenticator {
-    /// For a step's credential, which reaches us through the user's hands. Uses up its signature.
+    /// For a step's credential, which reaches us through the user's hands. Uses up a MUNGE signature.
     pub async fn verify_credential(
         &self,
         credential: SignedCredential,
@@ -33,9 +33,14 @@ impl Authenticator {
         if credential.token().is_empty() {
             return Err(CredentialError::Unsigned);
         }
-        let opened = self.open_once(credential.token()).await?;
+        let opened = self.open_once(credential.token(), Purpose::Launch).await?;
         self.check_signer(&opened)?;
-        if opened.payload != credential.signed_bytes {
+        let identity = &credential.identity;
+        let agrees = opened.claims.as_ref().is_none_or(|claims| {
+            (claims.uid, claims.gid, claims.issued.cast_signed())
+                == (identity.uid, identity.gid, credential.created)
+        });
+        if !agrees || opened.payload != credential.signed_bytes {
             return Err(CredentialError::Altered);
         }
         let age = opened.opened_at.saturating_sub(credential.created.try_into().unwrap_or(0));
@@ -76,13 +81,23 @@ impl Authenticator {
         net_cred: &[u8],
         version: Version,
     ) -> Result<NodeAddresses, CredentialError> {
-        let opened = self.open(net_cred).await?;
+        let opened = self.open(net_cred, Purpose::Addresses).await?;
         self.check_signer(&opened)?;
-        Ok(NodeAddresses::from_bytes(version, &opened.payload)?)
+        let Some(claims) = opened.claims else {
+            return Ok(NodeAddresses::from_bytes(version, &opened.payload)?);
+        };
+        let nodes =
+            claims.addresses.ok_or(TokenError::Malformed("it has no addresses".into()))?.nodes;
+        Ok(NodeAddresses {
+            addresses: nodes.iter().map(|node| Some((node.ip, node.port).into())).collect(),
+            nodes: nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(","),
+        })
     }
 
+    /// Only a holder of Slurm's key can make a token for a credential's purpose, and its uid is
+    /// then the job's user's. With MUNGE anyone can sign anything.
     pub(crate) fn check_signer(&self, signature: &Opened) -> Result<(), CredentialError> {
-        if self.settings().is_privileged(signature.uid) {
+        if signature.claims.is_some() || self.settings().is_privileged(signature.uid) {
             Ok(())
         } else {
             Err(CredentialError::Signer(signature.uid))

@@ -17,6 +17,18 @@ pub enum TokenError {
     Malformed(String),
     #[error("the token was made with another MUNGE key, or was damaged")]
     OtherKey,
+    #[error("the token was made with another key than the one in {}, or was damaged", .0.display())]
+    OtherSlurmKey(PathBuf),
+    #[error("the token was made with the key {id:?}, which is not in {}", file.display())]
+    UnknownKey { id: String, file: PathBuf },
+    #[error("the token was made with the key {id:?}, which expired {since} s ago")]
+    KeyExpired { id: String, since: u64 },
+    #[error("the token was made for another purpose")]
+    OtherPurpose,
+    #[error("neither slurmd nor sackd answers on a SACK socket: {0}")]
+    SackDown(io::Error),
+    #[error("the daemon on the SACK socket refuses the token; its log says why")]
+    SackRefused,
     #[error("the token is {age} s old but lives {ttl} s; check that the clocks agree")]
     Expired { age: u32, ttl: u32 },
     #[error("the token was made {ahead} s in the future; check that the clocks agree")]

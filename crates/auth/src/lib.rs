@@ -9,6 +9,8 @@ mod error;
 mod message;
 mod munge;
 mod replay;
+mod sack;
+mod slurm;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -20,6 +22,8 @@ pub use broadcast::VerifiedBroadcast;
 pub use credential::VerifiedCredential;
 pub use error::{AuthError, CredentialError, SelfTestError, TokenError};
 pub use message::Sender;
+pub use sack::{SackRefusal, SackServer};
+pub use slurm::{KeyError, KeyFiles, Keys, Signer};
 pub use slurmd_hash::Suite;
 
 /// The uid and gid by which Slurm means "not set", and which it therefore refuses.

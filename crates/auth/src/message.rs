@@ -3,6 +3,7 @@
 use slurmd_hash::{Binding, BindingError, Suite};
 use slurmd_wire::{AuthBlock, Frame, HeaderFlags, Version};
 
+use crate::backend::Purpose;
 use crate::{AuthError, Authenticator, NOBODY, Reader, TokenError};
 
 /// The verified author of a message.
@@ -95,7 +96,7 @@ impl Authenticator {
         Ok(())
     }
 
-    /// Checks the frame's token, and uses it up. The token covers the type and the body, but
+    /// Checks the frame's token, and uses up one of MUNGE's. It covers the type and the body, but
     /// nothing else in the header, so no flag there waives any check.
     pub async fn verify(&self, frame: &Frame) -> Result<Sender, AuthError> {
         let settings = self.settings();
@@ -105,7 +106,7 @@ impl Authenticator {
             return Err(AuthError::OtherPlugin { found: block.plugin_id, ours });
         }
         let token = block.token().filter(|token| !token.is_empty()).ok_or(AuthError::Missing)?;
-        let opened = self.open_once(token).await?;
+        let opened = self.open_once(token, Purpose::Message).await?;
         let (uid, gid) = (opened.uid, opened.gid);
         if uid == NOBODY || gid == NOBODY {
             return Err(AuthError::Nobody { uid, gid });

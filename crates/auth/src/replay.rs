@@ -48,7 +48,16 @@ mod tests {
     fn token(number: usize, opened_at: u64, expires_at: u64, seen_on_host: bool) -> Opened {
         let mut id = TokenId::default();
         id[..size_of::<usize>()].copy_from_slice(&number.to_be_bytes());
-        Opened { id, uid: 0, gid: 0, payload: Vec::new(), opened_at, expires_at, seen_on_host }
+        Opened {
+            id,
+            uid: 0,
+            gid: 0,
+            payload: Vec::new(),
+            opened_at,
+            expires_at,
+            seen_on_host,
+            claims: None,
+        }
     }
 
     #[test]

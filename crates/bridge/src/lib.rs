@@ -92,7 +92,12 @@ pub fn link_reply(code: ReturnCode) -> Reply {
 pub fn auth_settings(settings: &Settings) -> slurmd_auth::Settings {
     let auth = &settings.auth;
     slurmd_auth::Settings {
-        backend: Backend::Munge { socket: auth.munge_socket.clone().into(), ttl: auth.token_ttl },
+        backend: match &auth.sack_sockets {
+            Some(sockets) => Backend::Sack(sockets.iter().map(Into::into).collect()),
+            None => {
+                Backend::Munge { socket: auth.munge_socket.clone().into(), ttl: auth.token_ttl }
+            }
+        },
         timeout: settings.controller.message_timeout,
         slurm_uid: auth.slurm_uid,
         slurmd_uid: auth.slurmd_uid,

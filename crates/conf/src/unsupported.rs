@@ -72,10 +72,10 @@ const fn warn(setting: &'static str, consequence: &'static str, test: Test) -> R
 
 #[rustfmt::skip]
 const TABLE: &[Row] = &[
-    refuse("AuthType other than auth/munge", "messages could not be authenticated",
-        Key("AuthType", |c| c.auth_type != AuthType::Munge)),
-    refuse("CredType other than cred/munge", "job credentials could not be verified",
-        Key("CredType CryptoType", |c| c.cred_type != AuthType::Munge)),
+    refuse("AuthType=auth/none", "messages could not be authenticated",
+        Key("AuthType", |c| c.auth_type == AuthType::None)),
+    refuse("CredType=cred/none", "job credentials could not be verified",
+        Key("CredType CryptoType", |c| c.cred_type == AuthType::None)),
     refuse("TLSType", "traffic would not be encrypted",
         Key("TLSType", |c| c.plugins.tls.is_some())),
     refuse("A TaskPlugin of another kind", "the plugin would not run",

@@ -13,6 +13,8 @@ use crate::framing::{self, FrameError};
 
 /// Daemons that also serve HTTP take a version that they do not read for a bad HTTP request.
 const HTTP_ANSWER: u32 = u32::from_be_bytes(*b"HTTP");
+/// A token that has waited longer than this for its connection is made anew.
+const FRESH: Duration = Duration::from_secs(1);
 
 /// Where a message goes, and in which form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +65,8 @@ impl Client {
         timeout: Duration,
     ) -> Result<Message, CallError> {
         let deadline = Instant::now() + timeout;
-        let stream = framing::connect(peer.address, deadline).await.map_err(CallError::Connect)?;
-        self.call_on(stream, peer.version, peer.reader, message, deadline).await
+        let stream = self.connect_and_send(peer, message, deadline).await?;
+        self.reply_on(stream, peer.version, deadline).await
     }
 
     /// Sends a message and awaits no reply, so success does not tell that the peer has read it.
@@ -74,10 +76,26 @@ impl Client {
         message: &Message,
         timeout: Duration,
     ) -> Result<(), CallError> {
-        let deadline = Instant::now() + timeout;
+        self.connect_and_send(peer, message, Instant::now() + timeout).await.map(drop)
+    }
+
+    /// Signs first, since srun tells its user of each connection that brings nothing.
+    async fn connect_and_send(
+        &self,
+        peer: Peer,
+        message: &Message,
+        deadline: Instant,
+    ) -> Result<TcpStream, CallError> {
+        let signed = || self.signed(peer.version, peer.reader, message, deadline);
+        let mut bytes = signed().await?;
+        let signed_at = Instant::now();
         let mut stream =
             framing::connect(peer.address, deadline).await.map_err(CallError::Connect)?;
-        self.send_on(&mut stream, peer.version, peer.reader, message, deadline).await
+        if signed_at.elapsed() > FRESH {
+            bytes = signed().await?;
+        }
+        framing::send(&mut stream, &bytes, deadline).await.map_err(CallError::Send)?;
+        Ok(stream)
     }
 
     pub(crate) async fn call_on(
@@ -88,7 +106,17 @@ impl Client {
         message: &Message,
         deadline: Instant,
     ) -> Result<Message, CallError> {
-        self.send_on(&mut stream, version, reader, message, deadline).await?;
+        let bytes = self.signed(version, reader, message, deadline).await?;
+        framing::send(&mut stream, &bytes, deadline).await.map_err(CallError::Send)?;
+        self.reply_on(stream, version, deadline).await
+    }
+
+    async fn reply_on(
+        &self,
+        mut stream: TcpStream,
+        version: Version,
+        deadline: Instant,
+    ) -> Result<Message, CallError> {
         let bytes =
             framing::receive(&mut stream, Frame::MAX_LENGTH, deadline).await.map_err(|error| {
                 match error {
@@ -125,14 +153,13 @@ impl Client {
         Ok(reply)
     }
 
-    async fn send_on(
+    async fn signed(
         &self,
-        stream: &mut TcpStream,
         version: Version,
         reader: Reader,
         message: &Message,
         deadline: Instant,
-    ) -> Result<(), CallError> {
+    ) -> Result<Vec<u8>, CallError> {
         let msg_type = message.msg_type();
         if !msg_type.exists_in(version) {
             let error = slurmd_wire::Error::TypeNotInVersion { msg_type, version };
@@ -145,6 +172,6 @@ impl Client {
                 CallError::Send(io::Error::new(ErrorKind::TimedOut, "no token came in time"))
             })?
             .map_err(CallError::Sign)?;
-        framing::send(stream, &frame.encode_with_length(), deadline).await.map_err(CallError::Send)
+        Ok(frame.encode_with_length())
     }
 }

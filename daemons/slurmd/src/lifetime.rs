@@ -80,7 +80,9 @@ pub async fn serve(
             Some(Ok(prepared)) = reconfiguring.join_next() => {
                 if reconfigure::apply(node, prepared, &mut listener) {
                     wind_down(node, &mut requests).await;
+                    node.sack.pause().await;
                     error!("cannot execute the new slurmd: {}", binary.execute(node, &listener));
+                    node.sack.resume();
                     node.leaving.send_replace(false);
                 }
                 systemd::ready();
@@ -112,6 +114,7 @@ pub async fn serve(
             _ = terminate.recv() => break,
         }
     }
+    node.sack.pause().await;
 }
 
 fn adopt(stream: std::net::TcpStream) -> io::Result<TcpStream> {

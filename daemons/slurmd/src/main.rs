@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod authentication;
 mod cli;
 mod configless;
 mod controller;
@@ -19,6 +20,7 @@ mod reconfigure;
 mod recovery;
 mod requests;
 mod resources;
+mod sack;
 mod screen;
 mod setup;
 mod specification;

@@ -21,6 +21,7 @@ use crate::facilities::Facilities;
 use crate::features::Features;
 use crate::job::Jobs;
 use crate::programs::Program;
+use crate::sack::Sack;
 use crate::setup::Setup;
 
 /// The key of the node's own record in the spool.
@@ -42,6 +43,7 @@ pub struct Node {
     pub record: RefCell<NodeRecord>,
     pub spool: Spool,
     pub auth: Authenticator,
+    pub sack: Sack,
     pub client: Client,
     pub uplink: Uplink,
     pub stepd: Program,

@@ -97,6 +97,7 @@ impl OwnBinary {
                 .filter(|_| node.cli.rebooted)
                 .map(|time| (BOOT_TIME, time.to_string())),
         );
+        node.sack.hand_over(&mut command);
         // Until it has its handlers, a second reload would kill it.
         let mask = nix::sys::signal::SigSet::from_iter([
             nix::sys::signal::SIGHUP,
@@ -164,11 +165,13 @@ pub fn apply(node: &'static Node, prepared: Prepared, listener: &mut TcpListener
 fn swap(node: &'static Node, next: Next, listener: &mut TcpListener) -> Result<(), Fatal> {
     let Next { setup, address, facilities } = next;
     facilities.confine_slurmd(&setup, node.release(Version::NEWEST), Some(&node.setup()))?;
+    node.sack.open(node, &setup, None)?;
     if listener.local_addr().is_ok_and(|bound| bound.port() != address.port()) {
         *listener = startup::listen(None, address)?;
     }
     logging::configure(&node.cli, &setup, false).unwrap_or_else(|cause| error!("{cause}"));
     setup.log_warnings();
+    node.sack.close_unwanted(&setup);
     node.auth.reconfigure(setup.auth_settings(&node.cli));
     let mut settings = setup.stepd_settings(&node.cli);
     let old_pin = node.setup.replace(setup).pinned;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Uid, User};
-use slurmd_auth::{Backend, Suite};
+use slurmd_auth::Suite;
 use slurmd_conf::{CgroupConf, Config, HashPlugin, Helpers, JobContainer, Loaded, Severity};
 use slurmd_link::{AuthSettings, ControllerSettings, Settings};
 use slurmd_placement::{Host, Release, Topology};
@@ -13,6 +13,7 @@ use slurmd_rpc::{NodeResolver, ServerSettings};
 use slurmd_wire::Version;
 use tracing::{error, warn};
 
+use crate::authentication::Authentication;
 use crate::cli::Cli;
 use crate::resources::Resources;
 use crate::{Fatal, OrFatal, hardware, logging};
@@ -23,6 +24,7 @@ const LONGEST_REQUEST: u32 = 128 << 20;
 pub struct Setup {
     pub config: Config,
     pub node: slurmd_conf::Node,
+    pub authentication: Authentication,
     pub helpers: Helpers,
     pub cgroup_conf: CgroupConf,
     pub container: Option<JobContainer>,
@@ -32,7 +34,7 @@ pub struct Setup {
     pub log_file: Option<PathBuf>,
     pub pinned: Option<Version>,
     pub warnings: Vec<String>,
-    slurm_uid: u32,
+    pub slurm_uid: u32,
     slurmd_uid: u32,
     pub resources: Resources,
 }
@@ -67,6 +69,9 @@ impl Setup {
                 Uid::effective()
             )));
         }
+        let slurm_uid = user_id(&config, "SlurmUser", &config.slurm_user)?;
+        let authentication =
+            Authentication::load(&config).map_err(|cause| Fatal(cause.to_string()))?;
         let (cgroup_conf, more) = CgroupConf::load(&config)?;
         warnings.extend(more);
         let resources = Resources::load(&config, &node, &cgroup_conf)?;
@@ -81,12 +86,14 @@ impl Setup {
                 .as_ref()
                 .map(|path| folder.join(path))
                 .or(config.log_file.as_ref().map(place)),
-            slurm_uid: user_id(&config, "SlurmUser", &config.slurm_user)?,
+            slurm_uid,
             warnings: warnings
                 .iter()
                 .map(ToString::to_string)
                 .chain(lacking.iter().map(ToString::to_string))
+                .chain(authentication.doubts(slurm_uid))
                 .collect(),
+            authentication,
             resources,
             cgroup_conf,
             container: JobContainer::load(&config, &node.name, &node.hostname)?,
@@ -152,13 +159,9 @@ impl Setup {
                 slurm_uid: self.slurm_uid,
                 slurmd_uid: self.slurmd_uid,
                 hash_suite: suite.id(),
-                munge_socket: config
-                    .auth_info
-                    .socket
-                    .clone()
-                    .unwrap_or(Backend::DEFAULT_MUNGE_SOCKET.into())
-                    .into(),
+                munge_socket: crate::authentication::munge_socket(&config.auth_info).into(),
                 token_ttl: config.auth_info.ttl,
+                sack_sockets: self.authentication.sack_sockets(config),
             },
             log: logging::for_stepds(cli, self),
         }
@@ -166,6 +169,8 @@ impl Setup {
 
     pub fn auth_settings(&self, cli: &Cli) -> slurmd_auth::Settings {
         slurmd_auth::Settings {
+            backend: self.authentication.messages.clone(),
+            credential_backend: Some(self.authentication.credentials.clone()),
             block_null_hash: self.config.communication.block_null_hash,
             block_zero_hash: self.config.communication.block_zero_hash,
             cred_expire: self.config.auth_info.cred_expire,

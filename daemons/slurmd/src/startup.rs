@@ -32,17 +32,19 @@ use crate::node::Node;
 use crate::programs::Program;
 use crate::reconfigure::OwnBinary;
 use crate::resources;
+use crate::sack::Sack;
 use crate::setup::Setup;
 use crate::{Fatal, OrFatal, logging, recovery, systemd};
 
 // Stock slurmd hands over to the next through these, and so do we.
 pub const HANDED_OVER: &str = "SLURMD_RECONF";
 pub const LISTENER: &str = "SLURMD_RECONF_LISTEN_FD";
+pub const SACK: &str = "SACK_RECONFIG_FD";
 pub const BOOT_TIME: &str = "SLURMD_BOOT_TIME";
 const PREDECESSOR: &str = "SLURMD_RECONF_PARENT_FD";
 pub const CONF_CACHE: &str = "SLURMD_RECONF_CONF_CACHE";
-pub const HANDOVER_VARIABLES: [&str; 5] =
-    [HANDED_OVER, LISTENER, BOOT_TIME, CONF_CACHE, PREDECESSOR];
+pub const HANDOVER_VARIABLES: [&str; 6] =
+    [HANDED_OVER, LISTENER, SACK, BOOT_TIME, CONF_CACHE, PREDECESSOR];
 
 /// Set for a trial start, which disturbs nothing and prints [`TRIAL_PASSED`] or what is wrong.
 pub const TRIAL: &str = "SLURMD_RS_TRIAL";
@@ -71,9 +73,9 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         });
     }
     let handed_over = env::var_os(HANDED_OVER).is_some();
-    let (listener, predecessor) = {
+    let [listener, sack, predecessor] = {
         let mut inherited = daemon::inherited_descriptors();
-        (named_descriptor(&mut inherited, LISTENER), named_descriptor(&mut inherited, PREDECESSOR))
+        [LISTENER, SACK, PREDECESSOR].map(|variable| named_descriptor(&mut inherited, variable))
     };
     let mut starter = (cli.detaches() && !handed_over)
         .then(daemon::detach)
@@ -110,6 +112,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         });
         let listener = listen(listener.map(TcpListener::from), address)?;
         let node = assemble(cli, start_folder, source, (setup, facilities), spool, stepd);
+        node.sack.open(node, &node.setup(), sack)?;
         recovery::recover(node, !handed_over).await?;
         node.facilities().confine_slurmd(&node.setup(), node.release(Version::NEWEST), None)?;
         facilities::sweep(node).await;
@@ -236,6 +239,7 @@ fn assemble(
         facilities: RefCell::new(facilities.into()),
         record: RefCell::default(),
         spool,
+        sack: Sack::new(auth.clone()),
         client: Client::new(auth.clone()),
         uplink: Uplink::new(auth.clone(), &settings.controller),
         settings: watch::Sender::new(settings),

@@ -1,9 +1,10 @@
 //! The clients for srun, other nodes and the controller.
 
 use std::cell::Cell;
+use std::path::{Path, PathBuf};
 
-use slurmd_auth::Authenticator;
-use slurmd_link::{ControllerSettings, Settings};
+use slurmd_auth::{Authenticator, Backend};
+use slurmd_link::{ControllerSettings, Settings, Spool};
 use slurmd_rpc::{Client, Controller, VersionChoice};
 use slurmd_wire::Version;
 
@@ -11,23 +12,31 @@ pub struct Peers {
     pub client: Client,
     pub controller: Controller,
     auth: Authenticator,
+    own_sack: PathBuf,
     told: Cell<VersionChoice>,
 }
 
 impl Peers {
-    pub fn new(settings: &Settings) -> Self {
-        let auth = Authenticator::new(slurmd_bridge::auth_settings(settings));
+    pub fn new(settings: &Settings, spool: &Spool) -> Self {
+        let own_sack = spool.sack_socket();
+        let auth = Authenticator::new(auth_settings(settings, &own_sack));
         let (addresses, timeouts) = (
             slurmd_bridge::controller_addresses(&settings.controller),
             slurmd_bridge::timeouts(&settings.controller),
         );
         let version = version_choice(&settings.controller);
         let controller = Controller::new(auth.clone(), addresses, timeouts, version);
-        Self { client: Client::new(auth.clone()), controller, auth, told: Cell::new(version) }
+        Self {
+            client: Client::new(auth.clone()),
+            controller,
+            auth,
+            own_sack,
+            told: Cell::new(version),
+        }
     }
 
     pub fn configure(&self, settings: &Settings) {
-        self.auth.reconfigure(slurmd_bridge::auth_settings(settings));
+        self.auth.reconfigure(auth_settings(settings, &self.own_sack));
         self.controller.set_addresses(slurmd_bridge::controller_addresses(&settings.controller));
         self.controller.set_timeouts(slurmd_bridge::timeouts(&settings.controller));
         // Old news must not undo what this process has found out for itself.
@@ -36,6 +45,15 @@ impl Peers {
             self.controller.set_version(version);
         }
     }
+}
+
+/// Our own slurmd's socket comes first: no user can crowd it, and `disable_sack` leaves it open.
+fn auth_settings(settings: &Settings, own_sack: &Path) -> slurmd_auth::Settings {
+    let mut auth = slurmd_bridge::auth_settings(settings);
+    if let Backend::Sack(sockets) = &mut auth.backend {
+        sockets.insert(0, own_sack.into());
+    }
+    auth
 }
 
 /// A later slurmd may name a version that this build does not know, and then it looks for itself.

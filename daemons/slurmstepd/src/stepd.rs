@@ -43,17 +43,18 @@ impl Stepd {
             io_refusal(ReturnCode::ERROR, &error, format!("cannot {what}: {error}"))
         };
         let spool = Spool::open(Path::new(&settings.spool_dir), &settings.node);
+        let spool = spool.map_err(|error| failed("open the spool", error))?;
         let exits = Children::listen().map_err(|error| failed("watch for exits", error))?;
         let stepd: &Self = Box::leak(Box::new(Self {
             identity,
             node: settings.node.clone(),
             spool_dir: settings.spool_dir.clone().into(),
             children: Children::default(),
-            peers: Peers::new(&settings),
+            peers: Peers::new(&settings, &spool),
             state: watch::Sender::new(StepState::Starting),
             controller_news: Notify::new(),
             serial,
-            spool: spool.map_err(|error| failed("open the spool", error))?,
+            spool,
             settings: RefCell::new(settings),
         }));
         spawn_local(stepd.children.reap_on(exits));

@@ -42,6 +42,9 @@ sections! {
         3 required hash_suite: u8,
         4 required munge_socket: OsString,
         5 optional token_ttl: Option<Duration>,
+        /// Under auth/slurm: where else to get tokens while the spool's SACK socket is unserved.
+        /// The key never leaves slurmd.
+        52 binding sack_sockets: Option<Vec<OsString>>,
     }
 }
 

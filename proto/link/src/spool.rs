@@ -114,6 +114,11 @@ impl Spool {
         format!("/proc/self/fd/{}/{serial}.{SOCKET}", self.folder.as_raw_fd()).into()
     }
 
+    /// Where slurmd makes and checks its stepds' tokens, under auth/slurm.
+    pub fn sack_socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/sack.socket", self.folder.as_raw_fd()).into()
+    }
+
     /// Not synced: a record must outlive the process, and a power cut ends the jobs too.
     pub fn store<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
         let path = self.file::<R>(key);

@@ -5,12 +5,16 @@ use std::ops::Deref;
 
 use crate::codec::{Codec, Layout, fields, layout};
 use crate::text::before_nul;
+use crate::token::Token;
 use crate::{
     Bitmap, JobGres, Problem, Result, Runs, StepGres, StepId, SwitchData, Text, Version, Wire,
     X11Flags,
 };
 
 /// A credential as it travels. Decoding checks nothing about the signature.
+///
+/// cred/munge sends the content and then a signature. cred/slurm sends only a token, which has the
+/// content as its payload. The shape tells which it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SignedCredential {
     pub content: Credential,
@@ -20,7 +24,7 @@ pub struct SignedCredential {
     /// message needs another version.
     pub signed_bytes: Vec<u8>,
     /// As on the wire, with its NUL. These exact bytes are also the key of srun's stdio
-    /// connections. Only a step's credential has a real signature.
+    /// connections. Under cred/munge, only a step's credential has a real signature.
     pub signature: Vec<u8>,
 }
 
@@ -30,7 +34,7 @@ impl SignedCredential {
         Self { signed_bytes: content.to_bytes(version), content, version, signature: Vec::new() }
     }
 
-    /// The signature without its NUL: a MUNGE token whose payload must equal `signed_bytes`.
+    /// The signature without its NUL: a token whose payload must equal `signed_bytes`.
     pub fn token(&self) -> &[u8] {
         before_nul(&self.signature)
     }
@@ -46,7 +50,15 @@ impl Deref for SignedCredential {
 
 impl Layout for SignedCredential {
     fn layout(&mut self, c: &mut Codec) -> Result<()> {
-        if !c.is_reading() && !self.signed_bytes.is_empty() && self.version == c.version {
+        if let Some(token) = Token::leading(c.left()) {
+            let claims = token.claims().map_err(|problem| c.error(problem))?;
+            self.content = Credential::from_bytes(c.version, &claims.payload)?;
+            // Stock goes by the token's time, which may be a second later.
+            self.content.created = claims.issued.cast_signed();
+            (self.signed_bytes, self.version) = (claims.payload, c.version);
+        } else if Token::split(self.token()).is_some() {
+            // The signature says it all.
+        } else if !c.is_reading() && !self.signed_bytes.is_empty() && self.version == c.version {
             c.rest(&mut self.signed_bytes)?;
         } else {
             let start = c.done().len();

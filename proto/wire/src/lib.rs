@@ -26,11 +26,13 @@ mod primitive;
 #[cfg(test)]
 mod properties;
 mod runs;
+pub mod sack;
 pub mod stdio;
 mod step_id;
 pub mod step_socket;
 mod switch;
 mod text;
+pub mod token;
 mod version;
 
 pub use accounting::*;

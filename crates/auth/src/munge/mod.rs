@@ -62,6 +62,7 @@ impl Munge<'_> {
                 opened_at: decoded_at.into(),
                 expires_at: u64::from(encoded_at) + u64::from(ttl),
                 seen_on_host: status.code == code::REPLAYED,
+                claims: None,
             }),
             code::EXPIRED => Err(TokenError::Expired { age: skew, ttl }),
             code::REWOUND => Err(TokenError::Rewound { ahead: skew }),

@@ -18,20 +18,32 @@ fn seconds(count: u32) -> Duration {
 pub struct AuthInfo {
     /// munged's socket, where it is not MUNGE's default.
     pub socket: Option<PathBuf>,
-    /// How long our tokens last, where it is not munged's default.
+    /// How long our tokens last, where it is not the plugin's default.
     pub ttl: Option<Duration>,
     /// How long a job credential is good for.
     pub cred_expire: Duration,
+    /// Leave the SACK socket to sackd.
+    pub disable_sack: bool,
+    /// Tokens from the SACK socket carry their user's names and groups.
+    pub use_client_ids: bool,
 }
 
 impl AuthInfo {
     pub(super) fn read(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
-        let mut info = Self { socket: None, ttl: None, cred_expire: seconds(120) };
+        let mut info = Self {
+            socket: None,
+            ttl: None,
+            cred_expire: seconds(120),
+            disable_sack: false,
+            use_client_ids: false,
+        };
         let Some(setting) = settings.get("AuthInfo") else { return Ok(info) };
         // The old form is the socket's path alone.
         let bare = setting.value.contains('/') && !setting.value.contains('=');
         info.socket = setting.option("socket").or(bare.then_some(&setting.value)).map(Into::into);
         info.ttl = setting.option_number("ttl")?.filter(|&ttl| ttl != 0).map(seconds);
+        info.disable_sack = setting.has("disable_sack");
+        info.use_client_ids = setting.has("use_client_ids");
         match setting.option_number("cred_expire")? {
             Some(0..5) => warnings.push(setting.warning("cred_expire is under 5; using 120")),
             Some(expire) => info.cred_expire = seconds(expire),

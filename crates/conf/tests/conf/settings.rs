@@ -69,12 +69,18 @@ fn logging() {
 #[test]
 fn auth_info() {
     let info = |text: &str| config(format!("AuthInfo={text}")).auth_info;
-    let expected =
-        AuthInfo { socket: Some("/m".into()), ttl: Some(secs(9)), cred_expire: secs(60) };
+    let expected = AuthInfo {
+        socket: Some("/m".into()),
+        ttl: Some(secs(9)),
+        cred_expire: secs(60),
+        disable_sack: false,
+        use_client_ids: false,
+    };
     assert_eq!(info("socket=/m,ttl=9,cred_expire=60"), expected);
     assert_eq!(info(r#""cred_expire=60","ttl=9","socket=/m""#), expected);
     assert_eq!(info("/m").socket, expected.socket);
     assert_eq!(info("use_client_ids").socket, None);
+    assert!(info("ttl=9,use_client_ids").use_client_ids && info("disable_sack").disable_sack);
 }
 
 #[test]

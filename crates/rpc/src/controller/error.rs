@@ -9,14 +9,14 @@ use crate::{CallError, FrameError};
 pub enum ControllerError {
     #[error("no controller is known")]
     NoAddress,
-    /// Our own munged failed, or the controller's release has no such message.
+    /// We could not sign, or the controller's release has no such message.
     #[error("{0}")]
     Local(Arc<CallError>),
     /// With [`CallError::NoReply`] as the cause, the controller may have acted.
     #[error("controller {controller}: {cause}")]
     Unreachable { controller: String, cause: Arc<CallError> },
     #[error(
-        "controller {controller} refuses us in the protocol of {}; check that the MUNGE keys and \
+        "controller {controller} refuses us in the protocol of {}; check that the keys and \
          the clocks agree, and see its log",
         tried(*version)
     )]

@@ -10,6 +10,7 @@ use slurmd_wire::{ConfigFile, ConfigFiles};
 
 /// Where client commands look when there is no slurm.conf.
 const LINK: &str = "/run/slurm/conf";
+pub const FOLDER_NAME: &str = "conf-cache";
 const MAIN_FILE: &str = "slurm.conf";
 
 /// In `folder`, or else wherever the link leads.
@@ -19,7 +20,7 @@ pub fn existing(folder: Option<PathBuf>) -> Option<PathBuf> {
 
 pub fn folder(files: &ConfigFiles, node: &str, hostname: &str) -> Result<PathBuf, String> {
     let spool = files.spool_dir.as_ref().ok_or("the controller named no SlurmdSpoolDir")?;
-    Ok(PathPattern::new(spool.to_string()).expand(node, hostname).join("conf-cache"))
+    Ok(PathPattern::new(spool.to_string()).expand(node, hostname).join(FOLDER_NAME))
 }
 
 /// Returns the path of slurm.conf.

@@ -9,21 +9,22 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use slurmd_auth::{Authenticator, Backend};
-use slurmd_conf::Config;
+use slurmd_auth::Authenticator;
+use slurmd_conf::{AuthInfo, Config};
 use slurmd_rpc::{Answer, Backoff, Controller, ControllerAddress, Timeouts, VersionChoice};
 use slurmd_wire::{ConfigFiles, ConfigRequest, ConfigRequestFlags, Message};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
+pub use self::cache::FOLDER_NAME as CACHE_FOLDER;
 use self::servers::{Server, Servers};
 use crate::cli::Cli;
 use crate::node::Node;
 use crate::startup::CONF_CACHE;
-use crate::{Fatal, OrFatal, hardware, systemd};
+use crate::{Fatal, OrFatal, authentication, hardware, systemd};
 
 /// Where Debian and the RPMs keep it, then SchedMD's default for a build from source.
-const DEFAULT_CONFIGS: [&str; 2] = ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf"];
+pub const DEFAULT_CONFIGS: [&str; 2] = ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf"];
 /// How long a start waits for a fresh configuration when there is an old one to run on.
 const PATIENCE_WITH_CACHE: Duration = Duration::from_secs(3);
 const RETRIES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
@@ -33,7 +34,8 @@ pub enum Source {
     File(PathBuf),
     Controller {
         servers: Servers,
-        auth: Authenticator,
+        /// From `--authinfo`.
+        auth: AuthInfo,
         /// Those that the configuration in use came from.
         fetched_from: RefCell<Vec<ControllerAddress>>,
     },
@@ -57,12 +59,7 @@ impl Source {
             cli.authinfo.as_ref().map(|options| format!("AuthInfo={options}")).unwrap_or_default();
         let loaded =
             Config::parse(format!("ClusterName=none\nSlurmctldHost=none\n{text}"), "/--authinfo");
-        let info = loaded.or_fatal("bad value")?.config.auth_info;
-        let backend = Backend::Munge {
-            socket: info.socket.unwrap_or(Backend::DEFAULT_MUNGE_SOCKET.into()),
-            ttl: info.ttl,
-        };
-        let auth = Authenticator::new(slurmd_auth::Settings { backend, ..Default::default() });
+        let auth = loaded.or_fatal("bad value")?.config.auth_info;
         Ok(Self::Controller { servers, auth, fetched_from: RefCell::default() })
     }
 
@@ -124,16 +121,32 @@ pub async fn first_config(source: &Source, cli: &Cli, waiting: impl FnOnce()) ->
     }
 }
 
-async fn fetch(
-    auth: &Authenticator,
+/// Only the configuration says which `AuthType` the controller wants, so each that may be is tried.
+async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<ConfigFiles, String> {
+    let mut causes = Vec::new();
+    for backend in authentication::without_config(info) {
+        let outcome = match backend {
+            Ok(backend) => {
+                let settings = slurmd_auth::Settings { backend, ..Default::default() };
+                fetch_with(Authenticator::new(settings), addresses).await
+            }
+            Err(cause) => Err(cause.to_string()),
+        };
+        match outcome {
+            Ok(files) => return Ok(files),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    causes.dedup();
+    Err(causes.join("; "))
+}
+
+async fn fetch_with(
+    auth: Authenticator,
     addresses: &[ControllerAddress],
 ) -> Result<ConfigFiles, String> {
-    let controller = Controller::new(
-        auth.clone(),
-        addresses.to_vec(),
-        Timeouts::default(),
-        VersionChoice::Unknown,
-    );
+    let controller =
+        Controller::new(auth, addresses.to_vec(), Timeouts::default(), VersionChoice::Unknown);
     let request =
         Message::ConfigRequest(ConfigRequest { flags: ConfigRequestFlags::SLURMD, port: 0 });
     match controller.call(&request).await.map_err(|cause| cause.to_string())? {

@@ -100,10 +100,10 @@ impl Step {
                 {
                     failures = TRIES
                 }
-                // Our munged or srun's host is away, and srun may well be waiting.
-                CallError::Connect(_)
-                | CallError::Sign(_)
-                | CallError::NoReply(FrameError::TimedOut) => {}
+                // Our munged or slurmd is away. Asking it again costs nobody anything.
+                CallError::Sign(_) => pauses.reset(),
+                // srun's host is away, and srun may well be waiting.
+                CallError::Connect(_) | CallError::NoReply(FrameError::TimedOut) => {}
                 _ => failures += 1,
             }
             if failures >= TRIES {

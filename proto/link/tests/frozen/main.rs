@@ -171,6 +171,8 @@ fn the_socket_keeps_its_name() {
     let spool = Spool::open(folder.path(), "n1").unwrap();
     fs::write(spool.socket(Serial(12)), "").unwrap();
     assert!(folder.path().join("slurmd-rs.n1/12.link").exists());
+    fs::write(spool.sack_socket(), "").unwrap();
+    assert!(folder.path().join("slurmd-rs.n1/sack.socket").exists());
 }
 
 fn known_kinds<T: Framed>() -> impl Iterator<Item = u16> {

@@ -33,6 +33,7 @@ pub fn commands() -> Vec<(&'static str, Command)> {
         ("launch", Command::Launch(launch.into())),
         ("launch-bare", Command::Launch(bare_launch.into())),
         ("configure", Command::Configure(settings().into())),
+        ("configure-sack", Command::Configure(settings_with_sack().into())),
         ("signal-everything", signal(SignalScope::Everything, FIRST, Some("details".into()))),
         ("signal-batch-shell", signal(SignalScope::BatchShell, SECOND, None)),
         ("signal-batch-group", signal(SignalScope::BatchGroup, FIRST, None)),
@@ -100,6 +101,11 @@ fn settings() -> Settings {
     }
 }
 
+fn settings_with_sack() -> Settings {
+    let auth = AuthSettings { sack_sockets: Some(vec!["/sack".into()]), ..auth() };
+    Settings { auth, ..settings() }
+}
+
 fn controller() -> ControllerSettings {
     let addresses = ["192.0.2.1", "2001:db8::1"].map(|text| text.parse().unwrap());
     ControllerSettings {
@@ -119,6 +125,7 @@ fn auth() -> AuthSettings {
         hash_suite: 254,
         munge_socket: "/munge".into(),
         token_ttl: Some(Duration::new(17, 18)),
+        sack_sockets: None,
     }
 }
 

@@ -2,7 +2,8 @@
 
 use crate::codec::{Codec, Layout, fields, layout};
 use crate::text::before_nul;
-use crate::{BroadcastFlags, Identity, Result, StepId, Text, Version};
+use crate::token::{Claims, Token};
+use crate::{BroadcastFlags, Identity, Problem, Result, StepId, Text, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FileBroadcast {
@@ -73,6 +74,28 @@ pub struct BroadcastCredential {
     pub nodes: String,
 }
 
+impl BroadcastCredential {
+    fn from_claims(claims: Claims) -> Result<Self, Problem> {
+        let grant = claims.broadcast.ok_or(Problem::Invalid("the token is not for sbcast"))?;
+        let account = claims.account.unwrap_or_default();
+        let identity = Identity {
+            uid: claims.uid,
+            gid: claims.gid,
+            user_name: account.name.map(Into::into),
+            gids: account.groups.into_values().chain(account.gids).collect(),
+            ..Identity::default()
+        };
+        Ok(Self {
+            step_id: StepId::new(grant.job_id, grant.step_id),
+            het_job_id: grant.het_job_id,
+            identity,
+            created: claims.issued.cast_signed(),
+            expires: claims.expires.cast_signed(),
+            nodes: grant.nodes,
+        })
+    }
+}
+
 impl Layout for BroadcastCredential {
     fn layout(&mut self, c: &mut Codec) -> Result<()> {
         fields!(c, self; step_id since V25_11, identity since V23_11, created, expires);
@@ -91,14 +114,14 @@ impl Layout for BroadcastCredential {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SignedBroadcastCredential {
     pub content: BroadcastCredential,
-    /// `content` as it was received.
+    /// `content` as it was received. Empty under cred/slurm, whose token has it as claims.
     pub signed_bytes: Vec<u8>,
     /// As on the wire, with its NUL.
     pub signature: Vec<u8>,
 }
 
 impl SignedBroadcastCredential {
-    /// The signature without its NUL: a MUNGE token whose payload must equal `signed_bytes`.
+    /// The signature without its NUL: a token whose payload must equal `signed_bytes`.
     pub fn token(&self) -> &[u8] {
         before_nul(&self.signature)
     }
@@ -106,9 +129,14 @@ impl SignedBroadcastCredential {
 
 impl Layout for SignedBroadcastCredential {
     fn layout(&mut self, c: &mut Codec) -> Result<()> {
-        let start = c.done().len();
-        c.value(&mut self.content)?;
-        self.signed_bytes = c.done()[start..].to_vec();
+        if let Some(token) = Token::leading(c.left()) {
+            let content = token.claims().and_then(BroadcastCredential::from_claims);
+            self.content = content.map_err(|problem| c.error(problem))?;
+        } else if Token::split(self.token()).is_none() {
+            let start = c.done().len();
+            c.value(&mut self.content)?;
+            self.signed_bytes = c.done()[start..].to_vec();
+        }
         fields!(c, self; signature => Codec::blob);
         Ok(())
     }

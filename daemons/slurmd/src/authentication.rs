@@ -1,0 +1,107 @@
+//! Who vouches for messages and for credentials, according to the configuration.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use slurmd_auth::{Backend, KeyError, KeyFiles, Signer};
+use slurmd_conf::{AuthInfo, AuthType, Config};
+
+use crate::configless::{CACHE_FOLDER, DEFAULT_CONFIGS};
+use crate::{hardware, sack};
+
+pub struct Authentication {
+    pub messages: Backend,
+    pub credentials: Backend,
+    signer: Option<Signer>,
+}
+
+impl Authentication {
+    /// Blocks on the key file.
+    pub fn load(config: &Config) -> Result<Self, KeyError> {
+        let keyed_messages =
+            config.auth_type == AuthType::Slurm || KeyFiles::named_in_environment();
+        let keyed_credentials = config.cred_type == AuthType::Slurm;
+        let (info, cluster) = (&config.auth_info, Some(config.cluster_name.clone()));
+        let signer = (keyed_messages || keyed_credentials)
+            .then(|| signer(&key_folders(&config.path), info, cluster))
+            .transpose()?;
+        let backend =
+            |keyed| signer.clone().filter(|_| keyed).map_or_else(|| munge(info), Backend::Slurm);
+        Ok(Self {
+            messages: backend(keyed_messages),
+            credentials: backend(keyed_credentials),
+            signer,
+        })
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.signer.is_some()
+    }
+
+    pub fn doubts(&self, slurm_uid: u32) -> Vec<String> {
+        self.signer.iter().flat_map(|signer| signer.keys.doubts(slurm_uid)).collect()
+    }
+
+    /// For the stepds, under auth/slurm: those that a stock stepd would try.
+    pub fn sack_sockets(&self, config: &Config) -> Option<Vec<OsString>> {
+        let Backend::Slurm(_) = self.messages else { return None };
+        let usual = [
+            &format!("/run/slurm-{}/sack.socket", config.cluster_name),
+            sack::PUBLIC_SOCKET,
+            "/run/slurmctld/sack.socket",
+            "/run/slurmdbd/sack.socket",
+        ];
+        Some(env::var_os("SLURM_SACK_SOCKET").into_iter().chain(usual.map(Into::into)).collect())
+    }
+}
+
+/// The ways to ask a controller for the configuration, the likeliest first.
+pub fn without_config(info: &AuthInfo) -> Vec<Result<Backend, KeyError>> {
+    let keyed = signer(&local_folders(), info, None).map(Backend::Slurm);
+    match keyed {
+        _ if KeyFiles::named_in_environment() => vec![keyed],
+        // Its error is for the site that has no MUNGE and forgot the key.
+        Err(KeyError::Missing(_)) if !munge_socket(info).exists() => vec![Ok(munge(info)), keyed],
+        Err(KeyError::Missing(_)) => vec![Ok(munge(info))],
+        _ if munge_socket(info).exists() => vec![keyed, Ok(munge(info))],
+        _ => vec![keyed],
+    }
+}
+
+pub fn munge_socket(info: &AuthInfo) -> PathBuf {
+    info.socket.clone().unwrap_or(Backend::DEFAULT_MUNGE_SOCKET.into())
+}
+
+fn munge(info: &AuthInfo) -> Backend {
+    Backend::Munge { socket: munge_socket(info), ttl: info.ttl }
+}
+
+fn signer(
+    folders: &[PathBuf],
+    info: &AuthInfo,
+    cluster: Option<String>,
+) -> Result<Signer, KeyError> {
+    Ok(Signer {
+        keys: KeyFiles::within(folders).load()?.into(),
+        ttl: info.ttl,
+        cluster,
+        host: hardware::short_hostname(),
+        describes_users: info.use_client_ids,
+    })
+}
+
+/// The key lies beside slurm.conf, but no controller hands it out.
+fn key_folders(slurm_conf: &Path) -> Vec<PathBuf> {
+    let beside = slurm_conf.with_file_name("");
+    let mut folders = if beside.ends_with(CACHE_FOLDER) { local_folders() } else { Vec::new() };
+    folders.push(beside);
+    folders
+}
+
+/// Where a slurm.conf would be.
+fn local_folders() -> Vec<PathBuf> {
+    let named = env::var_os("SLURM_CONF").map(PathBuf::from);
+    let files = named.into_iter().chain(DEFAULT_CONFIGS.map(PathBuf::from));
+    files.map(|file| file.with_file_name("")).collect()
+}

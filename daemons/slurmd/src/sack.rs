@@ -1,0 +1,180 @@
+//! The SACK sockets: the public one for client commands and stock stepds, and one in the spool
+//! for our own stepds.
+
+use std::cell::RefCell;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixListener as BlockingListener;
+use std::path::Path;
+use std::process::{self, Command};
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::unistd::Uid;
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::net::sockopt::socket_acceptconn;
+use slurmd_auth::{Authenticator, SackServer};
+use tokio::net::UnixListener;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use crate::node::Node;
+use crate::setup::Setup;
+use crate::{Fatal, OrFatal, startup};
+
+pub const PUBLIC_SOCKET: &str = "/run/slurm/sack.socket";
+/// How long requests that are under way get when slurmd leaves.
+const GRACE: Duration = Duration::from_millis(500);
+
+pub struct Sack {
+    server: SackServer,
+    public: RefCell<Option<Door>>,
+    private: RefCell<Option<Door>>,
+    paused: watch::Sender<bool>,
+    /// Each open connection holds a receiver.
+    connections: watch::Sender<()>,
+}
+
+/// Served until it is dropped. The file stays, since it may be another daemon's by then.
+struct Door {
+    listener: Rc<UnixListener>,
+    _accepting: JoinSet<()>,
+}
+
+impl Sack {
+    pub fn new(auth: Authenticator) -> Self {
+        Self {
+            server: SackServer::new(auth),
+            public: RefCell::default(),
+            private: RefCell::default(),
+            paused: watch::Sender::new(false),
+            connections: watch::Sender::new(()),
+        }
+    }
+
+    /// Serves the sockets that `setup` calls for. `inherited` is the last slurmd's public one.
+    pub fn open(
+        &self,
+        node: &'static Node,
+        setup: &Setup,
+        inherited: Option<OwnedFd>,
+    ) -> Result<(), Fatal> {
+        if setup.authentication.has_key() && self.private.borrow().is_none() {
+            let door = bind(&node.spool.sack_socket()).and_then(|bound| Door::open(node, bound));
+            self.private.replace(Some(door.or_fatal("cannot listen for stepds in the spool")?));
+        }
+        let in_place = Path::new(PUBLIC_SOCKET).exists();
+        if is_public(setup) && !(in_place && self.public.borrow().is_some()) {
+            let kept = inherited
+                .filter(|socket| in_place && socket_acceptconn(socket) == Ok(true))
+                .map(BlockingListener::from);
+            let door = (kept.map_or_else(|| bind_public(setup.slurm_uid), Ok))
+                .and_then(|bound| Door::open(node, bound))
+                .or_fatal(format_args!("cannot listen on {PUBLIC_SOCKET}"))?;
+            self.public.replace(Some(door));
+        }
+        Ok(())
+    }
+
+    pub fn close_unwanted(&self, setup: &Setup) {
+        self.public.borrow_mut().take_if(|_| !is_public(setup));
+        self.private.borrow_mut().take_if(|_| !setup.authentication.has_key());
+    }
+
+    /// Finishes the requests that are under way, and leaves new ones in the kernel's queue.
+    pub async fn pause(&self) {
+        self.paused.send_replace(true);
+        let _ = timeout(GRACE, self.connections.closed()).await;
+    }
+
+    /// Lets the slurmd that `command` executes have the public socket, and so that queue.
+    pub fn hand_over(&self, command: &mut Command) {
+        if let Some(Door { listener, .. }) = &*self.public.borrow() {
+            command.env(startup::SACK, listener.as_raw_fd().to_string());
+            let _ = fcntl_setfd(listener, FdFlags::empty());
+        }
+    }
+
+    /// Undoes both.
+    pub fn resume(&self) {
+        if let Some(Door { listener, .. }) = &*self.public.borrow() {
+            let _ = fcntl_setfd(listener, FdFlags::CLOEXEC);
+        }
+        self.paused.send_replace(false);
+    }
+}
+
+fn is_public(setup: &Setup) -> bool {
+    setup.authentication.has_key() && !setup.config.auth_info.disable_sack
+}
+
+impl Door {
+    fn open(node: &'static Node, listener: BlockingListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let (listener, mut accepting) =
+            (Rc::new(UnixListener::from_std(listener)?), JoinSet::new());
+        accepting.spawn_local(accept(node, Rc::clone(&listener)));
+        Ok(Self { listener, _accepting: accepting })
+    }
+}
+
+async fn accept(node: &'static Node, listener: Rc<UnixListener>) {
+    let mut paused = node.sack.paused.subscribe();
+    loop {
+        let _ = paused.wait_for(|paused| !paused).await;
+        let accepted = tokio::select! {
+            biased;
+            _ = paused.changed() => continue,
+            accepted = listener.accept() => accepted,
+        };
+        match accepted {
+            Ok((stream, _)) => {
+                let open = node.sack.connections.subscribe();
+                spawn_local(async move {
+                    if let Err(refusal) = node.sack.server.answer(stream).await {
+                        node.complaints.error(format_args!("{refusal}"));
+                    }
+                    drop(open);
+                });
+                // Or a flood would be accepted faster than it is turned away.
+                tokio::task::yield_now().await;
+            }
+            Err(cause) => {
+                node.complaints.error(format_args!("cannot accept a SACK connection: {cause}"));
+                sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+}
+
+/// Whoever can write to the folder can put a socket of their own there, and vouch for anyone.
+fn bind_public(slurm_uid: u32) -> io::Result<BlockingListener> {
+    let path = Path::new(PUBLIC_SOCKET);
+    let folder = path.parent().unwrap_or(path);
+    match fs::create_dir(folder) {
+        Ok(()) => fs::set_permissions(folder, Permissions::from_mode(0o755))?,
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
+        Err(cause) => return Err(cause),
+    }
+    let status = fs::symlink_metadata(folder)?;
+    if !status.is_dir() || ![0, slurm_uid, Uid::effective().as_raw()].contains(&status.uid()) {
+        let folder = folder.display();
+        let cause = format!("{folder} must be a folder of root, SlurmUser or SlurmdUser");
+        return Err(io::Error::other(cause));
+    }
+    bind(path)
+}
+
+/// Takes the place of any socket there, with no moment at which the path is missing.
+fn bind(path: &Path) -> io::Result<BlockingListener> {
+    let draft = path.with_file_name(format!("{}.sack", process::id()));
+    let _ = fs::remove_file(&draft);
+    let listener = BlockingListener::bind(&draft)?;
+    fs::set_permissions(&draft, Permissions::from_mode(0o777))
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    Ok(listener)
+}
