@@ -73,7 +73,7 @@ async fn a_newer_peer_is_refused_in_our_newest_version() {
     let (error, reply) =
         refusal(server(&munged, ServerSettings::default()), b"\0\0\0\x03c\0?").await;
     let text = error.to_string();
-    assert!(text.contains("version 99.0") && text.contains(Version::NEWEST.release()), "{text}");
+    assert!(text.contains("0x6300") && text.contains(Version::NEWEST.release()), "{text}");
     let reply = reply.unwrap();
     assert_eq!((reply.header.version, reply.message().unwrap()), (Version::NEWEST, code(1005)));
 }
