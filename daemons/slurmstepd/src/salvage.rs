@@ -84,6 +84,6 @@ mod tests {
 
     #[test]
     fn a_later_session_of_the_same_number_stays() {
-        assert_eq!(found(&[(10, 1, 10, 500), (11, 10, 10, 501)]), []);
+        assert_eq!(found(&[(10, 1, 10, 500), (11, 10, 10, 501)]), [0u32; 0]);
     }
 }
