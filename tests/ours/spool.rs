@@ -17,6 +17,7 @@ pub const TESTS: &[Test] = &[
     test!(a_damaged_job_record_is_set_aside),
     test!(a_damaged_work_record_is_set_aside),
     test!(a_damaged_progress_record_is_set_aside),
+    test!(a_job_whose_waiting_launch_is_lost_is_given_back),
     test!(leftovers_are_swept),
     test!(a_stopped_stepd_delays_nothing_and_can_be_cancelled),
 ];
@@ -93,6 +94,13 @@ fn listing(folder: &str) -> Vec<String> {
     sorted_lines(&root(&format!("ls {folder}")))
 }
 
+fn damage(path: &str) -> Vec<u8> {
+    let mut bytes = fs::read(path).expect("read a record");
+    *bytes.last_mut().expect("a record with a body") ^= 0x10;
+    fs::write(path, &bytes).expect("damage a record");
+    bytes
+}
+
 /// Damages a record of job 1, or of the node, with that job and job 2 running.
 fn with_damaged(kind: &str, stepd_dies: bool) -> (Cluster, Job) {
     let cluster = Cluster::new(1).traced().start();
@@ -109,9 +117,7 @@ fn with_damaged(kind: &str, stepd_dies: bool) -> (Cluster, Job) {
         kill(stepd_of("1.batch"), Signal::KILL);
     }
     let path = format!("{}/{name}", spool("n1"));
-    let mut bytes = fs::read(&path).expect("read a record");
-    *bytes.last_mut().expect("a record with a body") ^= 0x10;
-    fs::write(&path, &bytes).expect("damage a record");
+    let bytes = damage(&path);
     cluster.start_node("n1", "");
     until_contains(|| cluster.log("n1"), &format!("set aside as {path}.damaged"));
     assert_eq!(fs::read(format!("{path}.damaged")).ok(), Some(bytes));
@@ -152,6 +158,20 @@ fn a_damaged_progress_record_is_set_aside() {
     victim.ends_once("FAILED", "0:9");
     assert_eq!(events("n1").iter().filter(|event| *event == "task:1(").count(), 1);
     assert!(!events("n1").contains(&"task:1)".into()), "the task outlived its step");
+}
+
+fn a_job_whose_waiting_launch_is_lost_is_given_back() {
+    let cluster = Cluster::new(1).traced().start();
+    let prolog = hold("prolog");
+    let job = Job::submit("", "stage task");
+    wait_event("n1", "prolog:1(");
+    cluster.stop_node("n1", Signal::TERM);
+    damage(&format!("{}/2.work", spool("n1")));
+    cluster.start_node("n1", "");
+    prolog.release();
+    job.wait_state("PENDING");
+    cluster.wait_idle();
+    assert!(!events("n1").contains(&"task:1(".into()));
 }
 
 fn leftovers_are_swept() {

@@ -177,7 +177,12 @@ async fn examine(node: &Node, serial: Serial, trusted: bool) -> Option<(Serial, 
             return Some((serial, description.identity, true));
         }
         (Ok(Some(work)), Err(())) if trusted => work.identity,
-        (Err(RecordError { cause: Error::Unsupported(_), .. }), Err(())) if trusted => return None,
+        // A later release can still salvage it, but must not start a job that has been given back.
+        (Err(RecordError { cause: Error::Unsupported(_), .. }), Err(()))
+            if trusted && progress(node, serial).is_some() =>
+        {
+            return None;
+        }
         (_, Err(())) => {
             node.spool.remove_work(serial);
             return None;

@@ -110,6 +110,13 @@ impl Job {
             self.record.prolog = PrologState::Failed;
             self.owe(Report::LaunchFailed { code: ReturnCode::PROLOG_FAILED.0 });
         }
+        // So too with a launch that was still waiting. Nothing else would tell the controller.
+        let waiting = self.record.hold.is_some() || self.is_in_prolog();
+        let batch = self.record.used.iter().position(|used| used.role == Role::Batch);
+        if let Some(lost) = batch.filter(|_| waiting && self.find(Role::Batch).is_none()) {
+            self.record.used.remove(lost);
+            self.owe(Report::LaunchFailed { code: ReturnCode::ERROR.0 });
+        }
         let prolog_failed = self.record.prolog == PrologState::Failed;
         let held = self
             .works
