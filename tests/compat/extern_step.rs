@@ -7,8 +7,6 @@ pub const TESTS: &[Test] = &[
     test!(outlives_the_signals_that_a_job_sends_itself),
     test!(does_not_start_after_a_failed_prolog),
     test!(survives_a_restart_and_a_switch_either_way),
-    test!(run_in_job_puts_the_scripts_in_its_cgroups).on(&[Debian::Trixie, Debian::Testing]),
-    test!(run_in_job_lets_the_prolog_leave_a_daemon),
     test!(run_in_job_drains_for_a_failed_prolog),
     test!(run_in_job_drains_for_a_failed_epilog),
     test!(run_in_job_runs_one_epilog_after_a_switch_either_way),
@@ -18,11 +16,6 @@ const TRACE: &str = "/tmp/trace";
 /// Notes which script runs where, and whether the extern step's socket is there.
 const NOTE: &str = "
     [ -S /var/lib/slurm/$SLURMD_NODENAME/*_$SLURM_JOB_ID.4294967292 ] && step=with || step=without
-    echo $SLURMD_NODENAME ${SLURM_SCRIPT_CONTEXT%_*} $step >>/tmp/trace";
-
-/// The same, but whether the script is in the extern step's cgroups.
-const NOTE_CGROUP: &str = "
-    grep -q step_extern /proc/self/cgroup && step=with || step=without
     echo $SLURMD_NODENAME ${SLURM_SCRIPT_CONTEXT%_*} $step >>/tmp/trace";
 
 fn with_scripts(size: u16, flags: &str, prolog: &str, epilog: &str) -> Cluster {
@@ -115,25 +108,6 @@ fn survives_a_restart_and_a_switch_either_way() {
     });
 }
 
-fn run_in_job_puts_the_scripts_in_its_cgroups() {
-    let cluster = confined(run_in_job(2, NOTE_CGROUP, NOTE_CGROUP), "").start();
-    assert_eq!(out("srun -N2 grep -c epilog /tmp/trace; true"), "0\n0");
-    cluster.wait_idle();
-    cluster.wait_no_steps();
-    assert_eq!(
-        sorted_lines(&read(TRACE)),
-        ["n1 epilog with", "n1 prolog with", "n2 epilog with", "n2 prolog with"]
-    );
-}
-
-fn run_in_job_lets_the_prolog_leave_a_daemon() {
-    let daemon = "setsid sleep 701 </dev/null >/dev/null 2>&1 &\nuntil pgrep -fx 'sleep 701'; do sleep 0.1; done";
-    let cluster = confined(run_in_job(1, daemon, "true"), "").start();
-    assert_eq!(out("srun echo fine"), "fine");
-    cluster.wait_idle();
-    until_eq(|| processes("sleep 701").len(), 0);
-}
-
 fn run_in_job_drains_for_a_failed_prolog() {
     let cluster = run_in_job(1, "exit 1", NOTE).start();
     let job = Job::submit("", "echo ran");
@@ -150,7 +124,8 @@ fn run_in_job_drains_for_a_failed_epilog() {
 }
 
 fn run_in_job_runs_one_epilog_after_a_switch_either_way() {
-    let cluster = confined(run_in_job(1, NOTE_CGROUP, NOTE_CGROUP), "").start();
+    let note = "echo $SLURM_SCRIPT_CONTEXT >>/tmp/trace";
+    let cluster = confined(run_in_job(1, note, note), "").start();
     across_restarts(&cluster, |restart| {
         write(TRACE, "");
         let job = Job::submit("", "echo up; sleep 600");
@@ -159,6 +134,6 @@ fn run_in_job_runs_one_epilog_after_a_switch_either_way() {
         out(&format!("scancel {job}"));
         cluster.wait_idle();
         cluster.wait_no_steps();
-        assert_eq!(read(TRACE), "n1 prolog with\nn1 epilog with\n");
+        assert_eq!(read(TRACE), "prolog_slurmd\nepilog_slurmd\n");
     });
 }

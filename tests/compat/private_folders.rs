@@ -1,5 +1,6 @@
 //! job_container/tmpfs, which is namespace/tmpfs from 25.11.
 
+use rustix::thread::{CpuSet, UnshareFlags, sched_getcpu, sched_setaffinity};
 use slurmd_tests::*;
 
 use crate::extern_step::across_restarts;
@@ -22,6 +23,7 @@ const BASE: &str = "/var/scratch/n1";
 
 /// `keys` go on BasePath's line.
 pub fn with_private_folders(cluster: Cluster, keys: &str) -> Cluster {
+    number_namespaces_in_order();
     let conf = format!("AutoBasePath=true\nBasePath=/var/scratch {keys}\n");
     write("/etc/slurm/job_container.conf", &conf);
     let cluster = cluster.set("PrologFlags", "Contain");
@@ -30,6 +32,16 @@ pub fn with_private_folders(cluster: Cluster, keys: &str) -> Cluster {
     } else {
         cluster.set("NamespaceType", "namespace/tmpfs")
     }
+}
+
+/// On Linux 6.18 each CPU numbers namespaces by itself, and stock fails whenever a job's gets a
+/// lower number than slurmd's.
+fn number_namespaces_in_order() {
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu());
+    sched_setaffinity(None, &one).expect("keep to one CPU");
+    #[expect(deprecated, reason = "only unsharing descriptors is unsound")]
+    rustix::thread::unshare(UnshareFlags::NEWNS).expect("make a mount namespace");
 }
 
 fn start(keys: &str) -> Cluster {

@@ -7,6 +7,9 @@ pub const TESTS: &[Test] = &[
     test!(a_users_folder_in_a_public_base_path_is_neither_used_nor_removed),
     test!(a_slow_script_is_killed_and_named),
     test!(a_killed_extern_stepd_leaves_no_folder),
+    test!(a_namespace_is_made_whichever_cpu_made_slurmds),
+    test!(run_in_job_confines_the_scripts_and_what_they_leave)
+        .on(&[Debian::Trixie, Debian::Testing]),
     test!(namespace_linux_stops_start_up_by_name),
     test!(a_hung_pam_module_does_not_hold_up_a_cancel),
     test!(a_killed_stepd_still_has_its_session_closed),
@@ -78,6 +81,36 @@ fn a_killed_extern_stepd_leaves_no_folder() {
     out(&format!("scancel {job}"));
     cluster.wait_idle();
     until("the job's folder is gone", || !exists(format!("{BASE}/{job}")));
+}
+
+/// Linux 6.18 refuses the first try in one of the two orders.
+fn a_namespace_is_made_whichever_cpu_made_slurmds() {
+    let cluster = with_private_folders("");
+    cluster.start_controller();
+    let cpus = rustix::thread::sched_getaffinity(None).expect("the CPU mask");
+    let mut cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| cpus.is_set(*cpu));
+    let Some((a, b)) = cpus.next().zip(cpus.next()) else { skip("needs two CPUs") };
+    for (maker, user) in [(a, b), (b, a)] {
+        root(&format!("taskset -c {maker} unshare --mount taskset -c {user} slurmd -N n1"));
+        cluster.wait_idle();
+        assert_eq!(out("srun touch /tmp/mine; srun ls /tmp"), "");
+        cluster.wait_idle();
+        cluster.stop_node("n1", Signal::TERM);
+    }
+}
+
+fn run_in_job_confines_the_scripts_and_what_they_leave() {
+    let note = "grep -q step_extern /proc/self/cgroup && echo $SLURM_SCRIPT_CONTEXT >>/var/trace";
+    let daemon = "setsid sleep 701 </dev/null >/dev/null 2>&1 &";
+    let cluster = Cluster::new(1)
+        .set("PrologFlags", "RunInJob")
+        .set("Prolog", script("/etc/slurm/prolog", &format!("{note}\n{daemon}")))
+        .set("Epilog", script("/etc/slurm/epilog", note));
+    let cluster = confined(cluster, "").start();
+    out("srun sh -c 'until pgrep -fx \"sleep 701\"; do sleep 0.1; done'");
+    cluster.wait_idle();
+    assert_eq!(read("/var/trace"), "prolog_slurmd\nepilog_slurmd\n");
+    until_eq(|| processes("sleep 701"), []);
 }
 
 fn namespace_linux_stops_start_up_by_name() {

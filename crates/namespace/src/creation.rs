@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags, Uid};
 use rustix::io::Errno;
 use slurmd_link::Namespace;
 use slurmd_sys::child::Child;
-use slurmd_sys::mounts;
+use slurmd_sys::{affinity, mounts};
 
 use crate::error::{Context, Error};
 use crate::folder::{self, HOLDER};
@@ -41,16 +41,31 @@ fn furnish(child: &Child, base: &OwnedFd, namespace: &Namespace) -> Result<(), E
         prepare_holder(base, namespace.job).context(|| format!("prepare {}", path.display()))?;
     script::run("InitScript", namespace.before_creation.as_ref())?;
 
+    let own_cpus = affinity::cpus(0).context(|| "read the CPU mask")?;
+    let mut other_cpus = (0..affinity::MOST_CPUS).filter(|cpu| affinity::move_to(*cpu).is_ok());
+    let held = loop {
+        // Only now can anything join, so nothing ever sees it half made.
+        match mounts::bind(make(child, namespace)?.as_fd(), &mounts::path_of(holder.as_fd())) {
+            // The kernel mounts only a namespace whose number is above ours, and Linux 6.18 has
+            // each CPU number its own. The CPU that made ours is certain to be further on.
+            Err(error)
+                if error.kind() == io::ErrorKind::InvalidInput && other_cpus.next().is_some() => {}
+            held => break held,
+        }
+    };
+    held.context(|| format!("mount the namespace on {}", path.join(HOLDER).display()))?;
+    affinity::set_cpus(0, &own_cpus).context(|| "restore the CPU mask")?;
+    script::run("CloneNSScript", namespace.after_creation.as_ref())
+}
+
+fn make(child: &Child, namespace: &Namespace) -> Result<OwnedFd, Error> {
     let host = mounts::current_namespace().context(|| "open the host's mount namespace")?;
     let made = mounts::leave_for_copy(child, namespace.shared)
         .context(|| "make a mount namespace")
         .and_then(|()| mount_private_folders(namespace))
         .and_then(|()| mounts::current_namespace().context(|| "open the new mount namespace"));
     mounts::enter(child, host.as_fd()).context(|| "return to the host's mount namespace")?;
-    // Only now can anything join, so nothing ever sees it half made.
-    mounts::bind(made?.as_fd(), &mounts::path_of(holder.as_fd()))
-        .context(|| format!("mount the namespace on {}", path.join(HOLDER).display()))?;
-    script::run("CloneNSScript", namespace.after_creation.as_ref())
+    made
 }
 
 /// The kernel mounts a namespace only where the mount cannot propagate.

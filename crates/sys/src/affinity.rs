@@ -8,7 +8,7 @@ use std::{fs, io};
 use crate::checked;
 
 /// Linux can be built for no more CPUs than this.
-const MOST_CPUS: usize = 8192;
+pub const MOST_CPUS: usize = 8192;
 const MPOL_PREFERRED: libc::c_int = 1;
 const MPOL_BIND: libc::c_int = 2;
 
@@ -19,6 +19,13 @@ pub fn set_cpus(thread: u32, mask: &[u64]) -> io::Result<()> {
     checked(unsafe {
         libc::syscall(libc::SYS_sched_setaffinity, thread, size_of_val(mask), mask.as_ptr())
     })
+}
+
+/// Leaves the caller this one CPU.
+pub fn move_to(cpu: usize) -> io::Result<()> {
+    let mut mask = vec![0; cpu / 64];
+    mask.push(1 << (cpu % 64));
+    set_cpus(0, &mask)
 }
 
 /// Moves every thread of this process.

@@ -94,11 +94,13 @@ fn compare(mut cluster: Cluster, cases: &[&str]) {
 /// The differences that docs/compatibility.md lists.
 fn is_deliberate(case: &str, kind: &str, name: &str, stock: Option<&String>) -> bool {
     let stock = stock.map(String::as_str);
-    let only_in_the_task = name.starts_with("$SLURM_") && stock.is_none()
-        || (name, stock) == ("$SLURM_JOB_GID", Some("0"));
+    let as_in_the_task = name.starts_with("$SLURM_") && stock.is_none()
+        || (name, stock) == ("$SLURM_JOB_GID", Some("0"))
+        // Stock leaves these as srun's own environment had them.
+        || ["$SLURM_GTIDS", "$SLURM_CPUS_ON_NODE", "$SLURM_PRIO_PROCESS"].contains(&name);
     let leaked =
         name.starts_with("link ") && name.len() > "link 2".len() && stock == Some("/dev/null");
-    (kind.ends_with("-epilog") && only_in_the_task)
+    (kind.ends_with("-epilog") && as_in_the_task)
         || (case.contains("--pty")
             && (leaked || (name, stock) == ("leads its process group", Some("false"))))
         || (name == "$_" && stock.is_some_and(|program| program.ends_with("slurmstepd")))
