@@ -101,13 +101,14 @@ fn a_namespace_is_made_whichever_cpu_made_slurmds() {
 
 fn run_in_job_confines_the_scripts_and_what_they_leave() {
     let note = "grep -q step_extern /proc/self/cgroup && echo $SLURM_SCRIPT_CONTEXT >>/var/trace";
-    let daemon = "setsid sleep 701 </dev/null >/dev/null 2>&1 &";
+    let daemon = "setsid sleep 701 </dev/null >/dev/null 2>&1 &
+        until pgrep -fx 'sleep 701'; do sleep 0.1; done";
     let cluster = Cluster::new(1)
         .set("PrologFlags", "RunInJob")
         .set("Prolog", script("/etc/slurm/prolog", &format!("{note}\n{daemon}")))
         .set("Epilog", script("/etc/slurm/epilog", note));
     let cluster = confined(cluster, "").start();
-    out("srun sh -c 'until pgrep -fx \"sleep 701\"; do sleep 0.1; done'");
+    out("srun pgrep -fx 'sleep 701'");
     cluster.wait_idle();
     assert_eq!(read("/var/trace"), "prolog_slurmd\nepilog_slurmd\n");
     until_eq(|| processes("sleep 701"), []);
