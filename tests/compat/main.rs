@@ -6,11 +6,13 @@ mod binding;
 mod cgroups;
 mod comparison;
 mod configless;
+mod cpu_frequency;
 mod daemon;
 mod extern_step;
 mod gres;
 mod lookups;
 mod memory;
+mod mixed_programs;
 mod pam;
 mod private_folders;
 mod prolog;
@@ -20,6 +22,7 @@ mod signals;
 mod slurm_auth;
 mod ssh;
 mod stdio;
+mod step_options;
 mod steps;
 mod task_prolog;
 mod task_start;
@@ -44,6 +47,9 @@ fn main() -> std::process::ExitCode {
             releases::TESTS,
             signals::TESTS,
             stdio::TESTS,
+            mixed_programs::TESTS,
+            step_options::TESTS,
+            cpu_frequency::TESTS,
             steps::TESTS,
             task_prolog::TESTS,
             task_start::TESTS,

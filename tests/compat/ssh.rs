@@ -61,13 +61,16 @@ fn expect_adoption(job: Job) {
 }
 
 fn a_login_joins_the_job_and_ends_with_it() {
-    let cluster = with_sshd().start();
+    let cluster = with_sshd().set("LaunchParameters", "ulimit_pam_adopt").start();
     run(&format!("{SSH} true")).fails();
     let job = running("");
     sh(&format!("{SSH} true")).user("bob").run().fails();
     until_contains(|| cluster.log("sshd"), "Access denied for user bob by PAM account");
     let cpus = "grep Cpus_allowed_list /proc/self/status";
     assert_eq!(out(&format!("{SSH} {cpus}")), out(&format!("srun --jobid={job} {cpus}")));
+    if release() >= Release(23, 2) {
+        assert_eq!(out(&format!("{SSH} ulimit -Hm")), (200 << 10).to_string());
+    }
     expect_adoption(job);
     cluster.wait_idle();
     until_eq(job_cgroups, [""; 0]);

@@ -15,6 +15,7 @@ mod results;
 mod shrink;
 mod slurm_auth;
 mod spool;
+mod step_options;
 mod stopped_srun;
 mod switch;
 mod workload;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
             slurm_auth::TESTS,
             generations::TESTS,
             spool::TESTS,
+            step_options::TESTS,
             reconfigure::TESTS,
             protocol::TESTS,
             bad_input::TESTS,

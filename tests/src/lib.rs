@@ -7,6 +7,7 @@ pub mod basics;
 mod cluster;
 mod compiler;
 mod confinement;
+pub mod cpufreq;
 mod debian;
 pub mod dns;
 mod files;

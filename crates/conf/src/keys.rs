@@ -18,7 +18,8 @@ const SINGLE: &str = "\
     AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInfinibandType \
     AcctGatherInterconnectType AcctGatherProfileType AuthInfo AuthType BackupAddr \
     BackupController BatchStartTimeout ClusterName CommunicationParameters ControlAddr \
-    ControlMachine CpuFreqDef CredType CryptoType EpilogMsgTime EpilogTimeout GetEnvTimeout \
+    ControlMachine CpuFreqDef CpuFreqGovernors \
+    CredType CryptoType EpilogMsgTime EpilogTimeout GetEnvTimeout \
     GpuFreqDef GresTypes HashPlugin HealthCheckProgram JobAcctGatherParams JobAcctGatherType \
     JobContainerType JobFileAppend KeepAliveTime KillWait LaunchParameters LogTimeFormat \
     MessageTimeout MpiDefault NamespaceType NodeFeaturesPlugins PlugStackConfig PrEpPlugins \
@@ -43,7 +44,7 @@ const FOREIGN: &str = "\
     AccountingStoreFlags AcctGatherNodeFreq AllowSpecResourcesUsage AuthAltParameters \
     AuthAltTypes BcastExclude BcastParameters BurstBufferParameters BurstBufferType \
     CertgenParameters CertgenType CertmgrParameters CertmgrType CliFilterParameters \
-    CliFilterPlugins CompleteWait CpuFreqGovernors DataParserParameters DebugFlags DefCPUPerGPU \
+    CliFilterPlugins CompleteWait DataParserParameters DebugFlags DefCPUPerGPU \
     DefMemPerCPU DefMemPerGPU DefMemPerNode DependencyParameters DisableRootJobs EioTimeout \
     EnforcePartLimits EpilogSlurmctld FairShareDampeningFactor FederationParameters FirstJobId \
     GroupUpdateForce GroupUpdateTime HealthCheckInterval HealthCheckNodeState HealthCheckTimeout \

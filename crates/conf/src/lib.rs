@@ -17,6 +17,7 @@ mod nodes;
 mod plugstack;
 mod reader;
 mod settings;
+mod steps;
 mod syntax;
 mod unsupported;
 
@@ -28,4 +29,5 @@ pub use helpers::{ChangeableFeature, Helpers};
 pub use hostlist::{HostList, HostListError};
 pub use job_container::JobContainer;
 pub use nodes::{Hardware, Node, NodeTable, Specialization};
+pub use steps::Governors;
 pub use unsupported::{Finding, Severity};

@@ -84,6 +84,8 @@ const TABLE: &[Row] = &[
         Key("PrEpPlugins", |c| !c.plugins.prep.is_empty())),
     refuse("TaskPluginParam=SlurmdSpecOverride", "CPUs and memory outside slurmd's cgroup would not be reserved",
         Key("TaskPluginParam", |c| c.task_plugin_param.slurmd_spec_override)),
+    refuse("oci.conf", "jobs would not run in their containers",
+        Found(crate::steps::oci_runtime)),
     refuse("SwitchType", "jobs would not get their share of the interconnect",
         Key("SwitchType", |c| c.plugins.switch.is_some())),
     refuse("SlurmctldParameters=enable_stepmgr", "nothing would manage the steps of a job",
@@ -93,8 +95,6 @@ const TABLE: &[Row] = &[
 
     warn("PrologFlags=X11", "X11 is not forwarded",
         Key("PrologFlags", |c| c.prolog_flags.x11)),
-    warn("LaunchParameters=ulimit_pam_adopt", "adopted logins keep their own RLIMIT_RSS",
-        Key("LaunchParameters", |c| c.launch_parameters.ulimit_pam_adopt)),
     warn("An optional SPANK plugin", "jobs run without it",
         Found(|c| spank_plugin(c, false))),
     warn("AcctGatherEnergyType", "energy is not measured",
@@ -114,11 +114,8 @@ const TABLE: &[Row] = &[
         Key("MpiDefault", |c| c.plugins.mpi_default.is_some())),
     warn("TopologyPlugin", "SLURM_TOPOLOGY_ADDR and message forwarding assume a flat network",
         Key("TopologyPlugin", |c| c.plugins.topology.is_some())),
-    warn("CpuFreqDef or GpuFreqDef", "clock rates stay as they are",
-        Key("CpuFreqDef GpuFreqDef",
-            |c| c.settings.get("CpuFreqDef").or(c.settings.get("GpuFreqDef")).is_some())),
-    warn("LaunchParameters=slurmstepd_memlock", "slurmstepd can be swapped out",
-        Key("LaunchParameters", |c| c.launch_parameters.slurmstepd_memlock)),
+    warn("GpuFreqDef", "the clocks of GPUs stay as they are",
+        Key("GpuFreqDef", |c| c.settings.get("GpuFreqDef").is_some())),
 ];
 
 fn spank_plugin(config: &Config, required: bool) -> Option<Location> {

@@ -1,5 +1,6 @@
 //! The log of both daemons: stock's lines, to a file, standard error and syslog.
 
+mod echo;
 mod escape;
 mod rate;
 
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+pub use echo::echo;
 use escape::OneLine;
 pub use escape::printable;
 pub use rate::RateLimit;
@@ -92,7 +94,8 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        severity(*metadata.level()).0 <= MOST_DETAILED.load(Ordering::Relaxed)
+        let level = severity(*metadata.level()).0;
+        level <= MOST_DETAILED.load(Ordering::Relaxed) || echo::reader(level).is_some()
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -104,6 +107,7 @@ impl<S: Subscriber> Layer<S> for Lines {
                 name => write!(message, " {name}={value:?}"),
             };
         });
+        echo::reader(level).inspect(|reader| reader(&format!("{label}{}", message.text)));
         let sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
         let (Some((outputs, file)), Some(program)) = (&*sinks, PROGRAM.get()) else { return };
         let line = format!("{}{label}{}", outputs.prefix, message.text);

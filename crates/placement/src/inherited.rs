@@ -47,13 +47,7 @@ impl Inherited {
         let named =
             Rlimit::NAMED.iter().filter(|(_, resource)| config.propagate_limits.contains(resource));
         let propagated = named.map(|(name, _)| *name).collect();
-        let memory = memory_mb.saturating_mul(1 << 20);
-        let address_space = u128::from(memory) * u128::from(config.vsize_factor) / 100;
-        let address_space = u64::try_from(address_space).unwrap_or(u64::MAX);
-        let ceilings = [("RSS", memory), ("AS", address_space)]
-            .into_iter()
-            .filter(|(_, value)| *value > 0)
-            .collect();
+        let ceilings = memory_ceilings(config, memory_mb).collect();
 
         let umask =
             env.get("SLURM_UMASK").and_then(|text| u32::from_str_radix(text.to_str()?, 8).ok());
@@ -72,6 +66,17 @@ impl Inherited {
         }
         Self { propagated, ceilings, umask: umask.map(|mask| mask & 0o777), priority }
     }
+}
+
+/// The limits that follow from a step's memory, by name.
+pub fn memory_ceilings(
+    config: &Config,
+    memory_mb: u64,
+) -> impl Iterator<Item = (&'static str, u64)> {
+    let memory = memory_mb.saturating_mul(1 << 20);
+    let address_space = u128::from(memory) * u128::from(config.vsize_factor) / 100;
+    let address_space = u64::try_from(address_space).unwrap_or(u64::MAX);
+    [("RSS", memory), ("AS", address_space)].into_iter().filter(|(_, value)| *value > 0)
 }
 
 #[cfg(test)]

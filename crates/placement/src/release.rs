@@ -73,6 +73,11 @@ traits! {
     /// The notice of a plain cancel names the signal.
     pub(crate) names_kill_signal: V25_05;
 
+    /// `--slurmd-debug` is open to every user, and counts its levels from that of errors.
+    pub shows_log_to_anyone: ..=V22_05;
+    /// `CpuFreqDef` also governs a range of rates that names no governor.
+    pub(crate) defaults_governor_of_range: V23_11;
+
     /// Every `Prolog` and `Epilog` line counts, not only the last.
     pub runs_every_script_line: V24_05;
     /// The node, not the controller, decides whether a job that failed to launch is held.

@@ -62,9 +62,10 @@ impl Stdio {
     /// `fields.task` is the task's number within its own component.
     pub(crate) fn of_task(launch: &LaunchTasks, mut fields: Fields) -> Self {
         // Stock counts on from the component's number, and for `%t` once also from its first task.
-        let task = fields.task.saturating_add(launch.het.offset.unwrap_or(0));
+        // srun may send -1 for the component.
+        let task = fields.task.wrapping_add(launch.het.offset.unwrap_or(0));
         let earlier = launch.het.task_offset.filter(|_| !fields.release.uniform_file_names);
-        fields.task = task.saturating_add(earlier.unwrap_or(0));
+        fields.task = task.wrapping_add(earlier.unwrap_or(0));
         let route = |pattern: &Option<Text>| {
             let Some(pattern) = pattern else { return Route::Srun };
             match chosen_task(pattern) {

@@ -153,7 +153,15 @@ pub struct Exit {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reaped {
-    Exited { pid: u32, exit: Exit },
+    Exited {
+        pid: u32,
+        exit: Exit,
+    },
+    /// A child that made this process its tracer has stopped for a signal.
+    Traced {
+        pid: u32,
+        signal: i32,
+    },
     AllAlive,
     NoChildren,
 }
@@ -178,6 +186,9 @@ pub fn reap() -> Reaped {
     match pid {
         0 => Reaped::AllAlive,
         ..0 => Reaped::NoChildren,
+        pid if libc::WIFSTOPPED(status) => {
+            Reaped::Traced { pid: pid.cast_unsigned(), signal: libc::WSTOPSIG(status) }
+        }
         pid => Reaped::Exited { pid: pid.cast_unsigned(), exit },
     }
 }

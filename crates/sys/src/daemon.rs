@@ -78,6 +78,12 @@ pub fn silence_streams() -> io::Result<()> {
     Ok(rustix::stdio::dup2_stderr(&null)?)
 }
 
+/// Keeps the memory that the process has now out of swap.
+pub fn lock_present_memory() -> io::Result<()> {
+    // SAFETY: it changes no memory's contents.
+    crate::checked(unsafe { libc::mlockall(libc::MCL_CURRENT) })
+}
+
 /// Keeps all of the process's memory, now and later, out of swap.
 pub fn lock_memory() -> io::Result<()> {
     // SAFETY: it changes no memory's contents.

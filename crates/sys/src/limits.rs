@@ -47,3 +47,17 @@ pub fn maximise(name: &str) -> io::Result<()> {
     let Limit { hard, .. } = get(name)?;
     set(name, Limit { soft: hard, hard })
 }
+
+/// Brings another process's soft and hard limit down to `value`, unless the hard one is there.
+pub fn lower_for(pid: u32, name: &str, value: u64) -> io::Result<()> {
+    let (pid, resource) = (pid.cast_signed(), resource(name)? as _);
+    let new = libc::rlimit { rlim_cur: value, rlim_max: value };
+    let mut old = new;
+    // SAFETY: the kernel writes one `rlimit`, which outlives the call.
+    crate::checked(unsafe { libc::prlimit(pid, resource, std::ptr::null(), &raw mut old) })?;
+    if old.rlim_max <= value {
+        return Ok(());
+    }
+    // SAFETY: the kernel reads one `rlimit`, which outlives the call.
+    crate::checked(unsafe { libc::prlimit(pid, resource, &raw const new, std::ptr::null_mut()) })
+}

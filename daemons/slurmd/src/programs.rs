@@ -117,9 +117,17 @@ thread_local! {
 
 /// Collects every child that has ended. Most are stepds, whose status tells nothing.
 pub fn reap() {
-    while let Reaped::Exited { pid, exit } = child::reap() {
-        if let Some(waiter) = AWAITED.with_borrow_mut(|awaited| awaited.remove(&pid)) {
-            let _ = waiter.send(exit.status);
+    loop {
+        match child::reap() {
+            Reaped::Exited { pid, exit } => {
+                if let Some(waiter) = AWAITED.with_borrow_mut(|awaited| awaited.remove(&pid)) {
+                    let _ = waiter.send(exit.status);
+                }
+            }
+            Reaped::Traced { pid, signal } => {
+                drop(slurmd_sys::debugging::pass_on(pid, signal, false))
+            }
+            Reaped::AllAlive | Reaped::NoChildren => return,
         }
     }
 }

@@ -2,11 +2,12 @@
 //! means that the whole step is gone.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 use std::{io, process};
 
 use slurmd_sys::child::{self, Child, Exit, Reaped};
+use slurmd_sys::debugging;
 use slurmd_sys::processes::{self, Status, Table};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
@@ -22,6 +23,8 @@ const BURST: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub struct Children {
     awaited: RefCell<HashMap<u32, oneshot::Sender<Exit>>>,
+    /// Tasks on their way to the `exec` at which they stop for a debugger.
+    due_to_stop: RefCell<HashSet<u32>>,
     exits: Notify,
 }
 
@@ -57,7 +60,9 @@ impl Children {
     fn reap(&self) -> bool {
         loop {
             match child::reap() {
+                Reaped::Traced { pid, signal } => self.pass_on(pid, signal),
                 Reaped::Exited { pid, exit } => {
+                    self.due_to_stop.borrow_mut().remove(&pid);
                     if let Some(waiter) = self.awaited.borrow_mut().remove(&pid) {
                         let _ = waiter.send(exit);
                     }
@@ -66,6 +71,24 @@ impl Children {
                 Reaped::NoChildren => return false,
             }
         }
+    }
+
+    pub fn expect_stop(&self, pid: u32) {
+        self.due_to_stop.borrow_mut().insert(pid);
+    }
+
+    pub fn is_any_due_to_stop(&self) -> bool {
+        !self.due_to_stop.borrow().is_empty()
+    }
+
+    /// Any program can ask to be traced by its parent, and is then let go.
+    fn pass_on(&self, pid: u32, signal: i32) {
+        use nix::libc::{SIGSTOP, SIGTRAP};
+        let mut due = self.due_to_stop.borrow_mut();
+        let _ = match signal {
+            SIGTRAP => debugging::pass_on(pid, if due.remove(&pid) { SIGSTOP } else { 0 }, false),
+            _ => debugging::pass_on(pid, signal, due.contains(&pid)),
+        };
     }
 
     /// `body` runs in a forked child, under the rules of [`child::fork`].

@@ -27,8 +27,8 @@ pub struct Stepd {
     /// The controller answers again, or has moved.
     pub controller_news: Notify,
     settings: RefCell<Settings>,
-    serial: Serial,
-    spool: Spool,
+    pub serial: Serial,
+    pub spool: Spool,
 }
 
 impl Stepd {

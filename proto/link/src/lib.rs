@@ -6,6 +6,7 @@
 mod binding;
 mod cgroups;
 mod clients;
+mod clock;
 mod connection;
 mod directory;
 mod frame;
@@ -25,6 +26,7 @@ pub use cgroups::{
     MemoryRules,
 };
 pub use clients::{Attach, Attached, AttachedTask, Cookie, X11};
+pub use clock::{ChangedClock, Clock, ClockRecord, ClockRequest, Rate};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
 pub use directory::{Account, Directory};
 pub use frame::{Error, Framed, VERSIONS};
@@ -41,6 +43,7 @@ pub use namespace::{Namespace, NamespaceScript};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
 pub use spool::{Record, RecordError, Serial, Spool, Survey};
 pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};
+pub use work::MemoryLock;
 pub use work::{
     Batch, Hooks, Identity, OutputFiles, Payload, Policy, Process, Program, Progress, Remarks,
     Role, Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Verdict,

@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, process};
 
+use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use slurmd_hash::Suite;
 
@@ -63,6 +64,7 @@ record!(NodeRecord, 0x0301, String, "node");
 record!(JobRecord, 0x0302, u32, "job");
 record!(Work, 0x0303, Serial, "work");
 record!(Progress, 0x0304, Serial, "progress");
+record!(crate::ClockRecord, 0x0320, &'static str, "clocks");
 
 #[derive(Debug, thiserror::Error)]
 #[error("spool record {}: {cause}", path.display())]
@@ -153,6 +155,16 @@ impl Spool {
             Header::parse(header)?.open(body).map(Some)
         };
         read().map_err(|cause| RecordError { path, cause })
+    }
+
+    /// For a record that several processes change. The lock ends with the process at the latest.
+    pub fn try_lock(&self) -> bool {
+        flock(&self.folder, FlockOperation::NonBlockingLockExclusive)
+            != Err(rustix::io::Errno::WOULDBLOCK)
+    }
+
+    pub fn unlock(&self) {
+        let _ = flock(&self.folder, FlockOperation::Unlock);
     }
 
     pub fn remove<R: Record>(&self, key: &R::Key) {

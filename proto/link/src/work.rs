@@ -121,6 +121,16 @@ sections! {
         21 optional epilog_for_stock: Option<Script>,
         /// The tasks get a PMI server.
         30 binding mpi: Option<crate::Mpi>,
+        42 optional clock: Option<crate::ClockRequest>,
+        /// The tasks stop before their first instruction.
+        43 binding stops_for_debugger: Option<()>,
+        /// The level up to which the slurmstepd's log goes to the first task's standard error too.
+        44 optional log_echo: Option<u8>,
+        45 optional memory_lock: Option<MemoryLock>,
+        /// A task lasts until its cgroup is empty; if true, even after an exit code other than 0.
+        46 binding awaits_children: Option<bool>,
+        /// Each task says this and fails, in place of running its program.
+        47 binding refusal: Option<String>,
     }
 }
 
@@ -130,6 +140,13 @@ pub struct User {
     pub gid: u32,
     pub groups: Vec<u32>,
     pub name: OsString,
+}
+
+/// How much of the slurmstepd is kept out of swap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MemoryLock {
+    Present,
+    All,
 }
 
 /// What all of the step's tasks on this node have in common.

@@ -66,3 +66,9 @@ pub const WITH_SITE_SETTINGS: &[&str] = &[
     "sbatch --array=1 --exclusive --mem=0 --comment=note /probe/batch",
     "salloc -N3 --mem=100 srun -N1 -n1 -w n2 /probe/task",
 ];
+
+pub const SPECIAL_STEPS: &[&str] = &[
+    "sbatch -N1 -n2 -w n1 : -N2 -n3 --mem=100 /probe/batch srun -o out%t-%n-%j /probe/task : /probe/task",
+    "srun -N3 --cpu-freq=high /probe/task",
+    "umask 027; salloc -N2 -n3",
+];

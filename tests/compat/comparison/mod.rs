@@ -12,6 +12,7 @@ pub const TESTS: &[Test] = &[
     test!(srun).on(Debian::ALL),
     test!(sbatch).on(Debian::ALL),
     test!(salloc).on(Debian::ALL),
+    test!(special_steps).on(Debian::ALL),
     test!(with_site_settings).on(Debian::ALL),
 ];
 
@@ -27,6 +28,16 @@ fn sbatch() {
 
 fn salloc() {
     compare(probed_cluster(), cases::SALLOC);
+}
+
+fn special_steps() {
+    // Stock's task epilogs keep some of the variables that its tasks have replaced.
+    let cluster = probed_cluster()
+        .unset("TaskEpilog")
+        .set("SchedulerParameters", "bf_interval=1,batch_sched_delay=0")
+        .set("LaunchParameters", "use_interactive_step")
+        .set("InteractiveStepOptions", "\"--interactive --preserve-env /probe/task\"");
+    compare(cluster, cases::SPECIAL_STEPS);
 }
 
 fn with_site_settings() {

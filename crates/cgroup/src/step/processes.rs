@@ -77,8 +77,19 @@ impl StepCgroups {
 
     /// Returns once no process is left, the stepd's descendant or not.
     pub async fn emptied(&self) {
+        Self::until_empty(self.members()).await;
+    }
+
+    /// The same for what one task has started.
+    pub async fn task_emptied(&self, task: usize) {
+        if let Some(group) = self.task_group(Controller::Freezer, task) {
+            Self::until_empty(group).await;
+        }
+    }
+
+    async fn until_empty(group: Group) {
         let mut last = None;
-        while let Some(&pid) = self.pids().first() {
+        while let Some(&pid) = group.pids().first() {
             // Some kernels list a process until it is reaped.
             if last.replace(pid) == Some(pid) {
                 tokio::time::sleep(Duration::from_millis(10)).await;

@@ -123,6 +123,7 @@ pub struct Config {
     pub propagate_limits: Vec<Rlimit>,
     pub propagate_priority: PropagatePriority,
     pub launch_parameters: LaunchParameters,
+    pub governors: crate::Governors,
     pub job_file_append: bool,
     pub tmp_fs: PathPattern,
     pub use_pam: bool,

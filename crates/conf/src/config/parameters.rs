@@ -182,6 +182,8 @@ flags! {
 
 flags! {
     LaunchParameters, "LaunchParameters",
+    batch_step_set_cpu_freq: "batch_step_set_cpu_freq",
+    interactive_step_set_cpu_freq: "interactive_step_set_cpu_freq",
     disable_send_gids: "disable_send_gids",
     enable_nss_slurm: "enable_nss_slurm",
     slurmstepd_memlock: "slurmstepd_memlock" | "slurmstepd_memlock_all",

@@ -42,6 +42,7 @@ fn access(node: &Node, message: &Message) -> Access {
             Access::Owner { job: super::attach::job(node, attach.step_id) }
         }
         Message::StepComplete(_)
+        | Message::AcctGatherEnergy(_)
         | Message::UpdateJobMemory(_)
         | Message::JobMemoryUsageRequest(_) => Access::Privileged,
         _ => Access::Controller,

@@ -23,6 +23,14 @@ pub fn energy(node: &Node) -> Message {
     })
 }
 
+/// There are none. A context of 0xfffe is how stock marks a request that it could not read.
+pub fn sensors(node: &Node, question: &slurmd_wire::EnergyRequest) -> Message {
+    if question.context_id == 0xfffe {
+        return Message::ReturnCode(slurmd_wire::ReturnCode::PROTOCOL_VERSION_ERROR);
+    }
+    Message::AcctGatherEnergyResponse(NodeEnergy { node_name: node.name(), sensors: Vec::new() })
+}
+
 pub fn status(node: &Node, version: Version) -> Message {
     let setup = node.setup();
     let cpus = setup.topology(node.release(version)).detected;

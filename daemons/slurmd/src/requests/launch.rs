@@ -48,6 +48,10 @@ pub async fn prolog(node: &'static Node, request: &Request, launch: &LaunchProlo
         let credential = node.auth.trust_credential(&request.sender, launch.credential.clone())?;
         let user = &specification::user(&credential).await;
         let (id, trigger) = (launch.step_id(), ScriptTrigger::Prolog(launch));
+        if launch.stepmgr_records.is_some() {
+            // The allocation stands, but no step can be made in it.
+            warn!("job {}: {}", id.job, refuse_stepmgr(node, id).await);
+        }
         let entry = Entry {
             credential: &credential,
             id,
@@ -103,6 +107,13 @@ pub async fn batch(node: &'static Node, request: &Request, launch: &BatchLaunch)
         give_back(node, id, launch.het_job_id, &failure);
         ReturnCode::SUCCESS
     }))
+}
+
+/// srun shows only the code of a refusal, so the words go by way of the controller.
+async fn refuse_stepmgr(node: &Node, id: StepId) -> LaunchFailure {
+    let text = specification::lacks(&node.name(), specification::STEPMGR);
+    controller::notify_job(node, id.with_step(StepId::WHOLE_JOB), &text).await;
+    LaunchFailure::new(ReturnCode::NOT_SUPPORTED, text)
 }
 
 /// Has the controller requeue a job that cannot start here, and hold it.
@@ -176,6 +187,12 @@ async fn enter_tasks(
         true => node.auth.verify_credential(launch.credential.clone()).await?,
         false => node.auth.trust_credential(sender, launch.credential.clone())?,
     };
+    if !launch.stepmgr.is_empty()
+        || launch.stepmgr_records.is_some()
+        || launch.flags.contains(LaunchFlags::LOCAL_IO)
+    {
+        return Err(refuse_stepmgr(node, credential.step_id).await);
+    }
     let user = &specification::user(&credential).await;
     let caller =
         Caller { address: request.origin.ip(), uid: sender.uid(), version: request.version };

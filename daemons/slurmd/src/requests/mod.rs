@@ -104,6 +104,7 @@ async fn handle(node: &'static Node, request: Request, responder: Responder) {
             tokio::task::spawn_local(memory::enforce(node));
             daemon::energy(node)
         }
+        Message::AcctGatherEnergy(question) => daemon::sensors(node, question),
         Message::DaemonStatusRequest => daemon::status(node, request.version),
         Message::Reboot(request) => {
             crate::reboot::ask(node, request);

@@ -2,6 +2,7 @@
 
 mod confinement;
 mod mpi;
+mod options;
 mod scripts;
 mod user;
 
@@ -25,6 +26,7 @@ use slurmd_wire::{
 
 use self::confinement::Grant;
 pub use self::confinement::measured_resources;
+pub use self::options::{STEPMGR, lacks};
 pub use self::scripts::{epilog_owed, script, script_variables};
 pub use self::user::{user, user_name};
 use crate::job::LaunchFailure;
@@ -67,8 +69,6 @@ pub fn batch(
     launch: &BatchLaunch,
     user: User,
 ) -> Result<Step, LaunchFailure> {
-    refuse_if(launch.container.is_some(), "--container")?;
-    refuse_if(launch.credential.selinux_context.is_some(), "--context")?;
     let script = launch.script.as_deref().filter(|script| !script.is_empty());
     let script = script.ok_or_else(|| {
         LaunchFailure::new(ReturnCode::CREATE_BATCH_DIR_ERROR, "the job has no script")
@@ -104,7 +104,7 @@ pub fn batch(
         frequency: launch.accounting_frequency.as_ref(),
         ..Grant::new(&launch.credential, launch.step_id(), plan.memory_mb, devices)
     };
-    grant.confine(node, host, step)
+    grant.confine(node, host, step).map(|step| options::for_batch(setup, host, launch, step))
 }
 
 /// What is known of a job from any of its requests.
@@ -151,7 +151,7 @@ pub async fn extern_step(
         work_dir: job.work_dir,
         ..Grant::new(credential, id, memory, gres(setup, host)?.plan_job(credential))
     };
-    grant.confine(node, host, step)
+    grant.confine(node, host, step).map(|step| options::for_extern_step(host, memory, step))
 }
 
 /// Where a launch came from.
@@ -168,16 +168,6 @@ pub async fn step(
     user: User,
     srun: Caller,
 ) -> Result<Step, LaunchFailure> {
-    let managed = !launch.stepmgr.is_empty()
-        || launch.stepmgr_records.is_some()
-        || launch.flags.contains(LaunchFlags::LOCAL_IO);
-    refuse_if(managed, "--stepmgr")?;
-    refuse_if(launch.container.is_some(), "--container")?;
-    refuse_if(launch.credential.selinux_context.is_some(), "--context")?;
-    refuse_if(
-        launch.flags.contains(LaunchFlags::PARALLEL_DEBUG),
-        "starting tasks stopped for a debugger",
-    )?;
     let setup = &node.setup();
     let host = &setup.host(node.release(srun.version));
     let mut plan = plan_step(host, launch, &user.name.to_string_lossy(), srun.address)?;
@@ -246,18 +236,7 @@ pub async fn step(
         frequency: launch.accounting_frequency.as_ref(),
         ..Grant::new(&launch.credential, id, slice.job_memory_mb, devices)
     };
-    grant.confine(node, host, step)
-}
-
-fn refuse_if(asked: bool, feature: &str) -> Result<(), LaunchFailure> {
-    if asked {
-        Err(LaunchFailure::new(
-            ReturnCode::NOT_SUPPORTED,
-            format!("{feature} is not supported on this node"),
-        ))
-    } else {
-        Ok(())
-    }
+    grant.confine(node, host, step).map(|step| options::for_tasks(setup, host, launch, step))
 }
 
 async fn tree(

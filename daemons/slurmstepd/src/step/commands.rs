@@ -71,6 +71,9 @@ impl Step {
             }
             Some(cause) if ![Sigterm, Sigkill, TaskFailure].contains(&cause) => {}
             _ if !started => return Reply::NotRunning,
+            _ if order.number == pseudo::DEBUG_WAKE && !suspended => {
+                return self.wake_from_debugger();
+            }
             _ if suspended && cause != Some(Sigkill) => return Reply::Suspended,
             Some(TaskFailure) => {
                 self.mark_ordered_to_end();
@@ -122,7 +125,12 @@ impl Step {
         Reply::Done
     }
 
-    pub fn resume(&self) -> Reply {
+    pub fn resume(&'static self) -> Reply {
+        spawn_local(self.claim_clocks(super::clock::Claim::Renew));
+        self.thaw()
+    }
+
+    fn thaw(&self) -> Reply {
         if self.suspension.replace(Suspension::Awake) == Suspension::Awake {
             return Reply::NotSuspended;
         }
@@ -155,7 +163,10 @@ impl Step {
             .filter(|_| open)
             .try_for_each(|cgroups| cgroups.adopt(pid))
         {
-            Ok(()) if open => ReturnCode::SUCCESS,
+            Ok(()) if open => {
+                self.limit_adopted(pid);
+                ReturnCode::SUCCESS
+            }
             Ok(()) => ReturnCode::ERROR,
             Err(cause) => {
                 tracing::error!("cannot adopt process {pid}: {cause}");
@@ -194,7 +205,7 @@ impl Step {
     pub(super) fn kill(&self, urgency: Urgency) {
         self.mark_ordered_to_end();
         // On cgroup v1, what is frozen does not die.
-        self.resume();
+        self.thaw();
         self.hurry(urgency);
     }
 

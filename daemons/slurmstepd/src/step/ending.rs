@@ -288,6 +288,7 @@ impl Step {
     async fn flush(&self, relay: Option<Relay>) {
         let to_file =
             self.spec.tasks.first().is_some_and(|task| matches!(task.stderr, Stream::File(_)));
+        self.echo_log().await;
         self.voice.close(to_file).await;
         if let Some(relay) = relay {
             relay.drain().await;

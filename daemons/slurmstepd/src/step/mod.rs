@@ -2,11 +2,13 @@
 
 mod attach;
 mod batch;
+mod clock;
 mod commands;
 mod container;
 mod ending;
 mod memory;
 mod mpi;
+mod options;
 mod report;
 mod srun;
 mod start;
@@ -177,6 +179,7 @@ impl Step {
         if let Err(error) = slurmd_sys::child::set_oom_score(shield.unwrap_or(-1000)) {
             debug!("cannot shield the slurmstepd from the out-of-memory killer: {error}");
         }
+        self.begin_options();
         let started = tokio::select! {
             biased;
             started = self.start() => started,
@@ -195,6 +198,7 @@ impl Step {
     async fn finish(&self, outcome: Outcome) {
         self.stop_mpi().await;
         let epilog_report = if self.spec.container.is_some() { self.vacate().await } else { None };
+        self.claim_clocks(clock::Claim::Release).await;
         self.haunted.set(!self.surroundings.remove_cgroups().await);
         if self.spec.batch.is_some() {
             batch::remove_script(&self.stepd.spool_dir, self.id.job);

@@ -24,6 +24,7 @@ impl Step {
         if self.spec.srun.is_none() {
             return;
         }
+        self.until_stopped_for_debugger().await;
         self.tell_launch(ReturnCode::SUCCESS).await;
         let ended =
             |tasks: &Vec<TaskState>| tasks.iter().filter(|task| task.status.is_some()).count();

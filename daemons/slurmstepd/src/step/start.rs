@@ -73,11 +73,13 @@ impl Step {
         let relay = self.connect(&mut plumbing).await.map_err(Failure::Srun)?;
         if let Some([_, _, stderr]) = plumbing.streams.first() {
             self.voice.open(stderr.clone());
+            self.keep_echoing_log();
         }
         if let Some(cause) = login_failure {
             warn!("no login environment for the job's user: {cause}");
             self.voice.say(format!("Unable to get user's local environment ({cause}), running only with passed environment")).await;
         }
+        self.claim_clocks(super::clock::Claim::Make).await;
         let exits = self.fork_tasks(&plumbing, &shares);
         let is_file = |stream: &Stream| matches!(stream, Stream::File(_));
         if self
@@ -183,6 +185,9 @@ impl Step {
             if self.spec.terminal.is_none() && self.spec.container.is_none() {
                 set_group(Some(spawned.pid), Some(*leader.get_or_insert(spawned.pid)));
             }
+            if self.spec.stops_for_debugger.is_some() {
+                self.stepd.children.expect_stop(spawned.pid);
+            }
             self.tasks.send_modify(|tasks| tasks[index].pid = spawned.pid);
             let exited = exited.clone();
             if let Some(meter) = &self.meter {
@@ -190,6 +195,7 @@ impl Step {
             }
             spawn_local(async move {
                 let exit = spawned.exit_with_times().await;
+                self.outlast_children(index, exit.status).await;
                 self.note_exit(index, exit);
                 self.tell_mpi_of_exit(index, exit.status);
                 exited.send((index, exit.status))

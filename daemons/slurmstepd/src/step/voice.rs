@@ -29,11 +29,14 @@ impl Wording {
     }
 
     pub fn line(&self, text: &OsStr) -> Vec<u8> {
-        let prefix = match &self.prefix {
-            ErrorPrefix::Program(name) => name,
-            ErrorPrefix::Timestamp => &format!("[{}] ", slurmd_log::local_time(&self.time_format)),
-        };
-        [prefix.as_bytes(), b"error: ", text.as_bytes(), b"\n"].concat()
+        [self.lead().as_bytes(), b"error: ", text.as_bytes(), b"\n"].concat()
+    }
+
+    pub fn lead(&self) -> String {
+        match &self.prefix {
+            ErrorPrefix::Program(name) => name.clone(),
+            ErrorPrefix::Timestamp => format!("[{}] ", slurmd_log::local_time(&self.time_format)),
+        }
     }
 }
 
@@ -58,8 +61,11 @@ impl Voice {
     }
 
     pub async fn say(&self, text: impl AsRef<OsStr>) {
+        self.write(self.wording.line(text.as_ref())).await;
+    }
+
+    pub async fn write(&self, line: Vec<u8>) {
         let Some(stderr) = self.stderr() else { return };
-        let line = self.wording.line(text.as_ref());
         let write = async {
             let turn = Arc::clone(&self.turn).lock_owned().await;
             let writing = spawn_blocking(move || {

@@ -96,6 +96,10 @@ impl TaskProcess<'_> {
             self.say(format!("cannot start the task: {}", error_text(&error)));
             return 1;
         }
+        if let Some(refusal) = &self.step.refusal {
+            self.say(refusal);
+            return 1;
+        }
         if !self.bind_memory() {
             self.say("Failed to invoke task plugins: task_p_pre_launch error");
             return 1;

@@ -22,6 +22,10 @@ impl TaskProcess<'_> {
         };
         let program = find(name, environment.get("PATH"));
         *name = program.clone().into();
+        if let Some(Err(error)) = self.step.stops_for_debugger.map(|()| child.stop_at_exec()) {
+            self.say(format!("cannot stop the task for the debugger: {}", error_text(&error)));
+            return 1;
+        }
         let error = child.exec(program.as_os_str(), &arguments, &environment.0);
         match interpreter(&program).filter(|_| error.kind() == io::ErrorKind::NotFound) {
             Some(line) => {

@@ -24,6 +24,7 @@ fn read(name: &str, bytes: &[u8]) -> Result<(), Error> {
         0x0302 => load::<JobRecord>(1, bytes),
         0x0303 => load::<Work>(Serial(1), bytes),
         0x0304 => load::<Progress>(Serial(1), bytes),
+        0x0320 => load::<slurmd_link::ClockRecord>("cpu", bytes),
         other => panic!("no reader for kind {other:#06x}"),
     }
 }

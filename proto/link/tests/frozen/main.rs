@@ -9,6 +9,7 @@ mod clients;
 mod damage;
 mod fixtures;
 mod messages;
+mod options;
 mod records;
 mod work;
 

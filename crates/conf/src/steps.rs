@@ -1,0 +1,58 @@
+//! The settings that only some kinds of step read: CPU governors, and oci.conf.
+
+use crate::config::Config;
+use crate::diagnostic::{Location, Warning};
+use crate::settings::Settings;
+
+/// The kernel's names, each with the shortest start of it that Slurm takes.
+const GOVERNORS: [(&str, &str); 6] = [
+    ("co", "conservative"),
+    ("onde", "ondemand"),
+    ("perf", "performance"),
+    ("pow", "powersave"),
+    ("sche", "schedutil"),
+    ("user", "userspace"),
+];
+
+/// By the kernel's names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Governors {
+    /// `CpuFreqDef`.
+    pub default: Option<&'static str>,
+    /// `CpuFreqGovernors`.
+    pub allowed: Vec<&'static str>,
+}
+
+impl Governors {
+    pub(crate) fn read(settings: &Settings, warnings: &mut Vec<Warning>) -> Self {
+        let mut found =
+            Self { default: None, allowed: vec!["ondemand", "performance", "userspace"] };
+        if let Some(setting) = settings.get("CpuFreqDef") {
+            found.default = governor(&setting.value).filter(|name| *name != "userspace");
+            if found.default.is_none() {
+                warnings.push(setting.warning("no governor that can be a default; ignored"));
+            }
+        }
+        if let Some(setting) = settings.get("CpuFreqGovernors") {
+            match setting.words().map(governor).collect() {
+                Some(allowed) => found.allowed = allowed,
+                None => warnings.push(setting.warning("unknown governor; using the default")),
+            }
+        }
+        found
+    }
+}
+
+fn governor(word: &str) -> Option<&'static str> {
+    let word = word.to_ascii_lowercase();
+    GOVERNORS.into_iter().find(|(start, _)| word.starts_with(start)).map(|(_, name)| name)
+}
+
+/// The first line of oci.conf that sets something.
+pub(crate) fn oci_runtime(config: &Config) -> Option<Location> {
+    let path = config.path.with_file_name("oci.conf");
+    let bytes = crate::reader::Allowance::default().read(&path).ok()?;
+    let is_setting = |line: &str| line.trim_start().starts_with(|first: char| first != '#');
+    let index = String::from_utf8_lossy(&bytes).lines().position(is_setting)?;
+    Some(Location { line: Some(index + 1), ..Location::whole(&path) })
+}

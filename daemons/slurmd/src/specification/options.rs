@@ -1,0 +1,149 @@
+//! The options that few steps have, and those that this node cannot serve.
+
+use slurmd_link::{CgroupHome, MemoryLock, Remarks, Step};
+use slurmd_placement::{Allocation, Host, IdSet, clock_request};
+use slurmd_wire::{BatchLaunch, CpuFrequency, Credential, LaunchFlags, LaunchTasks, StepId};
+
+use crate::setup::Setup;
+
+/// Slurm's log levels.
+const ERROR: u16 = 2;
+const DEBUG2: u16 = 6;
+/// `--profile=none`. Higher bits name what to collect.
+const NO_PROFILE: u32 = 1;
+
+/// What batch scripts and the tasks of steps can both ask for.
+struct Common<'a> {
+    id: StepId,
+    credential: &'a Credential,
+    container: bool,
+    frequency: CpuFrequency,
+    profile: u32,
+}
+
+pub fn for_batch(setup: &Setup, host: &Host<'_>, launch: &BatchLaunch, mut step: Step) -> Step {
+    let common = Common {
+        id: launch.step_id(),
+        credential: &launch.credential,
+        container: launch.container.is_some(),
+        frequency: launch.cpu_frequency,
+        profile: launch.profile,
+    };
+    common.apply(setup, host, &mut step);
+    let manages =
+        |(name, value): &slurmd_link::Variable| name == "SLURM_STEPMGR" && value == host.node;
+    if step.program.environment.iter().any(manages) {
+        step.refusal = Some(lacks(host.node, STEPMGR));
+    }
+    step
+}
+
+pub fn for_tasks(setup: &Setup, host: &Host<'_>, launch: &LaunchTasks, mut step: Step) -> Step {
+    let common = Common {
+        id: launch.step_id,
+        credential: &launch.credential,
+        container: launch.container.is_some(),
+        frequency: launch.cpu_frequency,
+        profile: launch.profile,
+    };
+    common.apply(setup, host, &mut step);
+    if launch.switch.is_some() {
+        step.refusal = Some(lacks(host.node, SWITCH));
+    }
+    step.stops_for_debugger = launch.flags.contains(LaunchFlags::PARALLEL_DEBUG).then_some(());
+    if launch.flags.contains(LaunchFlags::WAIT_FOR_CHILDREN) {
+        let tracker = step.cgroups.as_ref().filter(|cgroups| cgroups.tracking.is_some());
+        if tracker.is_some_and(|cgroups| matches!(cgroups.home, CgroupHome::V2 { .. })) {
+            step.awaits_children = Some(!launch.flags.contains(LaunchFlags::KILL_ON_BAD_EXIT));
+        } else {
+            let needs = "--wait-for-children without proctrack/cgroup and cgroup v2";
+            step.refusal = Some(lacks(host.node, needs));
+        }
+    }
+
+    let is_open = host.release.shows_log_to_anyone;
+    let level = launch.slurmd_debug.saturating_add(if is_open { ERROR } else { 0 }).min(DEBUG2);
+    if level > ERROR && (is_open || [0, setup.slurm_uid].contains(&step.user.uid)) {
+        step.log_echo = level.try_into().ok();
+    } else if level > ERROR {
+        first_remarks(&mut step).errors.push(format!(
+            "Use of --slurmd-debug is allowed only for root and SlurmUser({}), ignoring it",
+            host.config.slurm_user
+        ));
+    }
+    step
+}
+
+pub fn for_extern_step(host: &Host<'_>, memory_mib: u64, mut step: Step) -> Step {
+    step.memory_lock = memory_lock(host);
+    if host.config.launch_parameters.ulimit_pam_adopt {
+        let ceilings = slurmd_placement::memory_ceilings(host.config, memory_mib);
+        step.program.ceilings = ceilings.map(|(name, value)| (name.into(), value)).collect();
+    }
+    step
+}
+
+pub const STEPMGR: &str = "--stepmgr";
+const SWITCH: &str = "A switch plugin (SwitchType)";
+
+pub fn lacks(node: &str, feature: &str) -> String {
+    format!("{feature} is not supported by the slurmd on {node}")
+}
+
+impl Common<'_> {
+    fn apply(&self, setup: &Setup, host: &Host<'_>, step: &mut Step) {
+        let missing = [
+            (self.container, "--container"),
+            (self.credential.selinux_context.is_some(), "--context"),
+            (self.credential.switch.is_some(), SWITCH),
+        ];
+        step.refusal =
+            missing.into_iter().find(|(asked, _)| *asked).map(|(_, name)| lacks(host.node, name));
+        step.memory_lock = memory_lock(host);
+        if self.profile > NO_PROFILE {
+            warn(step, format!("{}; no profile is written", lacks(host.node, "--profile")));
+        }
+        match clock_request(host, self.id, self.frequency) {
+            Ok(None) => {}
+            Ok(Some(mut request)) => {
+                request.cpus = self.own_cpus(setup, host, step);
+                step.clock = Some(request).filter(|request| !request.cpus.is_empty());
+            }
+            Err(cause) => warn(step, format!("--cpu-freq is ignored on {}: {cause}", host.node)),
+        }
+    }
+
+    /// Those that the step is held to. Without any, it could run on another job's.
+    fn own_cpus(&self, setup: &Setup, host: &Host<'_>, step: &Step) -> Vec<u32> {
+        let Ok(granted) = Allocation::new(host, setup.topology(host.release), self.credential)
+        else {
+            return Vec::new();
+        };
+        let mut cpus = granted.step_cpus;
+        if step.cgroups.as_ref().is_none_or(|cgroups| cgroups.cpusets.is_none()) {
+            let masks = step.bindings.iter().flatten().filter_map(|task| task.cpus.clone());
+            cpus = &cpus & &masks.fold(IdSet::default(), |all, own| &all | &IdSet::from_words(own));
+        }
+        cpus.iter().filter_map(|cpu| cpu.try_into().ok()).collect()
+    }
+}
+
+fn memory_lock(host: &Host<'_>) -> Option<MemoryLock> {
+    let parameters = host.config.launch_parameters;
+    let extent =
+        if parameters.slurmstepd_memlock_all { MemoryLock::All } else { MemoryLock::Present };
+    parameters.slurmstepd_memlock.then_some(extent)
+}
+
+/// Once for the step, from the node of its first task.
+fn warn(step: &mut Step, text: String) {
+    if step.tasks.first().is_some_and(|task| task.id == 0) {
+        first_remarks(step).lines.push(format!("slurmstepd: warning: {text}"));
+    }
+}
+
+fn first_remarks(step: &mut Step) -> &mut Remarks {
+    let remarks = step.remarks.get_or_insert_default();
+    remarks.resize_with(step.tasks.len().max(1), Remarks::default);
+    &mut remarks[0]
+}

@@ -1,0 +1,37 @@
+//! The sections of rarer options, and the record of CPU clocks.
+
+use slurmd_link::*;
+
+use crate::{assert_stored_and_loaded, work};
+
+fn step(min: Rate, max: Rate, memory_lock: MemoryLock) -> Work {
+    let mut work = work::bare_step();
+    let Payload::Step(step) = &mut work.payload else { unreachable!() };
+    let (min, max, governor) = (Some(min), Some(max), Some("ondemand".into()));
+    step.clock = Some(ClockRequest { cpus: vec![1, 300], min, max, governor });
+    step.stops_for_debugger = Some(());
+    step.log_echo = Some(5);
+    step.memory_lock = Some(memory_lock);
+    step.awaits_children = Some(true);
+    step.refusal = Some("no".into());
+    work
+}
+
+#[test]
+fn options_are_frozen() {
+    let samples = [
+        ("step-options-1", step(Rate::Khz(800_000), Rate::Highest, MemoryLock::Present)),
+        ("step-options-2", step(Rate::Lowest, Rate::Middle, MemoryLock::All)),
+        ("step-options-3", step(Rate::Lowest, Rate::SecondHighest, MemoryLock::All)),
+    ];
+    assert_stored_and_loaded(&Serial(12), "12.work", &samples);
+}
+
+#[test]
+fn clocks_are_frozen() {
+    let clock = |governor: &str, speed| Clock { governor: governor.into(), min: 1, max: 2, speed };
+    let claims = vec![(Serial(4), clock("userspace", Some(3)))];
+    let changed = ChangedClock { original: clock("ondemand", None), claims };
+    let record = ClockRecord { boot: "boot".into(), cpus: [(5, changed)].into() };
+    assert_stored_and_loaded(&"cpu", "cpu.clocks", &[("clocks", record)]);
+}

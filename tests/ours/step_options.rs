@@ -1,0 +1,91 @@
+//! What our nodes refuse by name, and where their handling of rarer options goes beyond stock's.
+
+use slurmd_tests::cpufreq::{self, UNTOUCHED, clock};
+use slurmd_tests::*;
+
+pub const TESTS: &[Test] = &[
+    test!(clocks_go_back_whatever_ends_a_step),
+    test!(what_is_lacking_is_named_to_the_user).on(&[Debian::Trixie, Debian::Testing]),
+    test!(a_program_may_ask_to_be_traced).on(&[Debian::Trixie]),
+    test!(a_task_can_last_as_long_as_its_children).on(&[Debian::Testing]),
+];
+
+fn clocks_go_back_whatever_ends_a_step() {
+    let cluster = cpufreq::cluster().set("LaunchParameters", "batch_step_set_cpu_freq").start();
+    let job = Job::submit("-n2 --cpu-freq=performance", "echo up; await go");
+    job.wait_output("up");
+    let of_the_job = "performance 1000000-3000000";
+    assert_eq!([clock(0), clock(1)], [of_the_job; 2]);
+    let hold = |rate: &str| {
+        let options = format!("--jobid={job} --overlap -n2 --cpu-bind=cores --cpu-freq={rate}");
+        let step = spawn(&format!("srun {options} sh -c 'echo $PPID; cat'"));
+        let stepd =
+            until_contains(|| step.stdout(), "\n").lines().next().and_then(|pid| pid.parse().ok());
+        (step, stepd.expect("the slurmstepd's pid"))
+    };
+    let ((first, _), (_second, stepd)) = (hold("low"), hold("2000000-2500000:ondemand"));
+    first.wait().exits(0);
+    assert_eq!(clock(1), "ondemand 2000000-2500000");
+    cluster.stop_node("n1", Signal::KILL);
+    kill(stepd, Signal::KILL);
+    cluster.start_node("n1", "");
+    until_eq(|| [clock(0), clock(1)], [of_the_job; 2]);
+
+    // srun checks the governor against a file that its user can replace.
+    out(&format!("(cat {CONF}; echo CpuFreqGovernors=Conservative) >own.conf"));
+    let own = format!("SLURM_CONF=own.conf srun --jobid={job} --cpu-freq=conservative true");
+    assert_contains(&run(&own).exits(0).stderr, "conservative governor is not in CpuFreqGovernors");
+
+    // As under gang scheduling.
+    root(&format!("scontrol suspend {job}"));
+    let other = Job::submit("-n2 --cpu-freq=ondemand", "echo up; await stop");
+    other.wait_output("up");
+    assert_eq!(clock(0), "ondemand 1000000-3000000");
+    root(&format!("scontrol suspend {other}; scontrol resume {job}"));
+    until_eq(|| clock(0), of_the_job);
+    out(&format!("scancel {job} {other}"));
+    cluster.wait_idle();
+    cluster.wait_no_steps();
+    assert_eq!([clock(0), clock(1)], [UNTOUCHED; 2]);
+    assert!(!exists("/var/lib/slurm/n1/slurmd-rs.n1/cpu.clocks"));
+}
+
+fn what_is_lacking_is_named_to_the_user() {
+    let cluster = confined(Cluster::new(1), "").set("PrologFlags", "Contain").start();
+    for option in ["--container=/tmp", "--stepmgr"] {
+        let name = option.split('=').next().unwrap_or_default();
+        let message = format!("{name} is not supported by the slurmd on n1");
+        assert_contains(&run(&format!("srun {option} touch ran")).fails().stderr, &message);
+        assert_contains(&Job::submit(option, "touch ran").wait_state("FAILED").output(), &message);
+        assert!(!exists("ran"));
+    }
+    let profiled = run("srun -n2 --profile=task echo ran").exits(0);
+    assert_eq!(profiled.stdout, "ran\nran\n");
+    assert_eq!(profiled.stderr.matches("warning: --profile is not supported").count(), 1);
+    cluster.wait_idle();
+
+    write("/etc/slurm/oci.conf", "# runc\nRunTimeRun=\"runc run %n\"\n");
+    let said = sh("slurmd -D -N n1").user("root").run().exits(1).stderr;
+    assert_contains(&said, "/etc/slurm/oci.conf:2: oci.conf is not supported");
+}
+
+/// As some licence checks do. Its stop must not pass for its end.
+fn a_program_may_ask_to_be_traced() {
+    let _cluster = Cluster::new(1).start();
+    write(
+        "traced.c",
+        "#include <sys/ptrace.h>\n#include <unistd.h>\n\
+         int main(void) { ptrace(PTRACE_TRACEME, 0, 0, 0); execlp(\"echo\", \"echo\", \"on\", NULL); }",
+    );
+    assert_eq!(out("gcc -o traced traced.c && srun ./traced"), "on");
+}
+
+fn a_task_can_last_as_long_as_its_children() {
+    let _cluster = confined(Cluster::new(1), "").start();
+    let step = "srun --wait-for-children sh -c '(while kill -0 $$; do :; done; echo last) 2>&- &'";
+    if cgroup_version() == CgroupVersion::V2 {
+        assert_eq!(out(step), "last");
+    } else {
+        assert_contains(&run(step).exits(1).stderr, "--wait-for-children without proctrack/cgroup");
+    }
+}
