@@ -13,6 +13,15 @@ pub fn printable(text: &str) -> String {
     line.text
 }
 
+/// The same, cut to `most` characters.
+pub fn abridged(text: &str, most: usize) -> String {
+    let mut line = printable(text);
+    if let Some((end, _)) = line.char_indices().nth(most) {
+        line.replace_range(end.., CUT);
+    }
+    line
+}
+
 #[derive(Default)]
 pub struct OneLine {
     pub text: String,
@@ -54,6 +63,7 @@ mod tests {
 
     #[test]
     fn a_long_text_is_cut() {
+        assert_eq!([abridged("éé", 2), abridged("ééé", 2)], ["éé", "éé..."]);
         assert_eq!(printable(&"x".repeat(LONGEST)).len(), LONGEST);
         assert_eq!(printable(&"x".repeat(1 << 20)), "x".repeat(LONGEST) + CUT);
     }

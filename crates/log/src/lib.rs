@@ -2,7 +2,9 @@
 
 mod echo;
 mod escape;
+mod journal;
 mod rate;
+mod subject;
 
 use std::fmt::{self, Write as _};
 use std::fs::File;
@@ -15,12 +17,16 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 pub use echo::echo;
 use escape::OneLine;
-pub use escape::printable;
+pub use escape::{abridged, printable};
 pub use rate::RateLimit;
+use subject::Subject;
+pub use subject::{about, always_about};
 use tracing::field::Field;
+use tracing::span::{Attributes, Id};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
 
 /// Slurm's level for ordinary messages. 0 is quiet and 9 the most detailed.
 pub const INFO: u8 = 3;
@@ -70,8 +76,14 @@ pub fn configure(program: &'static str, outputs: Outputs) -> io::Result<()> {
 
 /// The local time now, in a strftime pattern.
 pub fn local_time(format: &str) -> String {
+    local_time_at(chrono::Utc::now().timestamp_millis(), format)
+}
+
+/// The same for a time in milliseconds since 1970.
+pub fn local_time_at(milliseconds: i64, format: &str) -> String {
+    let time = chrono::DateTime::from_timestamp_millis(milliseconds).unwrap_or_default();
     let mut text = String::new();
-    let _ = write!(text, "{}", chrono::Local::now().format(format));
+    let _ = write!(text, "{}", time.with_timezone(&chrono::Local).format(format));
     text
 }
 
@@ -88,7 +100,7 @@ fn severity(level: Level) -> (u8, &'static str, u8) {
 
 struct Lines;
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
         Interest::sometimes()
     }
@@ -98,7 +110,15 @@ impl<S: Subscriber> Layer<S> for Lines {
         level <= MOST_DETAILED.load(Ordering::Relaxed) || echo::reader(level).is_some()
     }
 
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        if let Some((span, subject)) = context.span(id).zip(Subject::of_span(attributes)) {
+            span.extensions_mut().insert(subject);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let subject = context.event_span(event).and_then(|span| span.extensions().get().cloned());
+        let subject = subject.or_else(Subject::of_process);
         let (level, label, priority) = severity(*event.metadata().level());
         let mut message = OneLine::default();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
@@ -110,12 +130,17 @@ impl<S: Subscriber> Layer<S> for Lines {
         echo::reader(level).inspect(|reader| reader(&format!("{label}{}", message.text)));
         let sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
         let (Some((outputs, file)), Some(program)) = (&*sinks, PROGRAM.get()) else { return };
-        let line = format!("{}{label}{}", outputs.prefix, message.text);
+        let fields = subject.as_ref().map(Subject::to_string).unwrap_or_default();
+        let line = format!("{}{label}{}{fields}", outputs.prefix, message.text);
+        // Other lines stay on the stream, which the journal can tie to a process that has just exited.
+        let to_journal = || {
+            subject.as_ref().is_some_and(|id| journal::send(program, priority, &line, id).is_ok())
+        };
         if let Some(mut file) = file.as_ref().filter(|_| level <= outputs.file_level) {
             let _ = file
                 .write_all(format!("[{}] {line}\n", local_time(&outputs.time_format)).as_bytes());
         }
-        if level <= outputs.stderr_level {
+        if level <= outputs.stderr_level && !(outputs.stderr_is_journal && to_journal()) {
             let lead = if outputs.stderr_is_journal {
                 format!("<{priority}>")
             } else {
@@ -123,7 +148,7 @@ impl<S: Subscriber> Layer<S> for Lines {
             };
             let _ = io::stderr().write_all(format!("{lead}{line}\n").as_bytes());
         }
-        if level <= outputs.syslog_level {
+        if level <= outputs.syslog_level && !(journal::takes_syslog() && to_journal()) {
             let _ = syslog(program, priority, &line);
         }
     }
