@@ -12,8 +12,14 @@ use slurmd_auth::{Backend, Suite};
 use slurmd_link::{
     ControllerSettings, Identity, Refusal, Reply, Role, Settings, Signal, SignalScope,
 };
-use slurmd_rpc::{ControllerAddress, Timeouts};
-use slurmd_wire::{KillFlags, Message, ReturnCode, StepId, UpdateNode, node_state};
+use slurmd_rpc::{Answer, Controller, ControllerAddress, ControllerError, Timeouts};
+use slurmd_wire::{
+    KillFlags, Message, NodeInfoRequest, ReturnCode, StepId, UpdateNode, node_state,
+};
+
+const LONGEST_REASON: usize = 400;
+/// Nodes of hidden partitions too.
+const SHOW_ALL: u16 = 1;
 
 /// A prolog or an epilog belongs to the whole job.
 pub fn step_id(identity: &Identity) -> StepId {
@@ -116,8 +122,9 @@ pub fn controller_addresses(settings: &ControllerSettings) -> Vec<ControllerAddr
     hosts.map(|(name, ips)| ControllerAddress { name, ips, ports: ports.clone() }).collect()
 }
 
-/// Asks the controller to take the node out of service.
+/// Asks the controller to take the node out of service. sinfo prints the reason as it is, to anyone.
 pub fn drain_request(node: &str, reason: &str) -> Message {
+    let reason = slurmd_log::abridged(reason, LONGEST_REASON);
     let (state, reason) = (Some(node_state::DRAIN), Some(reason.into()));
     Message::UpdateNode(Box::new(UpdateNode {
         nodes: node.into(),
@@ -127,9 +134,37 @@ pub fn drain_request(node: &str, reason: &str) -> Message {
     }))
 }
 
+/// Drains the node ahead of a report for which the controller would, in words that name no cause.
+/// Like the controller, this keeps the reason of a node that is out of service already.
+pub async fn drain_ahead(
+    controller: &Controller,
+    node: &str,
+    reason: &str,
+) -> Result<(), ControllerError> {
+    let question = NodeInfoRequest { node_name: node.into(), show_flags: SHOW_ALL };
+    if let Answer::Reply(Message::NodeInfo(info)) =
+        controller.call(&Message::NodeInfoRequest(question)).await?
+        && info.state & (node_state::DRAIN | node_state::FAIL) == 0
+        && info.state & node_state::BASE_MASK != node_state::DOWN
+    {
+        controller.call(&drain_request(node, reason)).await?;
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_drain_reason_is_one_short_line() {
+        let reason = |text: &str| match drain_request("n1", text) {
+            Message::UpdateNode(update) => update.reason.unwrap().to_string(),
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(reason("a\n\x1b[2J"), r"a\n\u{1b}[2J");
+        assert_eq!(reason(&"x".repeat(9000)).len(), LONGEST_REASON + 3);
+    }
 
     #[test]
     fn flags_and_codes_survive_the_round_trip() {

@@ -14,6 +14,7 @@ mod stdio;
 mod step;
 mod stepd;
 mod task;
+mod waiting;
 
 use std::os::fd::AsFd;
 use std::process::{self, ExitCode};

@@ -18,6 +18,7 @@ use tracing::{debug, error};
 use crate::children::{Children, KILLED, SIGKILL, describe_status, set_group};
 use crate::salvage::kill_leftovers;
 use crate::stepd::Stepd;
+use crate::waiting::{self, Awaited};
 
 /// The wait status of a script that could not be run, as a shell would give it.
 const NOT_RUN: u32 = 127 << 8;
@@ -25,16 +26,46 @@ const OUTPUT_KEPT: usize = 2048;
 const TERM_GRACE: Duration = Duration::from_millis(100);
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
+/// Why a program did not pass. It has been logged.
+struct Failure {
+    status: u32,
+    cause: String,
+    output: Option<String>,
+}
+
+impl Failure {
+    fn new(status: u32, cause: String, output: Option<String>) -> Self {
+        match output.as_deref() {
+            None => error!("{cause}"),
+            Some("") => error!("{cause}; it printed nothing"),
+            Some(output) => error!("{cause}; its last output: {output}"),
+        }
+        Self { status, cause, output }
+    }
+
+    fn not_run(cause: String) -> Self {
+        Self::new(NOT_RUN, cause, None)
+    }
+}
+
+fn wait_status(result: &Result<(), Failure>) -> u32 {
+    result.as_ref().map_or_else(|failure| failure.status, |()| 0)
+}
+
 pub async fn run(stepd: &Stepd, script: &Script) {
-    stepd.state.send_replace(StepState::Running);
+    stepd.enter(StepState::Running);
     let cgroups = script.cgroups.clone().map(StepCgroups::new);
-    let status = match cgroups.iter().try_for_each(StepCgroups::create) {
-        Ok(()) => run_all(&stepd.children, script, cgroups.as_ref()).await,
+    let result = match cgroups.iter().try_for_each(StepCgroups::create) {
+        Ok(()) => try_all(&stepd.children, script, cgroups.as_ref()).await,
         Err(cause) => {
-            error!("cannot run the script inside its job's limits: {cause}");
-            NOT_RUN
+            Err(Failure::not_run(format!("cannot run the script inside its job's limits: {cause}")))
         }
     };
+    let status = wait_status(&result);
+    match result {
+        Ok(()) => stepd.conclude(true, "passed", None),
+        Err(failure) => stepd.conclude(false, failure.cause, failure.output),
+    }
     // The extern step takes over the groups of a prolog that passed, with the daemons that it left.
     if status != 0 || stepd.identity.role == Role::Epilog {
         remove(cgroups).await;
@@ -48,6 +79,7 @@ pub async fn salvage(stepd: &Stepd, script: &Script, dead: &Progress) {
         "its slurmstepd (pid {}) died, so the script is ended and counts as failed",
         dead.stepd.pid
     );
+    stepd.conclude(false, format!("the script's slurmstepd (pid {}) died", dead.stepd.pid), None);
     kill_leftovers(dead.stepd, |_| false, KILL_PATIENCE).await;
     remove(script.cgroups.clone().map(StepCgroups::new)).await;
     stepd.keep_result(KILLED);
@@ -60,28 +92,25 @@ async fn remove(cgroups: Option<StepCgroups>) {
 }
 
 pub async fn run_all(children: &Children, script: &Script, cgroups: Option<&StepCgroups>) -> u32 {
-    let paths =
-        match script.patterns.iter().map(|pattern| matches(pattern)).collect::<Result<Vec<_>, _>>()
-        {
-            Ok(paths) => paths.concat(),
-            Err(cause) => {
-                error!("{cause}");
-                return NOT_RUN;
-            }
-        };
-    for path in paths {
+    wait_status(&try_all(children, script, cgroups).await)
+}
+
+async fn try_all(
+    children: &Children,
+    script: &Script,
+    cgroups: Option<&StepCgroups>,
+) -> Result<(), Failure> {
+    let paths: Result<Vec<_>, _> = script.patterns.iter().map(|pattern| matches(pattern)).collect();
+    for path in paths.map_err(Failure::not_run)?.concat() {
         let program = SiteProgram {
             path: &path,
             environment: &script.environment,
             limit: script.timeout,
             cgroups,
         };
-        let status = run_as_root(children, program).await;
-        if status != 0 {
-            return status;
-        }
+        try_as_root(children, program).await?;
     }
-    0
+    Ok(())
 }
 
 /// In reverse alphabetical order, as Slurm's manual promises.
@@ -108,33 +137,37 @@ pub struct SiteProgram<'a> {
 
 /// Runs one of the site's programs to its end, logs a failure, and returns the wait status.
 pub async fn run_as_root(children: &Children, program: SiteProgram<'_>) -> u32 {
-    let (path, mut output) = (program.path, Vec::new());
-    match supervise(children, program, &mut output).await {
-        Ok(0) => {
-            debug!("{} ended well", path.display());
-            0
-        }
-        Ok(status) => {
-            let output = String::from_utf8_lossy(output.trim_ascii());
-            error!(
-                "{} failed with {}; its last output: {output}",
-                path.display(),
-                describe_status(status)
-            );
-            status
-        }
-        Err(error) => {
-            error!("cannot run {}: {error}", path.display());
-            NOT_RUN
-        }
-    }
+    wait_status(&try_as_root(children, program).await)
 }
 
+async fn try_as_root(children: &Children, program: SiteProgram<'_>) -> Result<(), Failure> {
+    let (path, mut output) = (program.path.display(), Vec::new());
+    let seconds = program.limit.map(|limit| limit.as_secs());
+    let limit = seconds.map(|seconds| format!(", for at most {seconds} s")).unwrap_or_default();
+    let _waiting = waiting::on(Awaited::Script, format!("{path}{limit}"));
+    let supervised = supervise(children, program, &mut output).await;
+    let (status, how) = match supervised
+        .map_err(|error| Failure::not_run(format!("cannot run {path}: {error}")))?
+    {
+        Some(0) => {
+            debug!("{path} ended well");
+            return Ok(());
+        }
+        Some(status) => (status, format!("failed with {}", describe_status(status))),
+        None => {
+            (KILLED, format!("timed out after {} s and was killed", seconds.unwrap_or_default()))
+        }
+    };
+    let output = String::from_utf8_lossy(output.trim_ascii()).into_owned();
+    Err(Failure::new(status, format!("{path} {how}"), Some(output)))
+}
+
+/// The wait status, or `None` if it ran out of time.
 async fn supervise(
     children: &Children,
     program: SiteProgram<'_>,
     output: &mut Vec<u8>,
-) -> io::Result<u32> {
+) -> io::Result<Option<u32>> {
     let SiteProgram { path, environment, limit, cgroups } = program;
     let (reader, writer) = io::pipe()?;
     let (reader, null) = (Watched::new(reader.into())?, File::open("/dev/null")?);
@@ -164,6 +197,10 @@ async fn supervise(
         while status.is_none()
             || (status == Some(0) && output_open && signal_group(group, 0).is_ok())
         {
+            let _waiting = status.map(|_| {
+                let text = format!("what {} left running, which holds its output", path.display());
+                waiting::on(Awaited::Script, text)
+            });
             tokio::select! {
                 biased;
                 more = keep_tail(&reader, output), if output_open => output_open = more,
@@ -175,27 +212,23 @@ async fn supervise(
     let expiry = async {
         let Some(limit) = limit else { return future::pending().await };
         tokio::time::sleep(limit).await;
-        error!(
-            "{} is still running after its {} s, and is killed",
-            path.display(),
-            limit.as_secs()
-        );
     };
-    tokio::select! {
-        () = finished => {}
-        () = expiry => {}
-    }
-    let status = match status {
-        Some(status) => status,
-        None => {
-            let _ = signal_group(group, nix::libc::SIGTERM);
-            if timeout(TERM_GRACE, script.exit()).await.is_err() {
-                let _ = signal_group(group, SIGKILL);
-                let _ = timeout(KILL_PATIENCE, script.exit()).await;
-            }
-            KILLED
+    let expired = tokio::select! {
+        () = finished => false,
+        () = expiry => true,
+    };
+    if status.is_none() {
+        let _ = signal_group(group, nix::libc::SIGTERM);
+        if timeout(TERM_GRACE, script.exit()).await.is_err() {
+            let _ = signal_group(group, SIGKILL);
+            let _ = timeout(KILL_PATIENCE, script.exit()).await;
         }
-    };
+    } else if expired {
+        error!(
+            "what {} left running holds its output past the time limit, and is killed",
+            path.display()
+        );
+    }
     let _ = signal_group(group, SIGKILL);
     Ok(status)
 }

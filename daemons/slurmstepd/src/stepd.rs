@@ -1,13 +1,14 @@
 //! What every slurmstepd has, whether it runs a step or a script.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::process;
 
 use slurmd_link::{
-    Identity, Process, Progress, RecordError, Refusal, Serial, Settings, Spool, StepState,
+    Identity, Process, Progress, RecordError, Refusal, Serial, Settings, Spool, StepState, Verdict,
 };
 use slurmd_sys::processes::Status;
+use slurmd_sys::unix_milliseconds;
 use slurmd_wire::ReturnCode;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
@@ -24,6 +25,9 @@ pub struct Stepd {
     pub children: Children,
     pub peers: Peers,
     pub state: watch::Sender<StepState>,
+    /// When the state last changed, in milliseconds since 1970.
+    pub since: Cell<i64>,
+    pub verdict: watch::Sender<Option<Verdict>>,
     /// The controller answers again, or has moved.
     pub controller_news: Notify,
     settings: RefCell<Settings>,
@@ -38,6 +42,7 @@ impl Stepd {
         identity: Identity,
         settings: Settings,
     ) -> Result<&'static Self, Refusal> {
+        slurmd_log::always_about(identity);
         open_log(&identity, &settings);
         let failed = |what: &str, error| {
             io_refusal(ReturnCode::ERROR, &error, format!("cannot {what}: {error}"))
@@ -52,6 +57,8 @@ impl Stepd {
             children: Children::default(),
             peers: Peers::new(&settings, &spool),
             state: watch::Sender::new(StepState::Starting),
+            since: Cell::new(unix_milliseconds()),
+            verdict: watch::Sender::new(None),
             controller_news: Notify::new(),
             serial,
             spool,
@@ -74,6 +81,19 @@ impl Stepd {
         }
     }
 
+    pub fn enter(&self, state: StepState) {
+        if self.state.send_replace(state) != state {
+            self.since.set(unix_milliseconds());
+        }
+    }
+
+    /// The first verdict stands, since it is the closest to the cause.
+    pub fn conclude(&self, passed: bool, text: impl ToString, output: Option<String>) {
+        if self.verdict.borrow().is_none() {
+            self.verdict.send_replace(Some(Verdict { passed, text: text.to_string(), output }));
+        }
+    }
+
     pub fn is_privileged(&self, uid: u32) -> bool {
         let auth = &self.settings.borrow().auth;
         [0, auth.slurm_uid, auth.slurmd_uid].contains(&uid)
@@ -82,7 +102,8 @@ impl Stepd {
     pub fn record_progress(&self, status: Option<u32>) -> Result<(), RecordError> {
         let pid = process::id();
         let stepd = Process { pid, start_ticks: Status::of(pid).map_or(0, |own| own.start_ticks) };
-        self.spool.store(&self.serial, &Progress { stepd, status, verdict: None })
+        let verdict = self.verdict.borrow().clone();
+        self.spool.store(&self.serial, &Progress { stepd, status, verdict })
     }
 
     /// Keeps the result for whoever has to deliver it, should this process die first.

@@ -61,8 +61,18 @@ pub async fn converse(
             }
         }
     };
+    // A script's verdict goes by the spool, with its result.
+    let conclude = async {
+        let mut verdicts = stepd.verdict.subscribe();
+        let verdict = verdicts.wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
+        if let Some(verdict) = verdict.filter(|_| step.is_some()) {
+            let _ = sender.lock().await.send(&Reply::Concluded(verdict)).await;
+        }
+        std::future::pending::<()>().await
+    };
     tokio::select! {
         () = answer => {}
+        () = conclude => {}
         () = announce => {}
     }
 }

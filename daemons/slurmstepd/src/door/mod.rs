@@ -20,8 +20,8 @@ async fn obey(stepd: &Stepd, step: Option<&'static Step>, command: Command) -> R
             pid: std::process::id(),
             build: crate::BUILD.into(),
             state: *stepd.state.borrow(),
-            since: None,
-            wait: None,
+            since: Some(stepd.since.get()),
+            wait: crate::waiting::current(|| step?.survivor()),
         }),
         (Command::ListPids, Some(step)) => Reply::Pids(Pids { pids: step.pids() }),
         (Command::Configure(settings), _) => {

@@ -20,6 +20,7 @@ use crate::children::{KILLED, SIGKILL, describe_status, set_group};
 use crate::salvage::kill_leftovers;
 use crate::script::{SiteProgram, run_as_root};
 use crate::stdio::{Plumbing, Relay};
+use crate::waiting::{self, Awaited};
 
 /// What a peer still gets once the step may no longer wait for it.
 pub const LAST_CALL: Duration = Duration::from_secs(2);
@@ -46,6 +47,7 @@ impl Step {
 
     pub(super) async fn fail(&self, failure: Failure) -> Outcome {
         error!("{failure}");
+        self.stepd.conclude(false, &failure, None);
         let mut relay = None;
         if (matches!(failure, Failure::Streams(_) | Failure::Confinement(_) | Failure::Session(_))
             || matches!(failure, Failure::Mpi(_)))
@@ -66,6 +68,10 @@ impl Step {
         if unfit && self.spec.container.is_some() {
             let reason = format!("Job {}: {failure}", self.id.job);
             self.deliver(&slurmd_bridge::drain_request(&self.stepd.node, &reason), None).await;
+        } else if unfit && self.id.is_batch() {
+            let reason = format!("batch job complete failure: job {}: {failure}", self.id.job);
+            let (controller, node) = (&self.stepd.peers.controller, &self.stepd.node);
+            let _ = slurmd_bridge::drain_ahead(controller, node, &reason).await;
         }
         let fault = if unfit { failure.code() } else { fault };
         Outcome { status: failure.status(), fault }
@@ -85,6 +91,8 @@ impl Step {
             let notice =
                 format!("*** {subject} ON {node} FAILED: its slurmstepd (pid {pid}) died ***");
             error!("{notice}");
+            let _waiting =
+                waiting::on(Awaited::Processes, "the dead slurmstepd's processes to die");
             let patience = self.spec.policy.unkillable_timeout;
             let members = self
                 .surroundings
@@ -187,6 +195,7 @@ impl Step {
         })?;
         set_group(Some(epilog.pid), None);
         self.task_epilog.set(Some(epilog.pid));
+        let _waiting = waiting::on(Awaited::Script, format!("the task epilog {}", path.display()));
         let status = timeout(limit, epilog.exit()).await.unwrap_or(KILLED);
         self.task_epilog.set(None);
         let _ = signal_group(epilog.pid, SIGKILL);
@@ -212,6 +221,7 @@ impl Step {
                 _ = leftovers_only => {}
                 () = self.urgent(Urgency::Killed) => {}
             }
+            let _waiting = waiting::on(Awaited::Processes, "its processes to die of SIGKILL");
             // This also reaches what is frozen or was adopted.
             self.surroundings
                 .cgroups
@@ -255,6 +265,7 @@ impl Step {
             "{reason}, waiting in {place:?}; {} of the step's processes are left",
             survivors.len()
         );
+        self.stepd.conclude(false, &reason, None);
         if let Some(program) = &self.spec.policy.unkillable_program {
             let ids = [
                 ("SLURM_JOBID", self.id.job),
@@ -297,6 +308,7 @@ impl Step {
 
     /// While the job lives, srun may take as long as it likes. After that it gets a moment.
     async fn last_words(&self, words: impl Future<Output = ()>) {
+        let _waiting = waiting::on(Awaited::Srun, "srun to take its output and exit status");
         let out_of_time = async {
             self.urgent(Urgency::Doomed).await;
             sleep(LAST_CALL).await;

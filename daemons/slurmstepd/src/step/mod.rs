@@ -34,6 +34,7 @@ pub use self::voice::Wording;
 use crate::children::{KILLED, describe_status};
 use crate::stepd::Stepd;
 use crate::task::Surroundings;
+use crate::waiting::{self, Awaited};
 use crate::{door, io_refusal, refusal};
 
 pub struct Step {
@@ -190,12 +191,20 @@ impl Step {
             Err(failure) => self.fail(failure).await,
         };
         let patience = self.spec.policy.unkillable_timeout;
+        let closing = waiting::on(Awaited::Setup, "its PAM session to close");
         let _ = tokio::time::timeout(patience, self.surroundings.close_session()).await;
+        drop(closing);
 
         self.finish(outcome).await;
     }
 
     async fn finish(&self, outcome: Outcome) {
+        let how = match self.out_of_memory.get() {
+            true => "ran out of memory".into(),
+            false => format!("ended with {}", describe_status(outcome.status)),
+        };
+        self.stepd.conclude(outcome.status == 0 && !self.out_of_memory.get(), how, None);
+        let _waiting = waiting::on(Awaited::Setup, "its cgroups and folders to be removed");
         self.stop_mpi().await;
         let epilog_report = if self.spec.container.is_some() { self.vacate().await } else { None };
         self.claim_clocks(clock::Claim::Release).await;
@@ -225,7 +234,7 @@ impl Step {
     }
 
     fn enter(&self, state: StepState) {
-        self.stepd.state.send_replace(state);
+        self.stepd.enter(state);
     }
 
     fn hurry(&self, urgency: Urgency) {
@@ -247,6 +256,13 @@ impl Step {
         let descendants =
             || self.stepd.children.alive().iter().map(|process| process.pid).collect();
         self.surroundings.tracker().map_or_else(descendants, |cgroups| cgroups.pids())
+    }
+
+    /// One of its processes, preferably one that is stuck in the kernel.
+    pub fn survivor(&self) -> Option<String> {
+        let alive = self.pids().into_iter().filter_map(slurmd_sys::processes::Status::of);
+        let found = alive.min_by_key(|process| process.state != 'D')?;
+        Some(format!("pid {}, {:?}, state {}", found.pid, found.name, found.state))
     }
 
     pub fn spec(&self) -> &slurmd_link::Step {

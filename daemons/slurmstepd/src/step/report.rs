@@ -11,6 +11,7 @@ use tracing::{debug, info, warn};
 
 use super::ending::LAST_CALL;
 use super::{Outcome, Step, Urgency};
+use crate::waiting::{self, Awaited};
 
 /// The parent's step may not have started yet, or its slurmd may be restarting.
 const PARENT_TRIES: u32 = 6;
@@ -66,6 +67,7 @@ impl Step {
     }
 
     async fn await_descendants(&self, tree: &Tree) {
+        let _waiting = waiting::on(Awaited::Nodes, "the step to end on other nodes");
         let mut descendants = self.descendants.subscribe();
         tokio::select! {
             biased;
@@ -84,6 +86,7 @@ impl Step {
     async fn tell_parent(&self, tree: &Tree, message: &Message) -> bool {
         let protocol = self.spec.srun.as_ref().map_or(self.spec.release, |srun| srun.protocol);
         let Ok(version) = Version::from_wire(protocol) else { return false };
+        let _waiting = waiting::on(Awaited::Nodes, "another node to take its result");
         let settings = self.stepd.settings();
         let reader = Reader::Uid(settings.auth.slurmd_uid);
         let tries = async {
@@ -118,6 +121,7 @@ impl Step {
     pub(super) async fn deliver(&self, message: &Message, mut result_to_keep: Option<u32>) {
         let mut pauses = Backoff::new(Duration::from_secs(8), Duration::from_secs(64));
         let mut waited = false;
+        let _waiting = waiting::on(Awaited::Controller, "the controller to take its result");
         loop {
             let news = self.stepd.controller_news.notified();
             let Err(error) = self.stepd.peers.controller.call(message).await else { break };

@@ -15,6 +15,7 @@ use super::{Step, Suspension, TaskShare, batch};
 use crate::children::{KILLED, set_group};
 use crate::stdio::{OpenError, Plumbing, Relay, follow_resizes};
 use crate::task::{Group, TaskProcess};
+use crate::waiting::{self, Awaited};
 
 const LOGIN_CLEANUP: Duration = Duration::from_secs(2);
 
@@ -61,6 +62,7 @@ impl Failure {
 
 impl Step {
     pub(super) async fn start(&'static self) -> Result<Running, Failure> {
+        let _waiting = waiting::on(Awaited::Setup, "its cgroups, mounts and PAM session");
         self.surroundings.build(&self.spec).await.map_err(Failure::Confinement)?;
         self.surroundings
             .open_session(&self.spec, &self.stepd.settings().hostname)
@@ -68,6 +70,7 @@ impl Step {
             .map_err(Failure::Session)?;
         let shares = self.start_mpi().await.map_err(Failure::Mpi)?;
         let login_failure = self.log_in().await.err();
+        let _waiting = waiting::on(Awaited::Files, "its input and output files to open");
         let mut plumbing =
             Plumbing::lay(&self.stepd.children, &self.spec, &self.surroundings).await?;
         let relay = self.connect(&mut plumbing).await.map_err(Failure::Srun)?;
@@ -106,6 +109,7 @@ impl Step {
         let Some(limit) = self.spec.batch.as_ref().and_then(|batch| batch.login_environment) else {
             return Ok(());
         };
+        let _waiting = waiting::on(Awaited::Setup, "the user's login shell");
         let children = &self.stepd.children;
         let login =
             timeout(limit, batch::login_environment(children, &self.spec.user, &self.surroundings))
@@ -122,6 +126,7 @@ impl Step {
 
     pub(super) async fn connect(&self, plumbing: &mut Plumbing) -> io::Result<Option<Relay>> {
         let Some(srun) = &self.spec.srun else { return Ok(None) };
+        let _waiting = waiting::on(Awaited::Srun, "srun to take its connection");
         let patience = self.stepd.settings().controller.message_timeout;
         if let Some((master, address)) =
             plumbing.terminal.take().zip(self.spec.terminal.and_then(|size| size.resizes))
