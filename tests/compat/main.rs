@@ -10,6 +10,7 @@ mod cpu_frequency;
 mod daemon;
 mod extern_step;
 mod gres;
+mod health;
 mod lookups;
 mod memory;
 mod mixed_programs;
@@ -59,6 +60,7 @@ fn main() -> std::process::ExitCode {
             cgroups::TESTS,
             extern_step::TESTS,
             gres::TESTS,
+            health::TESTS,
             lookups::TESTS,
             memory::TESTS,
             pam::TESTS,

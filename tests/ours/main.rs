@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod binding;
+mod causes;
 mod cgroups;
 mod generations;
 mod gres;
@@ -15,6 +16,7 @@ mod results;
 mod shrink;
 mod slurm_auth;
 mod spool;
+mod status;
 mod step_options;
 mod stopped_srun;
 mod switch;
@@ -37,6 +39,8 @@ fn main() -> std::process::ExitCode {
             generations::TESTS,
             spool::TESTS,
             step_options::TESTS,
+            causes::TESTS,
+            status::TESTS,
             reconfigure::TESTS,
             protocol::TESTS,
             bad_input::TESTS,

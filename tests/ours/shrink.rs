@@ -202,7 +202,7 @@ fn a_hung_epilog_has_a_deadline() {
     next_batch_job().ends_once("FAILED", "3:0");
     let cut_short = [in_turn("prolog:1"), vec!["epilog:1(".into()]].concat();
     assert_eq!(events("n2"), [cut_short, in_turn("prolog:2 task:2 epilog:2")].concat());
-    assert_contains(&cluster.log("n2"), "is still running after its 8 s");
+    assert_contains(&cluster.log("n2"), "timed out after 8 s");
     assert_eq!(processes("flock"), []);
 }
 

@@ -196,7 +196,7 @@ fn leftovers_are_swept() {
     job.ends_once("FAILED", "3:0");
     cluster.wait_idle();
     until_eq(|| listing(shared), ["cred_state", "slurmd-rs.n1"]);
-    until_eq(|| root(&format!("ls {own} | grep -v '[.]node$'")), "1.job");
+    until_eq(|| root(&format!("ls {own} | grep -v -e '[.]node$' -e ^timeline$")), "1.job");
 }
 
 fn a_stopped_stepd_delays_nothing_and_can_be_cancelled() {

@@ -38,6 +38,8 @@ fn reload_stop_and_crash_leave_jobs_alone() {
 
     let job = Job::submit("", "echo begun; await /tmp/crashed");
     job.wait_output("begun");
+    let by_fields = format!("journalctl -o cat -u slurmd SLURM_JOB_ID={job} SLURM_STEP_ID=batch");
+    until_contains(|| node.systemd.out(&by_fields), &format!("Launching batch job {job} "));
     node.systemd.out("kill -KILL $(systemctl show -P MainPID slurmd)");
     until_eq(|| node.show("NRestarts"), "1");
     assert_eq!(node.running(), "ours");

@@ -16,6 +16,7 @@ mod host;
 mod job;
 pub mod machine;
 mod nodes;
+pub mod observe;
 pub mod oldest;
 mod packages;
 mod processes;

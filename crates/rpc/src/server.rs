@@ -55,6 +55,9 @@ pub enum ReceiveError {
         Version::NEWEST
     )]
     Version(u16),
+    /// The caller may answer it. `start` has been read from the stream.
+    #[error("the peer speaks HTTP, not Slurm's protocol")]
+    Http { start: [u8; 4], stream: TcpStream },
     #[error("malformed message: {0}")]
     Header(slurmd_wire::Error),
     #[error("{msg_type} is not authentic: {cause}")]
@@ -98,7 +101,15 @@ impl<R: NodeResolver> Server<R> {
         let peer = stream.peer_addr()?;
         // On a dual-stack socket an IPv4 peer has a mapped address, useless to IPv4-only nodes.
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let (mut frame, sender) = self.read_authentic(&mut stream, arrived).await?;
+        let (mut frame, sender) = match self.read_authentic(&mut stream, arrived).await {
+            // As a length, the start of any HTTP method is beyond every limit.
+            Err(ReceiveError::Frame(FrameError::TooLarge { len, .. }))
+                if len.to_be_bytes()[..3].iter().all(u8::is_ascii_uppercase) =>
+            {
+                return Err(ReceiveError::Http { start: len.to_be_bytes(), stream });
+            }
+            other => other?,
+        };
 
         let (version, msg_type, uid) = (frame.header.version, frame.header.msg_type, sender.uid());
         let origin = *frame.header.orig_addr.get_or_insert(peer);

@@ -25,6 +25,11 @@ impl PidFile {
         File::options().write(true).create(true).truncate(false).mode(0o644).open(path).map(Self)
     }
 
+    /// For [`holder`](Self::holder) alone, which any user may ask.
+    pub fn inspect(path: &Path) -> io::Result<Self> {
+        File::open(path).map(Self)
+    }
+
     /// The other process that holds the file, if any; 0 if it is outside our pid namespace.
     pub fn holder(&self) -> io::Result<Option<u32>> {
         let mut lock = whole_file_lock();

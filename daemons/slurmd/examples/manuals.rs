@@ -14,6 +14,12 @@ use clap_complete::Shell;
 const INTRODUCTION: &str = r".SH SYNOPSIS
 .B slurmd
 .RI [ OPTION ]...
+.br
+.B slurmd \-\-status
+.RB [ \-\-job
+.IR ID ]
+.RB [ \-\-json ]
+.RI [ OPTION ]...
 .SH DESCRIPTION
 .B slurmd
 registers this node with the controller, and starts, signals and ends the jobs that it is sent.

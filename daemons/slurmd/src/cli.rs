@@ -1,4 +1,4 @@
-//! The command line, which is stock's.
+//! The command line, which is stock's with a few flags of our own.
 
 use std::path::PathBuf;
 
@@ -87,6 +87,14 @@ pub struct Cli {
     /// The node's cloud instance type
     #[arg(long, value_name = "TYPE")]
     pub instance_type: Option<String>,
+
+    /// Ask the running slurmd what it and each job are waiting for, and exit
+    #[arg(long, group = "report")]
+    pub status: bool,
+
+    /// With --status, show this job's timeline on the node
+    #[arg(long, value_name = "ID", requires = "status")]
+    pub job: Option<u32>,
 
     /// Print the report as JSON
     #[arg(long, requires = "report")]

@@ -11,6 +11,7 @@ use tracing::{error, info};
 
 use crate::node::Node;
 use crate::reconfigure::{self, OwnBinary};
+use crate::status::{Awaited, waits};
 use crate::{controller, cred_state, logging, programs, reboot, requests, systemd};
 
 /// How long requests that are under way get to finish when slurmd leaves.
@@ -89,6 +90,7 @@ pub async fn serve(
             }
             _ = signals.hand_back.recv() => {
                 info!("stopping as soon as no prolog, epilog or report is under way");
+                waits::begin(Awaited::Rollback, "prologs, epilogs and reports to end, to stop then");
                 handing_back = true;
             }
             _ = job_news.changed(), if handing_back => {}

@@ -10,6 +10,7 @@ mod cred_state;
 mod facilities;
 mod features;
 mod hardware;
+mod http;
 mod job;
 mod lifetime;
 mod logging;
@@ -25,6 +26,7 @@ mod screen;
 mod setup;
 mod specification;
 mod startup;
+mod status;
 mod stepd;
 mod systemd;
 
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
     let result = match cli.unsupported() {
         Some(feature) => Err(Fatal(format!("{feature} is not supported"))),
         None if cli.describe => describe(cli.parameters.as_deref()),
+        None if cli.status => status::run(&cli),
         None => startup::run(cli),
     };
     match result {

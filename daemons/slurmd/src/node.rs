@@ -1,6 +1,6 @@
 //! The state that all of slurmd's tasks share. They run on one thread, and hold no borrow across an await.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -48,6 +48,8 @@ pub struct Node {
     pub uplink: Uplink,
     pub stepd: Program,
     pub jobs: RefCell<Jobs>,
+    pub timelines: RefCell<crate::status::Timelines>,
+    pub totals: OnceCell<crate::http::metrics::Totals>,
     /// Something about some job has changed.
     pub job_news: watch::Sender<()>,
     /// The process is about to exit or to execute another slurmd, so requests must stop waiting.

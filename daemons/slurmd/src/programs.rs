@@ -78,6 +78,11 @@ impl Program {
         }
     }
 
+    /// The file that is at its path now.
+    pub fn installed(&self) -> Option<Stamp> {
+        Stamp::of(&self.path).ok()
+    }
+
     /// Valid until the next await.
     pub fn command(&self) -> Command {
         by_descriptor(&self.good.borrow())

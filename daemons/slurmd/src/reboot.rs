@@ -11,6 +11,7 @@ use tracing::{error, info, warn};
 
 use crate::controller::{self, insist};
 use crate::node::Node;
+use crate::status::{Awaited, waits};
 use crate::{features, job, programs};
 
 /// A hung epilog may be the very reason for an administrator's reboot.
@@ -39,6 +40,7 @@ fn note(node: &Node, reboot: Option<Reboot>) {
 pub async fn carry_out_requests(node: &'static Node) {
     loop {
         let replaced = node.reboot_asked.notified();
+        waits::end(Awaited::Reboot);
         let Some(reboot) = node.record.borrow().reboot.clone() else {
             replaced.await;
             continue;
@@ -54,6 +56,7 @@ pub async fn carry_out_requests(node: &'static Node) {
             }
         } else {
             // The program only starts the shutdown.
+            waits::begin(Awaited::Reboot, "the reboot that RebootProgram has begun");
             tokio::select! {
                 () = sleep_from(reboot.issued, node.setup().helpers.boot_time) => {}
                 () = replaced => continue,
@@ -82,10 +85,12 @@ async fn await_turn(node: &Node, reboot: &Reboot) -> bool {
     let held = changes.iter().any(|feature| feature.needs_reboot);
     if held {
         info!("holding the reboot until the controller knows whether its job is alive");
+        waits::begin(Awaited::Reboot, "the controller to know whether the reboot's job is alive");
         sleep_from(Some(reboot.asked), controller::verdict_time(node)).await;
     }
     let patience =
         if reboot.features.is_some() { job::LONGEST_HOLD } else { ADMINISTRATOR_S_PATIENCE };
+    explain_delay(node, patience);
     let mut news = node.job_news.subscribe();
     if timeout(patience, news.wait_for(|()| node.jobs.borrow().gate.is_quiet())).await.is_err() {
         error!(
@@ -95,6 +100,22 @@ async fn await_turn(node: &Node, reboot: &Reboot) -> bool {
     }
     node.jobs.borrow_mut().gate.closed = true;
     !held || job_waits(node).await
+}
+
+fn explain_delay(node: &Node, patience: Duration) {
+    let (jobs, seconds) = (node.jobs.borrow(), patience.as_secs());
+    if jobs.gate.is_quiet() {
+        return;
+    }
+    waits::begin(
+        Awaited::Reboot,
+        format!("prologs and epilogs to end, for at most {seconds} s, to reboot then"),
+    );
+    let works = jobs.all().flat_map(job::Job::works);
+    for script in works.map(|work| work.identity).filter(|work| job::is_script(work.role)) {
+        let _about = slurmd_log::about(script).entered();
+        info!("the reboot waits up to {seconds} s for {script}");
+    }
 }
 
 /// When in doubt, one does.
@@ -126,11 +147,12 @@ async fn switch(node: &Node, reboot: &Reboot) -> Option<i64> {
     let changes = features::changeable(&setup.helpers, names.unwrap_or_default());
     for feature in &changes {
         info!("activating the feature {}", feature.name);
+        waits::begin(Awaited::Reboot, format!("{} to change a feature", feature.helper.display()));
         if let Err(cause) = features::activate(&setup.helpers, feature).await {
             error!("cannot activate {} with {}: {cause}", feature.name, feature.helper.display());
-            let reason = Some(
-                format!("Failed to set node feature(s): '{}'", names.unwrap_or_default()).into(),
-            );
+            let (names, helper) = (names.unwrap_or_default(), feature.helper.display());
+            let reason = format!("Failed to set node feature(s): '{names}': {helper}: {cause}");
+            let reason = Some(slurmd_log::printable(&reason).into());
             let active_features =
                 Some(features::read(&setup.helpers).await.active.unwrap_or_default().into());
             update_node(
@@ -181,6 +203,7 @@ async fn run_reboot_program(node: &Node, program: &str, features: Option<&str>) 
     let line = if bare { program.split(' ').next().unwrap_or(program) } else { program };
     let features = features.filter(|_| release.reboot_names_features);
     info!("rebooting with {line}");
+    waits::begin(Awaited::Reboot, "RebootProgram");
     let mut command = programs::command("/bin/sh");
     command
         .arg("-c")

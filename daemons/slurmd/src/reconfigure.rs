@@ -52,6 +52,11 @@ impl OwnBinary {
         Ok(Self { path, running: Stamp::of(Path::new("/proc/self/exe"))? })
     }
 
+    /// Whether the file is still the one that runs.
+    pub fn is_current(&self) -> bool {
+        Stamp::of(&self.path).is_ok_and(|stamp| stamp == self.running)
+    }
+
     fn command(&self, node: &Node) -> Command {
         let mut command = Command::new(&self.path);
         command.args(env::args_os().skip(1));

@@ -74,6 +74,7 @@ pub async fn recover(node: &'static Node, fresh: bool) -> Result<(), Fatal> {
             Some(stepd::adopt(node, serial, identity)),
         );
     }
+    crate::status::history::take_up(node);
     let jobs: Vec<_> = node.jobs.borrow().all().map(|job| job.record().job).collect();
     for id in jobs {
         job::update(node, id, []);

@@ -15,7 +15,8 @@ use tracing::{error, info, warn};
 
 use crate::node::{Node, RECORD_KEY};
 use crate::setup::Setup;
-use crate::{Fatal, OrFatal, hardware, systemd};
+use crate::status::{Awaited, waits};
+use crate::{Fatal, OrFatal, hardware};
 
 const DEVICE_POLL: Duration = Duration::from_secs(1);
 
@@ -148,10 +149,13 @@ pub async fn until_complete(node: &Node) {
     loop {
         let (setup, release) = (node.setup(), node.release(Version::NEWEST));
         match discover(&setup, release).await {
-            Ok(()) => return setup.resources.explain(&setup.node, release),
+            Ok(()) => {
+                waits::end(Awaited::Devices);
+                return setup.resources.explain(&setup.node, release);
+            }
             Err(Fatal(cause)) if cause != said => {
                 warn!("not registering yet: {cause}");
-                systemd::status(&format!("Not registering yet: {cause}"));
+                waits::begin(Awaited::Devices, format!("the node's resources: {cause}"));
                 said = cause;
             }
             Err(_) => {}

@@ -240,7 +240,7 @@ impl NodeResolver for Setup {
     }
 }
 
-fn find_node(
+pub fn find_node(
     config: &Config,
     name: Option<&str>,
     hostname: &str,

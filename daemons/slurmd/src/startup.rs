@@ -84,6 +84,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
 
     block_on(async {
         tokio::task::spawn_local(systemd::feed_watchdog());
+        let mut desk = crate::status::Desk::open(&cli, &binary).await;
         let path = configless::first_config(&source, &cli, || {
             // Neither a shell nor systemd is kept waiting for the outside world.
             let _ = starter.take().map(daemon::Starter::release);
@@ -116,6 +117,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         recovery::recover(node, !handed_over).await?;
         node.facilities().confine_slurmd(&node.setup(), node.release(Version::NEWEST), None)?;
         facilities::sweep(node).await;
+        desk.serve(node).await;
         if let Ok(Err(cause)) = pid_file.as_ref().map(PidFile::write_own_pid) {
             warn!("cannot write the pid file: {cause}");
         }
@@ -126,6 +128,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         systemd::ready();
         let pid_path = node.setup().pid_file.clone();
         lifetime::serve(node, listener, signals, binary).await;
+        drop(desk);
         let _ = fs::remove_file(pid_path);
         info!("Slurmd shutdown completing");
         // Dropping the runtime would wait for any name look-up that hangs.
@@ -246,6 +249,8 @@ fn assemble(
         auth,
         stepd,
         jobs: RefCell::default(),
+        timelines: RefCell::default(),
+        totals: Default::default(),
         job_news: watch::Sender::new(()),
         leaving: watch::Sender::new(false),
         reconfigure_asked: Notify::new(),

@@ -128,6 +128,13 @@ impl Controller {
         *self.0.version.borrow()
     }
 
+    /// That of the controller that answered last, or else of the primary.
+    pub fn name(&self) -> Option<String> {
+        let roster = self.0.roster.borrow();
+        let host = roster.hosts.get(roster.last_to_answer.load(Ordering::Relaxed))?;
+        Some(host.address.name.clone())
+    }
+
     /// Wakes only when [`version`](Self::version) changes.
     pub fn watch_version(&self) -> watch::Receiver<Option<Version>> {
         self.0.version.subscribe()

@@ -21,7 +21,8 @@ use self::servers::{Server, Servers};
 use crate::cli::Cli;
 use crate::node::Node;
 use crate::startup::CONF_CACHE;
-use crate::{Fatal, OrFatal, authentication, hardware, systemd};
+use crate::status::{Awaited, waits};
+use crate::{Fatal, OrFatal, authentication, hardware};
 
 /// Where Debian and the RPMs keep it, then SchedMD's default for a build from source.
 pub const DEFAULT_CONFIGS: [&str; 2] = ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf"];
@@ -106,14 +107,17 @@ pub async fn first_config(source: &Source, cli: &Cli, waiting: impl FnOnce()) ->
             waiting();
         }
         match outcome {
-            Ok(path) => return path,
+            Ok(path) => {
+                waits::end(Awaited::Configuration);
+                return path;
+            }
             Err(cause) if cause == last_cause => {}
             Err(cause) => {
                 error!(
                     "no {}, so waiting for a configuration from the controller: {cause}",
                     DEFAULT_CONFIGS[0]
                 );
-                systemd::status(&format!("Waiting for a configuration: {cause}"));
+                waits::begin(Awaited::Configuration, format!("a configuration: {cause}"));
                 last_cause = cause;
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use slurmd_auth::Authenticator;
 use slurmd_link::ControllerSettings;
-use slurmd_rpc::{Answer, Backoff, Controller, ControllerError, VersionChoice};
+use slurmd_rpc::{Answer, Backoff, CallError, Controller, ControllerError, VersionChoice};
 use slurmd_sys::unix_time;
 use slurmd_wire::{BuildInfoRequest, Message, ReturnCode, Tres, Version};
 use tokio::sync::{Notify, watch};
@@ -19,7 +19,8 @@ use tracing::{error, info};
 
 pub use self::reports::{drain_if_spool_full, notify_job, send_report};
 use crate::node::Node;
-use crate::{configless, features, systemd};
+use crate::status::{Awaited, waits};
+use crate::{configless, features};
 
 const FIRST_PROBE: Duration = Duration::from_millis(500);
 const SLOWEST_PROBE: Duration = Duration::from_secs(8);
@@ -156,7 +157,7 @@ pub async fn insist(node: &Node, mut message: impl FnMut() -> Option<Message>) -
             Err(cause) => {
                 node.complaints
                     .error(format_args!("{} waits for the controller: {cause}", message.name()));
-                systemd::status(&format!("Waiting for the controller: {cause}"));
+                note_trouble(&cause);
             }
         }
         node.uplink.note_lost();
@@ -188,11 +189,23 @@ async fn look_out(node: &Node) {
             }
             if std::mem::replace(&mut said, cause.to_string()) != said {
                 node.complaints.error(format_args!("the node waits for the controller: {cause}"));
-                systemd::status(&format!("Waiting for the controller: {cause}"));
+                note_trouble(&cause);
             }
             uplink.missing.notify_one();
         }
+        waits::end(Awaited::Authentication);
+        waits::end(Awaited::Controller);
         uplink.back.send_replace(());
+    }
+}
+
+fn note_trouble(cause: &ControllerError) {
+    if matches!(cause, ControllerError::Local(error) if matches!(**error, CallError::Sign(_))) {
+        waits::end(Awaited::Controller);
+        waits::begin(Awaited::Authentication, format!("authentication: {cause}"));
+    } else {
+        waits::end(Awaited::Authentication);
+        waits::begin(Awaited::Controller, format!("the controller: {cause}"));
     }
 }
 

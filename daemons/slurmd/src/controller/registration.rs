@@ -10,7 +10,8 @@ use tracing::{debug, error, info};
 use super::insist;
 use crate::hardware::{self, Vitals};
 use crate::node::Node;
-use crate::{resources, systemd};
+use crate::resources;
+use crate::status::waits;
 
 pub async fn keep_registered(node: &Node) {
     let mut pauses = Backoff::new(Duration::from_secs(2), Duration::from_secs(128));
@@ -28,7 +29,7 @@ pub async fn keep_registered(node: &Node) {
             }
             Answer::Reply(Message::ReturnCode(code)) => {
                 error!("the controller refuses the registration: {code}");
-                systemd::status(&format!("The controller refuses the registration: {code}"));
+                waits::note_registration(Some(&code.to_string()));
                 tokio::select! {
                     () = tokio::time::sleep(pauses.next_delay()) => continue,
                     () = node.uplink.registration_due.notified() => continue,
@@ -36,19 +37,15 @@ pub async fn keep_registered(node: &Node) {
             }
             other => Some(format!("it answered {other:?}")),
         };
+        waits::note_registration(trouble.as_deref());
         if let Some(hint) = trouble {
             error!("the controller has not accepted the registration; {hint}");
-            systemd::status(&format!("The controller has not accepted the registration; {hint}"));
         } else {
             if std::mem::replace(&mut accepted, true) {
                 debug!("registered")
             } else {
                 info!("registered")
             }
-            systemd::status(&format!(
-                "Registered; Slurm {}",
-                node.release(Version::NEWEST).version
-            ));
         }
         pauses.reset();
         node.uplink.registration_due.notified().await;

@@ -13,8 +13,10 @@ use tracing::info;
 use super::{insist, registration};
 use crate::job::LaunchFailure;
 use crate::node::Node;
+use crate::status::history;
 
 const SIGKILL: u16 = 9;
+const DRAIN_TRIES: u32 = 4;
 
 /// Returns once the controller has taken the report, or the job no longer owes it.
 pub async fn send_report(node: &Node, record: &JobRecord, report: Report) {
@@ -36,11 +38,15 @@ pub async fn send_report(node: &Node, record: &JobRecord, report: Report) {
             .await;
         }
         Report::PrologFailed => {
+            drain_for_script(node, record.job, "Prolog").await;
             registration::register(node, ReturnCode::PROLOG_FAILED, false).await;
         }
         Report::EpilogEnded { passed } => {
             if let Some(ending) = record.ending.as_ref().filter(|ending| ending.stagger > 0) {
                 tokio::time::sleep(Duration::from_micros(ending.stagger)).await;
+            }
+            if !passed {
+                drain_for_script(node, record.job, "Epilog").await;
             }
             let return_code = code(passed, ReturnCode::EPILOG_FAILED);
             send(Message::EpilogComplete(EpilogComplete {
@@ -81,6 +87,27 @@ pub async fn send_report(node: &Node, record: &JobRecord, report: Report) {
             }))
             .await;
         }
+    }
+}
+
+/// The controller's own reason would be just `Prolog error` or `Epilog error`. The script's output
+/// is left out, since every user can read a reason.
+async fn drain_for_script(node: &Node, job: u32, script: &str) {
+    let cause = history::failure(node, job, &script.to_lowercase());
+    let reason =
+        format!("{script} error: job {job}: {}", cause.as_deref().unwrap_or("see the log"));
+    let mut back = node.uplink.back.subscribe();
+    // The report that follows drains the node anyway, so it is not held up for long.
+    for _ in 0..DRAIN_TRIES {
+        back.mark_unchanged();
+        let Err(cause) =
+            slurmd_bridge::drain_ahead(&node.uplink.controller, &node.name(), &reason).await
+        else {
+            return;
+        };
+        super::note_trouble(&cause);
+        node.uplink.note_lost();
+        let _ = back.changed().await;
     }
 }
 

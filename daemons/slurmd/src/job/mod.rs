@@ -17,10 +17,13 @@ use tokio::task::{AbortHandle, spawn_local};
 use tracing::error;
 
 use self::gate::Gate;
-pub use self::machine::{Arrival, EndOrder, Event, Job, Refusal, is_script};
-use self::machine::{Context, EndVerdict, Rules};
+pub use self::machine::{
+    Action, Arrival, EndOrder, EndVerdict, Event, Job, Refusal, WorkState, is_script,
+};
+use self::machine::{Context, Rules};
 pub use self::roll_call::{suspects, write_off};
 use crate::node::Node;
+use crate::status::history;
 use crate::stepd::Handle;
 
 /// srun waits ten minutes for its tasks.
@@ -130,6 +133,14 @@ impl Jobs {
         !self.starting.is_empty() || self.all().any(Job::has_private_work)
     }
 
+    pub fn is_stock(&self, serial: Serial) -> bool {
+        self.stepds.get(&serial).is_some_and(|stepd| stepd.is_stock)
+    }
+
+    pub fn is_starting(&self, serial: Serial) -> bool {
+        self.starting.contains(&serial)
+    }
+
     pub fn next_serial(&mut self) -> Serial {
         self.last_serial += 1;
         Serial(self.last_serial)
@@ -235,6 +246,7 @@ pub fn end(
 }
 
 fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Event>) {
+    let _about = slurmd_log::about(id).entered();
     let config = &node.setup().config;
     let milliseconds = |duration: Duration| duration.as_millis().try_into().unwrap_or(i64::MAX);
     let rules = Rules {
@@ -251,9 +263,11 @@ fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Eve
         if let Event::Finished { serial, .. } | Event::NotStarted { serial, .. } = event {
             stepds.remove(&serial);
         }
+        history::event(node, &entry.job, &event);
         entry.job.handle(event, &mut context);
     }
     let actions = entry.job.advance(&mut context);
+    history::advanced(node, &entry.job, &actions);
     if entry.stored.as_ref() != Some(entry.job.record()) {
         match node.spool.store(&id, entry.job.record()) {
             Ok(()) => entry.stored = Some(entry.job.record().clone()),

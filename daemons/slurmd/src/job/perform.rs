@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use nix::libc::{SIGCONT, SIGTERM};
 use slurmd_link::{Command, EndingKind, Reply, Role, Serial, Signal, SignalScope};
+use slurmd_log::about;
 use slurmd_wire::{StepId, signal};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
-use tracing::info;
+use tracing::{Instrument, info};
 
 use super::machine::Action;
 use super::{Event, update};
@@ -24,7 +25,7 @@ pub fn perform(node: &'static Node, job: u32, action: Action) {
     match action {
         Action::Start(serial) => start(node, job, serial),
         Action::Ask { confirm } => drop(spawn_local(async move {
-            super::roll_call::ask(node, job, confirm).await;
+            super::roll_call::ask(node, job, confirm).instrument(about(job)).await;
             update(node, job, [Event::Cleared]);
         })),
         Action::Wait(departing) if departing.is_empty() => {
@@ -72,7 +73,7 @@ pub fn perform(node: &'static Node, job: u32, action: Action) {
                 return;
             };
             spawn_local(async move {
-                controller::send_report(node, &record, report).await;
+                controller::send_report(node, &record, report).instrument(about(job)).await;
                 update(node, job, [Event::Acknowledged(report)]);
             });
         }

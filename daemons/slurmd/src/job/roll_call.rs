@@ -54,6 +54,7 @@ pub async fn ask(node: &'static Node, job: u32, confirm: bool) {
             && record(node, other)
                 .is_some_and(|now| (now.issued, now.revoked) == (before.issued, before.revoked))
         {
+            let _about = slurmd_log::about(other).entered();
             warn!(
                 "job {other} has left this node unannounced; its epilog runs before job {job} starts"
             );

@@ -77,7 +77,7 @@ pub async fn enforce(node: &Node) {
         }
         let allowed = slurmd_usage::allowance(&setup.config, limit);
         if let Some(excess) = allowed.and_then(|allowed| Excess::find(&sum, allowed)) {
-            info!("Job {job} {excess}");
+            slurmd_log::about(job).in_scope(|| info!("Job {job} {excess}"));
             let id = StepId::whole_job(job);
             controller::notify_job(node, id, "Exceeded job memory limit").await;
             let cancel = Cancel {

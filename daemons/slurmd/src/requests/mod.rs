@@ -10,35 +10,48 @@ mod memory;
 mod steps;
 
 use slurmd_rpc::{FrameError, ReceiveError, Request, Responder, Server};
-use slurmd_wire::{Message, ReturnCode, Version, signal};
+use slurmd_wire::{Message, ReturnCode, StepId, Version, signal};
 use tokio::net::TcpStream;
-use tracing::debug;
+use tracing::{Instrument, Span, debug};
 
 use self::ending::Cause;
+use crate::http::metrics::{self, Failure};
 use crate::node::Node;
 
 pub async fn serve(node: &'static Node, stream: TcpStream) {
     let peer =
         stream.peer_addr().map_or_else(|_| "a vanished peer".into(), |address| address.to_string());
-    let setup = node.setup();
+    let (setup, arrived) = (node.setup(), std::time::Instant::now());
+    let has_http = !setup.config.communication.disable_http;
     let settings = setup.server_settings(node.release(Version::NEWEST));
     let (request, responder) =
         match Server::new(node.auth.clone(), setup, settings).receive(stream).await {
             Ok(received) => received,
             // Load balancers and monitors do this all day.
             Err(ReceiveError::Frame(FrameError::Closed)) => return,
+            Err(ReceiveError::Http { start, stream }) if has_http => {
+                return crate::http::serve(node, &start, stream).await;
+            }
             Err(cause) => {
+                metrics::record(node, |totals| totals.count_failure(Failure::Request));
                 return node
                     .complaints
                     .error(format_args!("refused a connection from {peer}: {cause}"));
             }
         };
     let (name, uid) = (request.message.name(), request.sender.uid());
-    debug!("{name} from uid {uid} at {peer}");
+    let about = subject(&request.message).map_or_else(Span::none, slurmd_log::about);
+    about.in_scope(|| debug!("{name} from uid {uid} at {peer}"));
     match access::check(node, &request) {
-        Ok(()) => handle(node, request, responder).await,
+        Ok(()) => {
+            handle(node, request, responder).instrument(about).await;
+            metrics::record(node, |totals| totals.time_request(name, arrived.elapsed()));
+        }
         Err(denial) => {
-            denial.log(node, format_args!("{name} from uid {uid} at {peer}"));
+            about.in_scope(|| denial.log(node, format_args!("{name} from uid {uid} at {peer}")));
+            if !matches!(denial, access::Denial::NoSuchJob) {
+                metrics::record(node, |totals| totals.count_failure(Failure::Request));
+            }
             if let Message::Reattach(_) = request.message {
                 responder.reply(attach::refusal(node, denial.code())).sent().await;
             } else {
@@ -46,6 +59,25 @@ pub async fn serve(node: &'static Node, stream: TcpStream) {
             }
         }
     }
+}
+
+/// The job or step that the request's lines in the log are about.
+fn subject(message: &Message) -> Option<StepId> {
+    Some(match message {
+        Message::LaunchTasks(launch) => launch.step_id,
+        Message::BatchLaunch(launch) => launch.step_id(),
+        Message::LaunchProlog(launch) => StepId::whole_job(launch.step_id().job),
+        Message::TerminateJob(job)
+        | Message::AbortJob(job)
+        | Message::KillTimeLimit(job)
+        | Message::KillPreempted(job) => job.step_id,
+        Message::SignalTasks(order) | Message::TerminateTasks(order) => order.step_id,
+        Message::Reattach(order) => order.step_id,
+        Message::StepComplete(done) => done.step_id,
+        Message::JobNotify(notice) => notice.step_id,
+        Message::StepPidsRequest(id) | Message::StepStatRequest(id) => *id,
+        _ => return None,
+    })
 }
 
 async fn answer(responder: Responder, code: ReturnCode) {

@@ -32,6 +32,7 @@ impl Supervisor {
         told: Option<watch::Receiver<Settings>>,
     ) {
         let (node, job, serial) = (self.node, self.identity.job, self.serial);
+        let identity = self.identity;
         let mut settings = told.unwrap_or_else(|| {
             let mut unknown = node.settings.subscribe();
             unknown.mark_changed();
@@ -86,6 +87,8 @@ impl Supervisor {
                     node.uplink.note_lost();
                 } else if reply == Reply::Ready {
                     job::update(node, job, [Event::Contained(serial)]);
+                } else if let Reply::Concluded(verdict) = &reply {
+                    crate::status::history::concluded(node, &identity, verdict);
                 } else if receiver.last_kind < Reply::FIRST_UNASKED_KIND
                     && let Some(asker) = awaited.borrow_mut().pop_front()
                 {

@@ -12,9 +12,10 @@ use slurmd_sys::processes::{self, Status};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
-use tracing::error;
+use tracing::{Instrument, error};
 
 pub use self::link::describe;
+pub use self::stock::stock_socket;
 use self::supervise::{Origin, Supervisor};
 use crate::node::Node;
 
@@ -31,6 +32,7 @@ struct Order {
 #[derive(Clone)]
 pub struct Handle {
     serial: Serial,
+    identity: Identity,
     orders: mpsc::Sender<Order>,
     /// A stock slurmd started it.
     pub is_stock: bool,
@@ -53,8 +55,9 @@ pub fn adopt(node: &'static Node, serial: Serial, identity: Identity) -> Handle 
 
 fn follow(node: &'static Node, serial: Serial, identity: Identity, origin: Origin) -> Handle {
     let (sender, orders) = mpsc::channel(QUEUED_ORDERS);
-    spawn_local(Supervisor { node, serial, identity, orders }.run(origin));
-    Handle { serial, orders: sender, is_stock: origin == Origin::Stock }
+    let supervisor = Supervisor { node, serial, identity, orders };
+    spawn_local(supervisor.run(origin).instrument(slurmd_log::about(identity)));
+    Handle { serial, identity, orders: sender, is_stock: origin == Origin::Stock }
 }
 
 impl Handle {
@@ -83,7 +86,14 @@ impl Handle {
             if timeout(patience, &mut answer).await.is_ok() {
                 return;
             }
-            if let Ok(Some(Progress { stepd, .. })) = node.spool.load(&self.serial)
+            let stock =
+                if self.is_stock { stock::stopped_stepd(node, &self.identity).await } else { None };
+            let _about = slurmd_log::about(self.identity).entered();
+            // A stock one that runs may hold a command back on purpose.
+            if let Some(pid) = stock {
+                error!("slurmstepd {pid} is stopped, and is sent SIGCONT");
+                let _ = processes::signal(pid, SIGCONT);
+            } else if let Ok(Some(Progress { stepd, .. })) = node.spool.load(&self.serial)
                 && Status::of(stepd.pid).is_some_and(|found| found.start_ticks == stepd.start_ticks)
             {
                 error!("slurmstepd {} does not answer, and is sent signal {signal}", stepd.pid);

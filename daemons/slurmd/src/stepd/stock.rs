@@ -63,12 +63,7 @@ impl Supervisor {
     }
 
     fn stock_socket(&self) -> PathBuf {
-        let setup = self.node.setup();
-        slurmd_step_socket::socket_path(
-            &setup.spool_dir,
-            &setup.node.name,
-            slurmd_bridge::step_id(&self.identity),
-        )
+        stock_socket(self.node, &self.identity)
     }
 
     /// Returns once the stepd is gone, with `None` if it was never there.
@@ -129,6 +124,18 @@ impl Supervisor {
             version: client.version(),
         })
     }
+}
+
+pub fn stock_socket(node: &Node, identity: &slurmd_link::Identity) -> PathBuf {
+    let (setup, id) = (node.setup(), slurmd_bridge::step_id(identity));
+    slurmd_step_socket::socket_path(&setup.spool_dir, &setup.node.name, id)
+}
+
+/// The kernel takes a connection on its behalf, and names it.
+pub(super) async fn stopped_stepd(node: &Node, identity: &slurmd_link::Identity) -> Option<u32> {
+    let stream = tokio::net::UnixStream::connect(stock_socket(node, identity)).await.ok()?;
+    let stepd = Status::of(stream.peer_cred().ok()?.pid()?.cast_unsigned())?;
+    (stepd.state == 'T').then_some(stepd.pid)
 }
 
 /// On a connection of its own, since a stock stepd does not exit while one is open.

@@ -20,8 +20,10 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 
 use super::Order;
+use crate::http::metrics::{self, Failure};
 use crate::job::{self, Event, LaunchFailure, is_script};
 use crate::node::Node;
+use crate::status::history;
 use crate::{controller, recovery};
 
 /// How many stepds may die on one work before it is given up.
@@ -53,6 +55,12 @@ impl Supervisor {
             Ok(passed) => (Event::Finished { serial, passed }, Ok(())),
             Err(failure) => {
                 error!("cannot start {}: {failure}", self.identity);
+                history::mishap(
+                    node,
+                    &self.identity,
+                    Failure::Launch,
+                    &format!("cannot start: {failure}"),
+                );
                 (Event::NotStarted { serial, code: failure.code.0 }, Err(failure))
             }
         };
@@ -73,6 +81,8 @@ impl Supervisor {
             if let Some(status) =
                 progress.as_ref().and_then(|progress| progress.status).filter(|_| script)
             {
+                let verdict = progress.and_then(|progress| progress.verdict);
+                history::script_ended(self.node, &self.identity, status, verdict);
                 return Ok(status == 0);
             }
             let work = match spool.load::<Work>(&self.serial) {
@@ -105,6 +115,8 @@ impl Supervisor {
                         "the slurmstepd of {} (pid {}) has died; another ends its work",
                         self.identity, dead.stepd.pid
                     );
+                    let text = format!("its slurmstepd (pid {}) has died", dead.stepd.pid);
+                    history::mishap(self.node, &self.identity, Failure::StepdDied, &text);
                     sleep(RETRY_PAUSE * salvages).await;
                     salvages += 1;
                     self.launch(work, Some(dead))
@@ -128,6 +140,8 @@ impl Supervisor {
             {
                 return false;
             }
+            // It was exiting, as the next try will find.
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionReset => return true,
             Err(cause) => {
                 self.node.complaints.error(format_args!(
                     "cannot reach the slurmstepd of {}: {cause}",
@@ -154,7 +168,7 @@ impl Supervisor {
 
     /// Starts a stepd and follows it until the link breaks. An error means that it ran nothing.
     async fn launch(&mut self, work: Work, salvage: Option<Progress>) -> Result<(), LaunchFailure> {
-        let node = self.node;
+        let (node, begun) = (self.node, std::time::Instant::now());
         node.stepd.refresh().await;
         let (pid, stream) = self
             .spawn()
@@ -179,6 +193,7 @@ impl Supervisor {
             Ok(Ok((_, sender, receiver))) => {
                 node.jobs.borrow_mut().announce_start(self.serial, Ok(()));
                 node.job_news.send_replace(());
+                metrics::record(node, |totals| totals.time_launch(begun.elapsed()));
                 self.relay(sender, receiver, Some(settings)).await;
             }
             Ok(Err(cause)) => {

@@ -4,6 +4,7 @@
 //! next is derived from those alone, so a recovered job goes on exactly like one that never stopped.
 
 mod events;
+mod inspection;
 mod progress;
 #[cfg(test)]
 mod simulation;
@@ -18,6 +19,7 @@ use slurmd_link::{
     Role, Serial, UsedCredential,
 };
 
+pub use self::inspection::WorkState;
 use super::gate::Gate;
 
 /// The configuration that the machine goes by, in milliseconds.

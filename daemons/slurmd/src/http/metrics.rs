@@ -1,0 +1,159 @@
+//! Totals and latencies, under `SlurmdParameters=enable_metrics`. Every label's value is one of our
+//! own words, so no user's data can get in and no peer can add a series.
+
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::{Registry, Unit};
+
+use crate::node::Node;
+use crate::status::{self, Awaited, JobStage, waits};
+
+const QUICK: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
+const SLOW: [f64; 10] = [0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
+
+type Label = [(&'static str, &'static str); 1];
+
+/// What can go wrong on the node's side.
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    Prolog,
+    Epilog,
+    Launch,
+    StepdDied,
+    /// A request that was malformed, not authentic or not allowed.
+    Request,
+}
+
+impl Failure {
+    const ALL: [Self; 5] =
+        [Self::Prolog, Self::Epilog, Self::Launch, Self::StepdDied, Self::Request];
+
+    fn label(self) -> Label {
+        let kind = match self {
+            Self::Prolog => "prolog",
+            Self::Epilog => "epilog",
+            Self::Launch => "launch",
+            Self::StepdDied => "stepd_died",
+            Self::Request => "request",
+        };
+        [("kind", kind)]
+    }
+}
+
+pub struct Totals {
+    jobs: Counter,
+    steps: Counter,
+    failures: Family<Label, Counter>,
+    requests: Family<Label, Histogram>,
+    launches: Histogram,
+    stages: Family<Label, Histogram>,
+}
+
+/// Costs nothing where metrics are off.
+pub fn record(node: &Node, change: impl FnOnce(&Totals)) {
+    if node.setup.borrow().node.parameters.enable_metrics {
+        change(node.totals.get_or_init(Totals::new));
+    }
+}
+
+impl Totals {
+    fn new() -> Self {
+        // A series that appears only with its first failure would hide that one from `increase()`.
+        let failures = Family::default();
+        Failure::ALL.iter().for_each(|failure| drop(failures.get_or_create(&failure.label())));
+        Self {
+            jobs: Counter::default(),
+            steps: Counter::default(),
+            failures,
+            requests: Family::new_with_constructor(|| Histogram::new(QUICK)),
+            launches: Histogram::new(QUICK),
+            stages: Family::new_with_constructor(|| Histogram::new(SLOW)),
+        }
+    }
+
+    pub fn count_job(&self) {
+        self.jobs.inc();
+    }
+
+    pub fn count_step(&self) {
+        self.steps.inc();
+    }
+
+    pub fn count_failure(&self, failure: Failure) {
+        self.failures.get_or_create(&failure.label()).inc();
+    }
+
+    pub fn time_request(&self, name: &'static str, taken: Duration) {
+        self.requests.get_or_create(&[("type", name)]).observe(taken.as_secs_f64());
+    }
+
+    pub fn time_launch(&self, taken: Duration) {
+        self.launches.observe(taken.as_secs_f64());
+    }
+
+    /// How long a job runs is its user's business, so only the node's own stages count.
+    pub fn time_stage(&self, stage: JobStage, taken: Duration) {
+        use JobStage::{Ending, Epilog, Held, Prolog, Reporting};
+        if matches!(stage, Held | Prolog | Ending | Epilog | Reporting) {
+            self.stages.get_or_create(&[("stage", stage.word())]).observe(taken.as_secs_f64());
+        }
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        registry.register("jobs_arrived", "Runs of jobs that came to the node", self.jobs.clone());
+        registry.register("steps_started", "Steps started", self.steps.clone());
+        registry.register("failures", "Failures on the node's side", self.failures.clone());
+        let help = "From a request's connection to its answer";
+        registry.register_with_unit("request", help, Unit::Seconds, self.requests.clone());
+        let help = "From the decision to start a slurmstepd until it has its work";
+        registry.register_with_unit("stepd_start", help, Unit::Seconds, self.launches.clone());
+        let help = "Time that jobs spent in a stage before or after running";
+        registry.register_with_unit("job_stage", help, Unit::Seconds, self.stages.clone());
+    }
+}
+
+pub fn render(node: &Node) -> String {
+    let mut registry = Registry::with_prefix("slurmd");
+    registry.register("build", "This slurmd", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    register_gauges(node, &mut registry);
+    record(node, |totals| totals.register(&mut registry));
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    text
+}
+
+fn register_gauges(node: &Node, registry: &mut Registry) {
+    let gauge = |value: i64| {
+        let gauge: Gauge = Gauge::default();
+        gauge.set(value);
+        gauge
+    };
+    let count = |items: usize| i64::try_from(items).unwrap_or(i64::MAX);
+    let jobs = node.jobs.borrow();
+    let stages: Vec<_> = jobs.all().map(|job| status::stage(node, job)).collect();
+    let (by_stage, waiting) =
+        (Family::<Label, Gauge>::default(), Family::<Label, Gauge>::default());
+    for stage in JobStage::KNOWN.iter().filter(|stage| **stage != JobStage::Ended) {
+        let here = stages.iter().filter(|found| *found == stage).count();
+        by_stage.get_or_create(&[("stage", stage.word())]).set(count(here));
+    }
+    for kind in Awaited::OF_THE_NODE {
+        waiting.get_or_create(&[("for", kind.word())]).set(waits::is_on(*kind).into());
+    }
+    registry.register_with_unit(
+        "start_time",
+        "When slurmd started",
+        Unit::Seconds,
+        gauge(node.started),
+    );
+    let registered = gauge(waits::registered().is_some().into());
+    registry.register("registered", "Whether the controller has accepted the node", registered);
+    registry.register("waiting", "Whether the daemon waits for this", waiting);
+    registry.register("jobs", "Jobs on the node now", by_stage);
+    registry.register("steps", "Steps on the node now", gauge(count(jobs.step_ids().len())));
+}

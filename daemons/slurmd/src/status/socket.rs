@@ -1,0 +1,194 @@
+//! The daemon's end of `--status`: a line of JSON in, a report out. Any local user may connect.
+
+use std::cell::{Cell, RefCell};
+use std::os::unix::net::UnixListener as StdListener;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+use std::{fs, io};
+
+use nix::sys::stat::{Mode, umask};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::report::{Controller, Daemon, FORMAT, Question, Report, Time};
+use super::{survey, waits};
+use crate::cli::Cli;
+use crate::node::Node;
+use crate::reconfigure::OwnBinary;
+
+const LONGEST_QUESTION: u64 = 1024;
+/// For the whole exchange.
+const PATIENCE: Duration = Duration::from_secs(10);
+const CALLS_PER_USER: usize = 4;
+/// Root and SlurmUser have as many again, so that users cannot lock them out.
+const CALLS_OF_ALL_USERS: usize = 32;
+
+/// The socket that can be found before there is a configuration, or while it is broken.
+pub fn by_flags(cli: &Cli) -> PathBuf {
+    let node = cli.node.as_ref().map(|name| format!(".{name}")).unwrap_or_default();
+    format!("/run/slurmd-rs{node}.status").into()
+}
+
+/// The socket that tells apart the daemons of two clusters on one host.
+pub fn beside(pid_file: &Path) -> PathBuf {
+    let mut path = pid_file.as_os_str().to_owned();
+    path.push(".status");
+    path.into()
+}
+
+/// Answers from slurmd's first moment. Dropping it removes its sockets.
+pub struct Desk {
+    clerk: Rc<Clerk>,
+    sockets: Vec<PathBuf>,
+}
+
+struct Clerk {
+    binary: OwnBinary,
+    started: Time,
+    name: Option<String>,
+    node: Cell<Option<&'static Node>>,
+    /// The uid of each caller being served, and whether it is privileged.
+    callers: RefCell<Vec<(u32, bool)>>,
+}
+
+impl Desk {
+    pub async fn open(cli: &Cli, binary: &OwnBinary) -> Self {
+        let clerk = Clerk {
+            binary: binary.clone(),
+            started: Time::now(),
+            name: cli.node.as_deref().map(slurmd_log::printable),
+            node: Cell::new(None),
+            callers: RefCell::default(),
+        };
+        let mut desk = Self { clerk: clerk.into(), sockets: Vec::new() };
+        desk.listen_by_flags(cli).await;
+        desk
+    }
+
+    /// Call once any earlier slurmd is gone, and its jobs are taken up.
+    pub async fn serve(&mut self, node: &'static Node) {
+        self.clerk.node.set(Some(node));
+        self.listen_by_flags(&node.cli).await;
+        let path = beside(&node.setup().pid_file);
+        if let Err(cause) = self.listen(&path) {
+            warn!("cannot listen on {} for slurmd --status: {cause}", path.display());
+        }
+    }
+
+    /// Another slurmd keeps the socket for as long as it listens.
+    async fn listen_by_flags(&mut self, cli: &Cli) {
+        let path = by_flags(cli);
+        let is_free = UnixStream::connect(&path)
+            .await
+            .is_err_and(|cause| cause.kind() != io::ErrorKind::WouldBlock);
+        if is_free && let Err(cause) = self.listen(&path) {
+            debug!("cannot listen on {}: {cause}", path.display());
+        }
+    }
+
+    fn listen(&mut self, path: &Path) -> io::Result<()> {
+        let _ = fs::remove_file(path);
+        // A change of mode afterwards would follow a link that someone has put in its place.
+        let old_mask = umask(Mode::from_bits_truncate(0o111));
+        let bound = StdListener::bind(path);
+        umask(old_mask);
+        let listener = bound?;
+        self.sockets.push(path.into());
+        listener.set_nonblocking(true)?;
+        spawn_local(Rc::clone(&self.clerk).accept(UnixListener::from_std(listener)?));
+        Ok(())
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        self.sockets.iter().for_each(|path| drop(fs::remove_file(path)));
+    }
+}
+
+impl Clerk {
+    async fn accept(self: Rc<Self>, listener: UnixListener) {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
+            let caller = (uid, self.is_privileged(uid));
+            if !has_room(&self.callers.borrow(), caller) {
+                continue;
+            }
+            self.callers.borrow_mut().push(caller);
+            let clerk = Rc::clone(&self);
+            spawn_local(async move {
+                let _ = timeout(PATIENCE, clerk.answer(stream, caller)).await;
+                let mut callers = clerk.callers.borrow_mut();
+                if let Some(place) = callers.iter().position(|other| *other == caller) {
+                    callers.swap_remove(place);
+                }
+            });
+        }
+    }
+
+    fn is_privileged(&self, uid: u32) -> bool {
+        let is_slurm = |node: &Node| {
+            let auth = &node.settings.borrow().auth;
+            [auth.slurm_uid, auth.slurmd_uid].contains(&uid)
+        };
+        uid == 0 || self.node.get().is_some_and(is_slurm)
+    }
+
+    async fn answer(
+        &self,
+        mut stream: UnixStream,
+        (uid, privileged): (u32, bool),
+    ) -> io::Result<()> {
+        let mut line = String::new();
+        BufReader::new((&mut stream).take(LONGEST_QUESTION)).read_line(&mut line).await?;
+        let question: Question = serde_json::from_str(&line)?;
+        let mut report = Report {
+            format: FORMAT,
+            time: Time::now(),
+            node: self.name.clone(),
+            slurmd: Daemon {
+                pid: std::process::id(),
+                version: env!("CARGO_PKG_VERSION").into(),
+                current: self.binary.is_current(),
+                started: self.started,
+                config: None,
+            },
+            controller: Controller::default(),
+            waits: waits::all(),
+            all_jobs: privileged,
+            jobs: Vec::new(),
+        };
+        if let Some(node) = self.node.get() {
+            survey::fill(node, &mut report, question, uid).await;
+            report.time = Time::now();
+        }
+        stream.write_all(&serde_json::to_vec(&report)?).await
+    }
+}
+
+fn has_room(callers: &[(u32, bool)], caller: (u32, bool)) -> bool {
+    let peers = callers.iter().filter(|(_, privileged)| *privileged == caller.1).count();
+    let own = callers.iter().filter(|other| **other == caller).count();
+    peers < CALLS_OF_ALL_USERS && (caller.1 || own < CALLS_PER_USER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_user_locks_out_another_and_no_crowd_locks_out_root() {
+        let one_user = [(1000, false); CALLS_PER_USER];
+        assert!(!has_room(&one_user, (1000, false)) && has_room(&one_user, (1001, false)));
+        let crowd: Vec<_> = (1000..).zip([false; CALLS_OF_ALL_USERS]).collect();
+        assert!(!has_room(&crowd, (2000, false)) && has_room(&crowd, (0, true)));
+    }
+}

@@ -1,0 +1,263 @@
+//! Each job's timeline, within fixed bounds. Every change is also appended to a file in the spool,
+//! from which the next slurmd rebuilds them. Nothing depends on that file, so its errors are dropped.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::report::{Entry, Happening, JobStage, Time};
+
+/// A job with more entries keeps its first and its last.
+const FIRST_KEPT: usize = 20;
+const LAST_KEPT: usize = 80;
+/// Ended jobs go, the oldest first, when they have this many entries together.
+const ENDED_ENTRIES: usize = 4000;
+const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
+/// The file is written anew once it has doubled and grown by this many bytes.
+const SLACK: u64 = 512 << 10;
+const LONGEST_FILE: u64 = 256 << 20;
+
+#[derive(Debug, PartialEq)]
+pub struct Timeline {
+    pub uid: Option<u32>,
+    pub stage: JobStage,
+    pub since: Time,
+    entries: VecDeque<Entry>,
+    left_out: u64,
+}
+
+/// One line of the file.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    pub job: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<(JobStage, Time)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry: Option<Entry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Timelines {
+    jobs: BTreeMap<u32, Timeline>,
+    journal: Option<Journal>,
+}
+
+struct Journal {
+    path: PathBuf,
+    file: File,
+    /// How many more bytes it may take.
+    room: u64,
+}
+
+impl Timeline {
+    /// With one entry in place of those that were left out.
+    pub fn entries(&self) -> Vec<Entry> {
+        let mut entries = Vec::from(self.entries.clone());
+        if let Some(next) = entries.get(FIRST_KEPT).filter(|_| self.left_out > 0) {
+            let text = format!("{} entries are left out", self.left_out);
+            let gap =
+                Entry { time: next.time, step: None, event: Happening::Gap, text, detail: None };
+            entries.insert(FIRST_KEPT, gap);
+        }
+        entries
+    }
+
+    pub fn last_of(&self, step: &str) -> Option<&Entry> {
+        self.entries.iter().rev().find(|entry| entry.step.as_deref() == Some(step))
+    }
+
+    fn has_expired(&self, now: Time) -> bool {
+        self.stage == JobStage::Ended && now.since(self.since) > KEPT_FOR
+    }
+}
+
+impl Timelines {
+    pub fn load(folder: &Path) -> Self {
+        let (path, mut bytes) = (folder.join("timeline"), Vec::new());
+        let _ = File::open(&path).and_then(|file| file.take(LONGEST_FILE).read_to_end(&mut bytes));
+        let mut timelines = Self::default();
+        for line in bytes.split(|byte| *byte == b'\n') {
+            serde_json::from_slice(line).into_iter().for_each(|change| timelines.apply(change));
+        }
+        timelines.prune();
+        // On a full spool the old file serves on.
+        timelines.journal = timelines.rewrite(&path).ok().or_else(|| {
+            let file = File::options().append(true).create(true).mode(0o600).open(&path).ok()?;
+            Some(Journal { path, file, room: SLACK })
+        });
+        timelines
+    }
+
+    pub fn get(&self, job: u32) -> Option<&Timeline> {
+        self.jobs.get(&job).filter(|timeline| !timeline.has_expired(Time::now()))
+    }
+
+    pub fn unended(&self) -> Vec<u32> {
+        let unended = self.jobs.iter().filter(|(_, timeline)| timeline.stage != JobStage::Ended);
+        unended.map(|(job, _)| *job).collect()
+    }
+
+    pub fn change(&mut self, change: Change) {
+        let line = to_line(&change);
+        let ends = matches!(change.stage, Some((JobStage::Ended, _)));
+        self.apply(change);
+        if ends {
+            self.prune();
+        }
+        let Some(journal) = &mut self.journal else { return };
+        let _ = journal.file.write_all(&line);
+        journal.room = journal.room.saturating_sub(line.len() as u64);
+        if journal.room == 0 {
+            journal.room = SLACK;
+            let path = journal.path.clone();
+            self.journal = self.rewrite(&path).ok().or(self.journal.take());
+        }
+    }
+
+    fn apply(&mut self, change: Change) {
+        let new = || Timeline {
+            uid: None,
+            stage: JobStage::Unknown,
+            since: Time::now(),
+            entries: VecDeque::new(),
+            left_out: 0,
+        };
+        let timeline = self.jobs.entry(change.job).or_insert_with(new);
+        // A controller that has lost its state gives the number to somebody else's job.
+        if timeline.uid.zip(change.uid).is_some_and(|(old, new)| old != new) {
+            *timeline = new();
+        }
+        timeline.uid = change.uid.or(timeline.uid);
+        timeline.left_out = change.left_out.unwrap_or(timeline.left_out);
+        if let Some(stage) = change.stage {
+            (timeline.stage, timeline.since) = stage;
+        }
+        timeline.entries.extend(change.entry);
+        if timeline.entries.len() > FIRST_KEPT + LAST_KEPT {
+            timeline.entries.remove(FIRST_KEPT);
+            timeline.left_out = timeline.left_out.saturating_add(1);
+        }
+        if timeline.stage == JobStage::Ended {
+            timeline.entries.shrink_to_fit();
+        }
+    }
+
+    fn prune(&mut self) {
+        let now = Time::now();
+        let weight = |timeline: &Timeline| timeline.entries.len().max(1);
+        self.jobs.retain(|_, timeline| !timeline.has_expired(now));
+        loop {
+            let ended = || self.jobs.iter().filter(|(_, found)| found.stage == JobStage::Ended);
+            if ended().map(|(_, timeline)| weight(timeline)).sum::<usize>() <= ENDED_ENTRIES {
+                return;
+            }
+            let oldest = ended().min_by_key(|(_, timeline)| timeline.since).map(|(job, _)| *job);
+            oldest.and_then(|job| self.jobs.remove(&job));
+        }
+    }
+
+    fn rewrite(&self, path: &Path) -> io::Result<Journal> {
+        let draft = path.with_extension("draft");
+        let written = (|| {
+            let file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            let mut writer = io::BufWriter::new(file);
+            for (&job, timeline) in &self.jobs {
+                let (uid, stage) = (timeline.uid, Some((timeline.stage, timeline.since)));
+                let left_out = Some(timeline.left_out);
+                writer.write_all(&to_line(&Change { job, uid, stage, entry: None, left_out }))?;
+                for entry in &timeline.entries {
+                    let entry = Some(entry.clone());
+                    writer.write_all(&to_line(&Change { job, entry, ..Default::default() }))?;
+                }
+            }
+            let file = writer.into_inner()?;
+            let room = file.metadata()?.len() + SLACK;
+            fs::rename(&draft, path).map(|()| Journal { path: path.into(), file, room })
+        })();
+        written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+}
+
+/// The newline comes first, so that a line that was cut short spoils no other.
+fn to_line(change: &Change) -> Vec<u8> {
+    let mut line = vec![b'\n'];
+    let _ = serde_json::to_writer(&mut line, change);
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn note(timelines: &mut Timelines, job: u32, text: impl ToString) {
+        let (event, text) = (Happening::Started, text.to_string());
+        let entry = Some(Entry { time: Time::now(), step: None, event, text, detail: None });
+        timelines.change(Change { job, uid: Some(7), entry, ..Default::default() });
+    }
+
+    fn end(timelines: &mut Timelines, job: u32, time: Time) {
+        timelines.change(Change {
+            job,
+            stage: Some((JobStage::Ended, time)),
+            ..Default::default()
+        });
+    }
+
+    fn texts(timelines: &Timelines, job: u32) -> Vec<String> {
+        timelines.get(job).unwrap().entries().into_iter().map(|entry| entry.text).collect()
+    }
+
+    #[test]
+    fn a_busy_job_keeps_its_start_and_its_end_in_a_bounded_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut timelines = Timelines::load(folder.path());
+        (0..10_000).for_each(|number| note(&mut timelines, 1, number));
+        let kept = texts(&timelines, 1);
+        assert_eq!(kept[19..22], ["19", "9900 entries are left out", "9920"]);
+        assert_eq!(kept.len(), 101);
+        assert!(fs::metadata(folder.path().join("timeline")).unwrap().len() < SLACK * 3 / 2);
+        assert_eq!(texts(&Timelines::load(folder.path()), 1), kept);
+    }
+
+    #[test]
+    fn ended_jobs_go_when_old_or_many_and_live_ones_stay() {
+        let (mut timelines, now) = (Timelines::default(), Time::now());
+        note(&mut timelines, 0, "live");
+        for job in 1..=50 {
+            (0..100).for_each(|number| note(&mut timelines, job, number));
+            end(&mut timelines, job, Time(now.0 + i64::from(job)));
+        }
+        assert!(timelines.jobs.keys().copied().eq([0].into_iter().chain(11..=50)));
+        end(&mut timelines, 0, Time(now.0 - 25 * 3600 * 1000));
+        assert_eq!(timelines.get(0), None);
+    }
+
+    #[test]
+    fn a_torn_line_costs_only_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut timelines = Timelines::load(folder.path());
+        note(&mut timelines, 1, "before");
+        timelines.journal.as_mut().unwrap().file.write_all(b"\n{\"job\":1,\"en\xff").unwrap();
+        note(&mut timelines, 1, "after");
+        assert_eq!(texts(&Timelines::load(folder.path()), 1), ["before", "after"]);
+    }
+
+    #[test]
+    fn a_new_owner_of_the_number_sees_nothing_of_the_old() {
+        let mut timelines = Timelines::default();
+        note(&mut timelines, 1, "private");
+        timelines.change(Change { job: 1, uid: Some(8), ..Default::default() });
+        assert_eq!(texts(&timelines, 1), [""; 0]);
+    }
+}

@@ -1,0 +1,47 @@
+//! Looking at a node as its administrator and its monitors do.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::Value;
+
+use crate::{Cluster, root};
+
+/// What root sees of `n1` with `slurmd --status` and these flags.
+#[track_caller]
+pub fn status(flags: &str) -> String {
+    root(&format!("slurmd --status -N n1 {flags}"))
+}
+
+#[track_caller]
+pub fn status_json(flags: &str) -> Value {
+    serde_json::from_str(&status(&format!("--json {flags}"))).expect("JSON")
+}
+
+/// The job's stage and the kind of its wait, such as `epilog/script`.
+#[track_caller]
+pub fn standing(job: impl std::fmt::Display) -> String {
+    let report = status_json("");
+    let mut jobs = report["jobs"].as_array().into_iter().flatten();
+    let number = job.to_string().parse().ok();
+    let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    jobs.find(|job| job["job"].as_u64() == number)
+        .map(|job| format!("{}/{}", word(&job["stage"]), word(&job["wait"]["kind"])))
+        .unwrap_or_default()
+}
+
+impl Cluster {
+    /// All that the node's port answers, if anything.
+    #[track_caller]
+    pub fn http(&self, node: &str, request: &str) -> String {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port(node))).expect("connect");
+        let mut answer = Vec::new();
+        let _ = stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut answer));
+        String::from_utf8_lossy(&answer).into_owned()
+    }
+
+    #[track_caller]
+    pub fn get(&self, node: &str, path: &str) -> String {
+        self.http(node, &format!("GET {path} HTTP/1.1\r\nHost: {node}\r\n\r\n"))
+    }
+}
