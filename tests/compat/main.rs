@@ -15,6 +15,7 @@ mod lookups;
 mod memory;
 mod mixed_programs;
 mod pam;
+mod pmi2;
 mod private_folders;
 mod prolog;
 mod registration;
@@ -44,6 +45,7 @@ fn main() -> std::process::ExitCode {
             daemon::TESTS,
             configless::TESTS,
             slurm_auth::TESTS,
+            pmi2::TESTS,
             prolog::TESTS,
             releases::TESTS,
             signals::TESTS,

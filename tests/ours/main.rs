@@ -8,6 +8,7 @@ mod generations;
 mod gres;
 mod isolation;
 mod moved_controller;
+mod pmi2;
 mod protocol;
 mod reboot;
 mod reconfigure;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
             causes::TESTS,
             status::TESTS,
             reconfigure::TESTS,
+            pmi2::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
             binding::TESTS,

@@ -78,9 +78,9 @@ impl Authenticator {
         self.sign_as(frame, reader, binding).await
     }
 
-    /// A token that proves its sender and covers nothing, as srun wants with a request to spawn.
+    /// A token that proves its sender and fits no message, as srun wants with a request to spawn.
     pub async fn bare_token(&self, reader: Reader) -> Result<AuthBlock, TokenError> {
-        let token = self.seal(reader, &[]).await?;
+        let token = self.seal(reader, b"no digest").await?;
         Ok(AuthBlock::new(self.settings().backend.plugin_id(), &token))
     }
 

@@ -43,6 +43,8 @@ traits! {
     pub(crate) numbers_special_steps: V26_05;
     /// `SLURM_CPU_BIND_LIST` is filled even for a kind of binding that takes no list.
     pub(crate) lists_any_cpu_binding: ..=V24_05;
+    /// A PMI-2 abort gives tasks SIGTERM and `KillWait` before SIGKILL.
+    pub aborts_gently: V26_05;
     /// There is `--mem-bind=sort`.
     pub(crate) sorts_memory: ..=V25_05;
 

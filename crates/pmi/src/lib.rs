@@ -7,6 +7,7 @@
 
 mod courier;
 mod mailbox;
+pub mod server;
 
 pub use courier::{Courier, Undelivered};
 pub use mailbox::{DeliveryError, Mailbox, MailboxName, Protocol, deliver};

@@ -11,7 +11,7 @@ use slurmd_wire::Version;
 pub struct Peers {
     pub client: Client,
     pub controller: Controller,
-    auth: Authenticator,
+    pub auth: Authenticator,
     own_sack: PathBuf,
     told: Cell<VersionChoice>,
 }

@@ -65,7 +65,11 @@ impl Factory {
         let sandbox = Sandbox {
             body: body.to_owned(),
             tree: find(&self.trees, debian).clone(),
-            guests: guests.iter().map(|&guest| find(&self.trees, guest).clone()).collect(),
+            guests: guests
+                .iter()
+                .filter(|guest| **guest != debian)
+                .map(|&guest| find(&self.trees, guest).clone())
+                .collect(),
             daemons: self.daemons.clone(),
             packages: self.packages.as_ref().map(|folder| folder.path().to_owned()),
             cgroup: self.cgroups.as_ref().map(Cgroups::child).transpose()?,

@@ -25,7 +25,7 @@ fn each_setting_is_found_at_its_line() {
         SlurmctldParameters=enable_stepmgr";
     let warned = "PrologFlags=X11;AcctGatherEnergyType=rapl;AcctGatherFilesystemType=lustre;\
         AcctGatherInfinibandType=ofed;AcctGatherProfileType=hdf5;HealthCheckProgram=/a;\
-        NodeFeaturesPlugins=knl_generic;MpiDefault=pmi2;TopologyPlugin=topology/tree;GpuFreqDef=low";
+        NodeFeaturesPlugins=knl_generic;MpiDefault=cray_shasta;TopologyPlugin=topology/tree;GpuFreqDef=low";
     let site = Site::new(&[]);
     for (lines, expected) in [(refused, "Refuse slurm.conf:1"), (warned, "Warn slurm.conf:1")] {
         for line in lines.split(';') {

@@ -11,7 +11,7 @@ use crate::job::LaunchFailure;
 
 /// The types that a slurmstepd has a server for.
 fn is_served(plugin: u32) -> bool {
-    [].contains(&plugin)
+    plugin == mpi_plugin::PMI2
 }
 
 /// `None` for a step without a PMI server. srun has applied `MpiDefault` already.

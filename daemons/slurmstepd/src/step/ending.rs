@@ -112,6 +112,7 @@ impl Step {
             fault = self.give_up_on(&survivors).await;
             self.write_off_tasks(KILLED);
             self.last_words(self.tell_exits(&mut Vec::new())).await;
+            self.release_mpi_peers().await;
         }
         let status = if stands_in { 0 } else { dead.status.unwrap_or(KILLED) };
         self.finish(Outcome { status, fault }).await;

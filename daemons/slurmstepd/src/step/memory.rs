@@ -3,7 +3,7 @@
 use slurmd_link::{Measurement, Reply, Usage};
 use slurmd_sys::child::Exit;
 use slurmd_usage::CpuTime;
-use slurmd_wire::{Cancel, JobNotify, KillFlags, Message, ReturnCode, signal};
+use slurmd_wire::{Cancel, JobNotify, KillFlags, Message, ReturnCode, StepId, signal};
 use tokio::task::spawn_local;
 use tracing::{error, warn};
 
@@ -95,10 +95,18 @@ impl Step {
     }
 
     /// Has the controller kill the step on all of its nodes.
-    pub(super) async fn cancel_everywhere(&self, flags: KillFlags) -> bool {
+    async fn cancel_everywhere(&self, flags: KillFlags) -> bool {
         let signal = SIGKILL.try_into().unwrap_or_default();
-        let cancel =
-            Cancel { step_id: self.id, job_expression: None, sibling: None, signal, flags };
+        self.signal_everywhere(self.id, signal, flags).await
+    }
+
+    pub(super) async fn signal_everywhere(
+        &self,
+        step_id: StepId,
+        signal: u16,
+        flags: KillFlags,
+    ) -> bool {
+        let cancel = Cancel { step_id, job_expression: None, sibling: None, signal, flags };
         self.stepd.peers.controller.call(&Message::CancelStep(cancel)).await.is_ok()
     }
 

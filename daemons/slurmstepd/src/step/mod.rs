@@ -9,6 +9,7 @@ mod ending;
 mod memory;
 mod mpi;
 mod options;
+mod pmi2;
 mod report;
 mod srun;
 mod start;

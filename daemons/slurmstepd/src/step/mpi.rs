@@ -5,12 +5,16 @@ use std::os::fd::OwnedFd;
 
 use slurmd_link::{Mpi, Variable};
 use slurmd_pmi::{Courier, Mailbox, MailboxName, Protocol};
-use slurmd_wire::{KillFlags, Version, mpi_plugin};
+use slurmd_wire::{KillFlags, StepId, Version, mpi_plugin};
 use tracing::error;
 
 use super::{Step, Urgency};
 
-pub enum Server {}
+pub const KILL: u16 = 9;
+
+pub enum Server {
+    Pmi2(super::pmi2::Running),
+}
 
 /// What one task gets from the server.
 #[derive(Default)]
@@ -26,13 +30,21 @@ impl Step {
     /// Starts the server before the tasks are forked, and returns the share of each.
     pub(super) async fn start_mpi(&'static self) -> io::Result<Vec<TaskShare>> {
         let Some(layout) = &self.spec.mpi else { return Ok(Vec::new()) };
-        Err(io::Error::other(format!("this slurmstepd has no server for type {}", layout.plugin)))
+        let (server, shares) = match layout.plugin {
+            mpi_plugin::PMI2 => self.start_pmi2(layout)?,
+            other => return Err(io::Error::other(format!("there is none for MPI type {other}"))),
+        };
+        let _ = self.mpi.set(server);
+        Ok(shares)
     }
 
     /// `index` is the task's place on this node, and `status` its wait status.
     pub(super) fn tell_mpi_of_exit(&self, _index: usize, _status: u32) {
         if let Some(server) = self.mpi.get() {
-            match *server {}
+            match server {
+                // The end of its socket says more: a task's children may go on using it.
+                Server::Pmi2(_) => {}
+            }
         }
     }
 
@@ -40,7 +52,9 @@ impl Step {
     pub(super) async fn stop_mpi(&self) {
         let Some(layout) = &self.spec.mpi else { return };
         if let Some(server) = self.mpi.get() {
-            match *server {}
+            match server {
+                Server::Pmi2(server) => self.stop_pmi2(server).await,
+            }
         }
         let _ = std::fs::remove_file(self.mailbox_name(layout).path(&self.stepd.spool_dir));
     }
@@ -68,8 +82,26 @@ impl Step {
         }
         error!("{reason}");
         self.voice.say(reason).await;
-        // This node's part ends even if the controller is away.
-        if !self.cancel_everywhere(KillFlags::empty()).await {
+        self.end_all_ranks(KILL).await;
+    }
+
+    /// The other nodes would wait for ever for a server that died with its slurmstepd.
+    pub(super) async fn release_mpi_peers(&self) {
+        if self.spec.mpi.as_ref().is_some_and(|layout| layout.nodes.len() > 1) {
+            self.end_all_ranks(KILL).await;
+        }
+    }
+
+    /// This node's ranks end even if the controller is away.
+    pub(super) async fn end_all_ranks(&self, signal: u16) {
+        let (id, signal) = match &self.spec.mpi {
+            // The controller passes only SIGKILL on from a leader to the other components.
+            Some(layout) if layout.components.len() > 1 => {
+                (StepId::new(layout.job, self.id.step), KILL)
+            }
+            _ => (self.id, signal),
+        };
+        if !self.signal_everywhere(id, signal, KillFlags::empty()).await {
             self.kill(Urgency::Killed);
         }
     }
