@@ -1,8 +1,10 @@
 //! What stock nodes and ours must both do. `SLURMD_TEST_NODES=stock` proves these tests right.
 
 mod accounting;
+mod attach;
 mod batch;
 mod binding;
+mod broadcast;
 mod cgroups;
 mod comparison;
 mod configless;
@@ -30,6 +32,7 @@ mod task_prolog;
 mod task_start;
 mod tree;
 mod trust;
+mod x11;
 
 use slurmd_tests::{Suite, run_tests};
 
@@ -53,6 +56,9 @@ fn main() -> std::process::ExitCode {
             mixed_programs::TESTS,
             step_options::TESTS,
             cpu_frequency::TESTS,
+            attach::TESTS,
+            broadcast::TESTS,
+            x11::TESTS,
             steps::TESTS,
             task_prolog::TESTS,
             task_start::TESTS,

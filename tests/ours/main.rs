@@ -2,8 +2,10 @@
 
 mod bad_input;
 mod binding;
+mod broadcast;
 mod causes;
 mod cgroups;
+mod client_tools;
 mod generations;
 mod gres;
 mod isolation;
@@ -33,6 +35,8 @@ fn main() -> std::process::ExitCode {
             reboot::TESTS,
             moved_controller::TESTS,
             stopped_srun::TESTS,
+            client_tools::TESTS,
+            broadcast::TESTS,
             restart::TESTS,
             results::TESTS,
             switch::TESTS,

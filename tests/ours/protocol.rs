@@ -33,6 +33,14 @@ fn pinned_to(pin: Release) {
     let cluster = basics::start(Cluster::new(2).set("SlurmdParameters", &parameters));
     expect_speaking(&cluster, pin);
     basics::check(&cluster);
+    // sattach speaks its step's version.
+    let srun = spawn("srun -N2 sh -c 'echo $SLURM_JOB_ID; await attached; exit 3'");
+    until_eq(|| srun.stdout().lines().count(), 2);
+    let job = srun.stdout().lines().next().map(Job::from_id);
+    let sattach = spawn(&format!("sattach {}.0", job.expect("a line")));
+    until_eq(|| sattach.stdout().lines().count(), 2);
+    write("attached", "");
+    sattach.wait().exits(3);
     expect_speaking(&cluster, pin);
     assert!(!cluster.log("n1").contains(&format!("speaking protocol {}", release())));
 }

@@ -29,7 +29,7 @@ const SINGLE: &str = "\
     SlurmdDebug SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir \
     SlurmdSyslogDebug SlurmdTimeout SlurmdUser SlurmUser SwitchType TaskEpilog TaskPlugin \
     TaskPluginParam TaskProlog TCPTimeout TLSType TmpFS TopologyParam TopologyPlugin TreeWidth \
-    UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor \
+    UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor X11Parameters \
     JobAcctGatherFrequency PreemptParameters SchedulerParameters";
 
 /// Read by the node. Each line adds a value.
@@ -66,8 +66,7 @@ const FOREIGN: &str = "\
     SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters \
     SlurmSchedLogFile SlurmSchedLogLevel SrunEpilog SrunPortRange SrunProlog StateSaveLocation \
     SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime \
-    SuspendTimeout SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime \
-    X11Parameters";
+    SuspendTimeout SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime";
 
 /// For the controller, followed on their line by keys of their own.
 const FOREIGN_RECORDS: &str = "\

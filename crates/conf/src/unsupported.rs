@@ -93,8 +93,6 @@ const TABLE: &[Row] = &[
     refuse("A required SPANK plugin", "jobs would run without it",
         Found(|c| spank_plugin(c, true))),
 
-    warn("PrologFlags=X11", "X11 is not forwarded",
-        Key("PrologFlags", |c| c.prolog_flags.x11)),
     warn("An optional SPANK plugin", "jobs run without it",
         Found(|c| spank_plugin(c, false))),
     warn("AcctGatherEnergyType", "energy is not measured",

@@ -59,13 +59,12 @@ pub(crate) fn jobs(base: &OwnedFd) -> io::Result<Vec<u32>> {
     Ok(jobs)
 }
 
-pub(crate) fn entrance(namespace: &Namespace) -> Result<OwnedFd, Error> {
+pub(crate) fn entrance(base: &std::ffi::OsStr, job: u32) -> Result<OwnedFd, Error> {
     let attempt = || -> io::Result<OwnedFd> {
-        let folder = open(&open_base(&namespace.base)?, namespace.job)?;
+        let folder = open(&open_base(base)?, job)?;
         Ok(rustix::fs::openat(folder, HOLDER, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
     };
-    attempt()
-        .context(|| format!("open the job's namespace, {}", path(namespace).join(HOLDER).display()))
+    attempt().context(|| format!("open the job's namespace, {}/{job}/{HOLDER}", base.display()))
 }
 
 /// As [`remove`](crate::remove), but in this thread, which it blocks.

@@ -38,12 +38,18 @@ pub async fn remove(namespace: &Namespace) -> Result<(), Error> {
 
 /// A descriptor by which another process can join.
 pub async fn open(namespace: &Namespace) -> Result<OwnedFd, Error> {
-    let opened = helper::run(|_| folder::entrance(namespace).map(Some)).await?;
+    let opened =
+        helper::run(|_| folder::entrance(&namespace.base, namespace.job).map(Some)).await?;
     opened.ok_or_else(|| Error::new("no descriptor is free for the job's namespace"))
 }
 
 /// Moves a child that is still root into the namespace, and to its root folder.
 pub fn join(child: &Child, namespace: &Namespace) -> Result<(), Error> {
-    slurmd_sys::mounts::enter(child, folder::entrance(namespace)?.as_fd())
-        .context(|| format!("join the namespace of job {}", namespace.job))
+    join_job(child, &namespace.base, namespace.job)
+}
+
+/// As [`join`], for a process that knows only where the namespace is.
+pub fn join_job(child: &Child, base: &std::ffi::OsStr, job: u32) -> Result<(), Error> {
+    slurmd_sys::mounts::enter(child, folder::entrance(base, job)?.as_fd())
+        .context(|| format!("join the namespace of job {job}"))
 }

@@ -69,6 +69,18 @@ impl Client {
         self.reply_on(stream, peer.version, deadline).await
     }
 
+    /// As [`call`](Self::call), for a connection that goes on to carry something else.
+    pub async fn call_and_keep(
+        &self,
+        peer: Peer,
+        message: &Message,
+        timeout: Duration,
+    ) -> Result<(Message, TcpStream), CallError> {
+        let deadline = Instant::now() + timeout;
+        let mut stream = self.connect_and_send(peer, message, deadline).await?;
+        Ok((self.reply_on(&mut stream, peer.version, deadline).await?, stream))
+    }
+
     /// Sends a message and awaits no reply, so success does not tell that the peer has read it.
     pub async fn send(
         &self,
@@ -113,18 +125,17 @@ impl Client {
 
     async fn reply_on(
         &self,
-        mut stream: TcpStream,
+        mut stream: impl std::borrow::BorrowMut<TcpStream>,
         version: Version,
         deadline: Instant,
     ) -> Result<Message, CallError> {
-        let bytes =
-            framing::receive(&mut stream, Frame::MAX_LENGTH, deadline).await.map_err(|error| {
-                match error {
-                    FrameError::TooLarge { len: HTTP_ANSWER, .. } => {
-                        CallError::Refused(ReturnCode::PROTOCOL_VERSION_ERROR)
-                    }
-                    _ => CallError::NoReply(error),
+        let bytes = framing::receive(stream.borrow_mut(), Frame::MAX_LENGTH, deadline)
+            .await
+            .map_err(|error| match error {
+                FrameError::TooLarge { len: HTTP_ANSWER, .. } => {
+                    CallError::Refused(ReturnCode::PROTOCOL_VERSION_ERROR)
                 }
+                _ => CallError::NoReply(error),
             })?;
         drop(stream);
         let frame = Frame::decode(&bytes).map_err(|error| match error {

@@ -47,6 +47,7 @@ pub struct Node {
     pub client: Client,
     pub uplink: Uplink,
     pub stepd: Program,
+    pub broadcasts: crate::broadcast::Broadcasts,
     pub jobs: RefCell<Jobs>,
     pub timelines: RefCell<crate::status::Timelines>,
     pub totals: OnceCell<crate::http::metrics::Totals>,

@@ -248,6 +248,7 @@ fn assemble(
         settings: watch::Sender::new(settings),
         auth,
         stepd,
+        broadcasts: Default::default(),
         jobs: RefCell::default(),
         timelines: RefCell::default(),
         totals: Default::default(),

@@ -113,6 +113,11 @@ impl Stepd {
         }
     }
 
+    /// Replaces the stored work, from which a successor would start.
+    pub fn record_work(&self, work: &slurmd_link::Work) -> Result<(), RecordError> {
+        self.spool.store(&self.serial, work)
+    }
+
     pub fn leave_spool(&self) {
         self.spool.remove_work(self.serial);
     }

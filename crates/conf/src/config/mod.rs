@@ -126,6 +126,8 @@ pub struct Config {
     pub governors: crate::Governors,
     pub job_file_append: bool,
     pub tmp_fs: PathPattern,
+    /// `X11Parameters=home_xauthority`.
+    pub home_xauthority: bool,
     pub use_pam: bool,
 
     pub(crate) settings: Settings,

@@ -23,7 +23,7 @@ fn each_setting_is_found_at_its_line() {
     let refused = "AuthType=auth/none;CredType=cred/none;TLSType=tls/s2n;TaskPlugin=task/cray_aries;\
         PrEpPlugins=script,site;TaskPluginParam=SlurmdSpecOverride;SwitchType=switch/hpe_slingshot;\
         SlurmctldParameters=enable_stepmgr";
-    let warned = "PrologFlags=X11;AcctGatherEnergyType=rapl;AcctGatherFilesystemType=lustre;\
+    let warned = "AcctGatherEnergyType=rapl;AcctGatherFilesystemType=lustre;\
         AcctGatherInfinibandType=ofed;AcctGatherProfileType=hdf5;HealthCheckProgram=/a;\
         NodeFeaturesPlugins=knl_generic;MpiDefault=cray_shasta;TopologyPlugin=topology/tree;GpuFreqDef=low";
     let site = Site::new(&[]);

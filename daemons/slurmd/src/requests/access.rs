@@ -30,6 +30,7 @@ fn access(node: &Node, message: &Message) -> Access {
             Access::Anyone
         }
         Message::LaunchTasks(_) => Access::Credential,
+        Message::FileBroadcast(_) => Access::Credential,
         Message::SignalTasks(order) | Message::TerminateTasks(order) => {
             Access::Owner { job: order.step_id.job }
         }

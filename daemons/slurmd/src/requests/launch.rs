@@ -276,7 +276,9 @@ async fn container(
         return Ok(None);
     }
     let &Entry { credential, id, user, work_dir, .. } = entry;
-    let tenant = Tenant { credential, id, user, het_job: leader_of(entry.leader), work_dir };
+    let x11 =
+        if let ScriptTrigger::Prolog(launch) = entry.trigger { Some(&launch.x11) } else { None };
+    let tenant = Tenant { credential, id, user, x11, het_job: leader_of(entry.leader), work_dir };
     specification::extern_step(node, request.version, tenant).await.map(Some)
 }
 

@@ -103,6 +103,9 @@ async fn handle(node: &'static Node, request: Request, responder: Responder) {
 
         Message::SignalTasks(order) => steps::signal(node, order).await,
         Message::TerminateTasks(order) => steps::terminate(node, order.step_id).await,
+        Message::FileBroadcast(file) => {
+            crate::broadcast::receive(node, &request.sender, file).await
+        }
         Message::Reattach(order) => attach::attach(node, &request, order).await,
         Message::Suspend(order) => steps::suspend(node, order),
         Message::StepComplete(done) => steps::ranks_done(node, done).await,

@@ -151,10 +151,8 @@ impl<'a> Grant<'a> {
 
     /// A job keeps the mounts that it began with, whatever is reconfigured.
     fn namespace(&self, node: &Node, step: &Step, release: Version) -> Option<Namespace> {
-        let holder = node.jobs.borrow().get(self.id.job).and_then(Job::extern_step);
         if step.container.is_none()
-            && let Some(Ok(Some(Work { payload: Payload::Step(holder), .. }))) =
-                holder.map(|serial| node.spool.load(&serial))
+            && let Some(holder) = extern_step(node, self.id.job)
         {
             return holder.namespace;
         }
@@ -182,6 +180,25 @@ impl<'a> Grant<'a> {
             .map(entry)
             .collect()
     }
+}
+
+/// `None` also for one that stock runs.
+fn extern_step(node: &Node, job: u32) -> Option<Box<Step>> {
+    let serial = node.jobs.borrow().get(job).and_then(Job::extern_step)?;
+    match node.spool.load(&serial) {
+        Ok(Some(Work { payload: Payload::Step(step), .. })) => Some(step),
+        _ => None,
+    }
+}
+
+/// The mounts of a job, for joining them.
+pub fn job_namespace(node: &Node, id: u32, user: &slurmd_link::User) -> Option<Namespace> {
+    if let Some(holder) = extern_step(node, id) {
+        return holder.namespace;
+    }
+    let job =
+        slurmd_namespace::Job { id, het_job: None, user, work_dir: None, oldest_layout: false };
+    Some(node.facilities().mounts.as_ref()?.namespace(job))
 }
 
 /// Without nss_slurm only `scontrol gethost` asks, which is not worth slowing a wide launch for.

@@ -1,5 +1,6 @@
 //! From a verified request to the whole specification of a work, so that its stepd needs nothing else.
 
+mod clients;
 mod confinement;
 mod mpi;
 mod options;
@@ -21,14 +22,14 @@ use slurmd_placement::{
     bind_step, plan_batch, plan_step, unbound, wants_login_environment,
 };
 use slurmd_wire::{
-    BatchLaunch, Credential, LaunchFlags, LaunchTasks, ReturnCode, StepId, Text, Version,
+    BatchLaunch, Credential, LaunchFlags, LaunchTasks, ReturnCode, StepId, Text, Version, X11Flags,
 };
 
 use self::confinement::Grant;
-pub use self::confinement::measured_resources;
+pub use self::confinement::{job_namespace, measured_resources};
 pub use self::options::{STEPMGR, lacks};
 pub use self::scripts::{epilog_owed, script, script_variables};
-pub use self::user::{user, user_name};
+pub use self::user::{user, user_name, user_of};
 use crate::job::LaunchFailure;
 use crate::node::Node;
 use crate::setup::Setup;
@@ -95,6 +96,11 @@ pub fn batch(
         },
         hooks: hooks(host, None, None),
         policy: policy(host, true),
+        uses_display: launch
+            .credential
+            .x11
+            .intersects(X11Flags::ALL | X11Flags::BATCH)
+            .then_some(()),
         batch: Some(Batch { script: script.into(), login_environment }),
         ..Default::default()
     };
@@ -112,6 +118,7 @@ pub struct Tenant<'a> {
     pub credential: &'a Credential,
     pub id: StepId,
     pub user: &'a User,
+    pub x11: Option<&'a slurmd_wire::X11Forwarding>,
     pub het_job: Option<u32>,
     pub work_dir: Option<&'a Text>,
 }
@@ -139,6 +146,7 @@ pub async fn extern_step(
         tasks: vec![task(rank, &Environment::default(), None, silent)],
         policy: policy(host, false),
         tree: tree(setup, credential, position, parent.as_deref()).await,
+        x11: clients::forwarding(setup, credential, job.x11, version).await,
         container: Some(()),
         ..Default::default()
     };
@@ -210,6 +218,7 @@ pub async fn step(
             line_buffered: launch.flags.contains(LaunchFlags::BUFFERED_IO),
         }),
         mpi: mpi::mpi(host, launch, slice.node_index)?,
+        uses_display: clients::has_display(setup, &launch.credential).then_some(()),
         node_offset: launch.step_id.het_component.and(launch.het.node_offset),
         terminal: plan.terminal.map(|size| Terminal {
             resizes: at(size.resize_port),
@@ -224,6 +233,7 @@ pub async fn step(
             .collect(),
         ..Default::default()
     };
+    let step = clients::find_broadcast(node, launch.step_id, step);
     // The request's sluid is the user's word.
     let id = StepId { sluid: launch.credential.step_id.sluid, ..launch.step_id };
     let grant = Grant {

@@ -9,7 +9,11 @@ use slurmd_link::User;
 
 /// The credential's user. What the controller left out is looked up here.
 pub async fn user(credential: &VerifiedCredential) -> User {
-    let identity = &credential.identity;
+    user_of(&credential.identity).await
+}
+
+/// `identity` must come from a verified credential.
+pub async fn user_of(identity: &slurmd_wire::Identity) -> User {
     let name = match &identity.user_name {
         Some(name) if !name.is_empty() => name.as_os_str().into(),
         _ => user_name(identity.uid).await.into(),

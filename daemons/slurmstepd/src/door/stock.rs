@@ -122,7 +122,7 @@ async fn answer(stepd: &Stepd, step: &'static Step, request: &Request, peer: Pee
             return slurmd_bridge::attach::stock_response(&reply.unwrap_or(Reply::NotRunning));
         }
         Request::Adopt(pid) => return Response::Done(step.adopt(*pid)),
-        Request::X11Display => return Response::X11Display { display: 0, xauthority: None },
+        Request::X11Display => return step.offered_display(),
         Request::Passwd(lookup) => {
             return lookups().map_or(Response::NotHere, |known| known.passwd(lookup));
         }

@@ -15,7 +15,7 @@ use rustix::net::sockopt;
 use slurmd_wire::stdio::{IoHeader, IoInit, IoKind};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::relay::{Input, connect, listen};
 
@@ -61,6 +61,8 @@ struct Queue {
     /// `None` is the end.
     batches: mpsc::UnboundedSender<Option<Batch>>,
     bytes: watch::Sender<usize>,
+    /// When the client last took something, or had nothing to take.
+    active: Cell<Instant>,
     skipping: Cell<bool>,
 }
 
@@ -80,8 +82,12 @@ impl Audience {
             return None;
         }
         let (sender, batches) = mpsc::unbounded_channel();
-        let queue =
-            Rc::new(Queue { batches: sender, bytes: Default::default(), skipping: false.into() });
+        let queue = Rc::new(Queue {
+            batches: sender,
+            bytes: Default::default(),
+            active: Instant::now().into(),
+            skipping: false.into(),
+        });
         queue.push(self.recent.borrow().replay().into());
         clients.push(Rc::downgrade(&queue));
         Some(Seat { audience: self, queue, batches })
@@ -132,11 +138,10 @@ impl Audience {
 
 impl Queue {
     fn push(&self, batch: Batch) {
-        // Only a shrinking backlog is news, because it is taken for a sign of life.
-        self.bytes.send_if_modified(|bytes| {
-            *bytes += batch.len();
-            false
-        });
+        if *self.bytes.borrow() == 0 {
+            self.active.set(Instant::now());
+        }
+        self.bytes.send_modify(|bytes| *bytes += batch.len());
         let _ = self.batches.send(Some(batch));
     }
 
@@ -144,7 +149,7 @@ impl Queue {
     async fn room(&self) {
         let mut bytes = self.bytes.subscribe();
         while *bytes.borrow_and_update() > BACKLOG && !self.skipping.get() {
-            if timeout(PATIENCE, bytes.changed()).await.is_err() {
+            if timeout_at(self.active.get() + PATIENCE, bytes.changed()).await.is_err() {
                 return;
             }
         }
@@ -171,6 +176,7 @@ impl Seat<'_> {
             writer.write_all(&init.encode_with_length()).await?;
             while let Some(Some(batch)) = self.batches.recv().await {
                 writer.write_all(&batch).await?;
+                self.queue.active.set(Instant::now());
                 self.queue.bytes.send_modify(|bytes| *bytes -= batch.len());
             }
             let ends = |kind, count: u32| frame(kind, b"").repeat(count as usize);

@@ -17,8 +17,9 @@ const SIBLING_POLL: Duration = Duration::from_millis(200);
 
 impl Step {
     /// Takes the place of a slurmstepd that died, until the job ends.
-    pub(super) async fn stand_in(&self) {
+    pub(super) async fn stand_in(&'static self) {
         warn!("the job's extern step goes on under a new slurmstepd");
+        self.set_up_display().await;
         self.launched.set(true);
         self.enter(StepState::Running);
         self.urgent(Urgency::Killed).await;
@@ -50,6 +51,7 @@ impl Step {
                 }));
             }
         }
+        self.withdraw_display().await;
         let _ = timeout(NAMESPACE_PATIENCE, self.surroundings.remove_namespace()).await;
         report
     }

@@ -78,7 +78,7 @@ impl Step {
     }
 
     /// Ends and reports the step of a slurmstepd that died.
-    pub async fn salvage(&self, dead: &Progress) {
+    pub async fn salvage(&'static self, dead: &Progress) {
         let stands_in = self.spec.container.is_some() && dead.status.is_none();
         if stands_in {
             self.stand_in().await;

@@ -15,6 +15,7 @@ mod srun;
 mod start;
 mod tree;
 mod voice;
+mod x11;
 
 use std::cell::{Cell, RefCell};
 use std::fs;
@@ -44,6 +45,7 @@ pub struct Step {
     spec: slurmd_link::Step,
     release: Release,
     voice: Voice,
+    display: x11::Display,
     onlookers: attach::Onlookers,
     surroundings: Surroundings,
     meter: Option<RefCell<Meter>>,
@@ -143,6 +145,7 @@ impl Step {
             id,
             release,
             voice: Voice::new(Wording::new(release, &stepd.settings())),
+            display: Default::default(),
             onlookers: Default::default(),
             surroundings: Surroundings::new(&spec),
             meter: spec

@@ -69,6 +69,7 @@ impl Step {
             .await
             .map_err(Failure::Session)?;
         let shares = self.start_mpi().await.map_err(Failure::Mpi)?;
+        let display_failure = self.set_up_display().await;
         let login_failure = self.log_in().await.err();
         let _waiting = waiting::on(Awaited::Files, "its input and output files to open");
         let mut plumbing =
@@ -77,6 +78,9 @@ impl Step {
         if let Some([_, _, stderr]) = plumbing.streams.first() {
             self.voice.open(stderr.clone());
             self.keep_echoing_log();
+        }
+        if let Some(complaint) = display_failure {
+            self.voice.say(complaint).await;
         }
         if let Some(cause) = login_failure {
             warn!("no login environment for the job's user: {cause}");

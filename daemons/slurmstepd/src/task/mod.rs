@@ -216,6 +216,9 @@ impl TaskProcess<'_> {
                 .iter()
                 .for_each(|(name, _)| environment.set(name, MPI_DESCRIPTOR.to_string()));
         }
+        for (name, value) in self.surroundings.display.get().into_iter().flatten() {
+            environment.set(name, value);
+        }
         environment.set("SLURM_TASK_PID", pid.to_string());
         environment
     }

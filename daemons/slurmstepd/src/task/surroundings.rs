@@ -11,6 +11,8 @@ use tracing::error;
 
 pub struct Surroundings {
     pub cgroups: Option<StepCgroups>,
+    /// The variables that lead to its X11 display.
+    pub display: OnceCell<Vec<slurmd_link::Variable>>,
     namespace: Option<Namespace>,
     session: OnceCell<Session>,
 }
@@ -20,6 +22,7 @@ impl Surroundings {
     pub fn new(step: &Step) -> Self {
         Self {
             cgroups: step.cgroups.clone().map(StepCgroups::new),
+            display: OnceCell::new(),
             namespace: step.namespace.clone(),
             session: OnceCell::new(),
         }

@@ -1,0 +1,234 @@
+//! Files from sbcast and `srun --bcast`. One credential brings one file and then its libraries, and
+//! has one task here. slurmd touches none of the paths: a [`helper`] that is the user writes each file.
+
+pub mod helper;
+mod writer;
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{OsStr, OsString};
+use std::rc::Rc;
+use std::time::Duration;
+
+use slurmd_auth::{Sender, VerifiedBroadcast};
+use slurmd_conf::HostList;
+use slurmd_link::{Identity, Role};
+use slurmd_wire::{BroadcastFlags, FileBlock, FileBroadcast, Message, NO_VAL, ReturnCode, StepId};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use self::writer::Writer;
+use crate::job::{LaunchFailure as Failure, Refusal};
+use crate::node::Node;
+use crate::specification;
+
+/// How long the next block may take to come, and a block to be written.
+const STALL: Duration = Duration::from_secs(300);
+/// Each is a process outside the job's limits.
+const MOST_OPEN_FILES_PER_JOB: usize = 64;
+const EINVAL: ReturnCode = ReturnCode(nix::libc::EINVAL);
+
+#[derive(Default)]
+pub struct Broadcasts(RefCell<Vec<Rc<Broadcast>>>);
+
+struct Broadcast {
+    credential: VerifiedBroadcast,
+    blocks: mpsc::Sender<Delivery>,
+    is_writing: Cell<bool>,
+    /// The folder for the libraries of the executable that came first.
+    libraries: RefCell<Option<OsString>>,
+}
+
+type Delivery = (FileBlock, oneshot::Sender<Result<(), Failure>>);
+
+struct OpenFile {
+    writer: Writer,
+    path: OsString,
+    last_block: u32,
+}
+
+/// A destination that ends in a slash is a folder. A launch of that folder means the same file.
+pub fn complete_path(path: &mut OsString, id: StepId, node: &str) {
+    if path.as_encoded_bytes().ends_with(b"/") {
+        path.push(format!("slurm_bcast_{}.{}_{node}", id.job, id.step));
+    }
+}
+
+impl Broadcasts {
+    /// Where the libraries that were just sent for a step are.
+    pub fn library_folders(&self, id: StepId, uid: u32) -> Vec<OsString> {
+        let all = self.0.borrow();
+        let own = all.iter().filter(|known| {
+            let (meant, user) = (known.credential.step_id, &known.credential.identity);
+            (meant.job, meant.step, user.uid) == (id.job, id.step, uid)
+        });
+        own.filter_map(|known| known.libraries.borrow().clone()).collect()
+    }
+}
+
+pub async fn receive(node: &'static Node, sender: &Sender, message: &FileBroadcast) -> Message {
+    let written = async {
+        let broadcast = find_or_begin(node, sender, message).await?;
+        let (reply, outcome) = oneshot::channel();
+        let _ = broadcast.blocks.send((message.block.clone(), reply)).await;
+        outcome.await.unwrap_or(Err(Refusal::Revoked.into()))
+    };
+    let Err(failure) = written.await else { return Message::ReturnCode(ReturnCode::SUCCESS) };
+    let FileBlock { number, destination, .. } = &message.block;
+    let (name, uid) = (destination.clone().unwrap_or_default(), sender.uid());
+    let name = name.get(..nix::libc::PATH_MAX as usize).unwrap_or(&name).escape_ascii();
+    node.complaints
+        .error(format_args!("sbcast: block {number} of \"{name}\" from uid {uid}: {failure}"));
+    Message::ReturnCode(failure.code)
+}
+
+async fn find_or_begin(
+    node: &'static Node,
+    sender: &Sender,
+    message: &FileBroadcast,
+) -> Result<Rc<Broadcast>, Failure> {
+    let all = &node.broadcasts.0;
+    let covers = |known: &&Rc<Broadcast>| known.credential.covers(sender, &message.credential);
+    if let Some(known) = all.borrow().iter().find(covers) {
+        return Ok(Rc::clone(known));
+    }
+    if message.block.number != 1 {
+        return Err(Failure::new(ReturnCode::ERROR, "no such transfer is under way"));
+    }
+    let credential = node.auth.verify_broadcast(sender, message.credential.clone()).await?;
+    if !HostList::parse(&credential.nodes).is_ok_and(|nodes| nodes.position(&node.name()).is_some())
+    {
+        let cause = "the credential is not for this node";
+        return Err(Failure::new(ReturnCode::INVALID_JOB_CREDENTIAL, cause));
+    }
+    let (blocks, deliveries) = mpsc::channel(1);
+    let (is_writing, libraries) = Default::default();
+    let broadcast = Rc::new(Broadcast { credential, blocks, is_writing, libraries });
+    all.borrow_mut().push(Rc::clone(&broadcast));
+    spawn_local(Rc::clone(&broadcast).serve(node, deliveries));
+    Ok(broadcast)
+}
+
+impl Broadcast {
+    /// The end of its job ends a transfer, so that no writer outlives the job.
+    async fn serve(self: Rc<Self>, node: &Node, deliveries: mpsc::Receiver<Delivery>) {
+        let mut news = node.job_news.subscribe();
+        tokio::select! {
+            biased;
+            _ = news.wait_for(|()| self.is_revoked(node)) => {}
+            () = self.take_blocks(node, deliveries) => {}
+        }
+        node.broadcasts.0.borrow_mut().retain(|other| !Rc::ptr_eq(other, &self));
+    }
+
+    async fn take_blocks(&self, node: &Node, mut deliveries: mpsc::Receiver<Delivery>) {
+        let mut file = None;
+        while let Ok(Some((block, reply))) = timeout(STALL, deliveries.recv()).await {
+            let hung = |_| Err(Failure::new(ReturnCode(nix::libc::ETIMEDOUT), "the write hangs"));
+            let outcome =
+                timeout(STALL, self.take(node, &mut file, block)).await.unwrap_or_else(hung);
+            self.is_writing.set(file.is_some());
+            let more = outcome.is_ok() && (file.is_some() || self.libraries.borrow().is_some());
+            let _ = reply.send(outcome);
+            if !more {
+                return;
+            }
+        }
+        if let Some(OpenFile { path, .. }) = file {
+            warn!("sbcast: the transfer of {path:?} has stalled, and is given up");
+        }
+    }
+
+    async fn take(
+        &self,
+        node: &Node,
+        file: &mut Option<OpenFile>,
+        mut block: FileBlock,
+    ) -> Result<(), Failure> {
+        let path = self.path(node, &block)?;
+        let mut open = match file.take().filter(|open| open.path == path) {
+            // A relay that got no answer in time has sent it again.
+            Some(open) if open.last_block == block.number => {
+                *file = Some(open);
+                return Ok(());
+            }
+            Some(open) if open.last_block.checked_add(1) == Some(block.number) => open,
+            _ if block.number == 1 => self.open(node, path).await?,
+            _ => return Err(Failure::new(EINVAL, "the block is out of order")),
+        };
+        (open.last_block, block.destination) = (block.number, Some(open.path.as_os_str().into()));
+        open.writer.write(&block).await?;
+        if block.number == 1 && block.flags.contains(BroadcastFlags::EXECUTABLE) {
+            self.libraries.replace(Some(helper::library_folder(&open.path)));
+        }
+        *file = Some(open).filter(|_| !block.flags.contains(BroadcastFlags::LAST_BLOCK));
+        Ok(())
+    }
+
+    fn path(&self, node: &Node, block: &FileBlock) -> Result<OsString, Failure> {
+        let name = block.destination.as_ref().filter(|name| !name.is_empty());
+        let name = name.ok_or_else(|| Failure::new(EINVAL, "the file has no name"))?;
+        if name.len() >= nix::libc::PATH_MAX as usize {
+            return Err(Failure::new(ReturnCode(nix::libc::ENAMETOOLONG), "the name is too long"));
+        }
+        if !block.flags.contains(BroadcastFlags::LIBRARY) {
+            let mut path = name.clone().into();
+            complete_path(&mut path, self.credential.step_id, &node.name());
+            return Ok(path);
+        }
+        if name.as_path().file_name() != Some(name.as_os_str()) {
+            return Err(Failure::new(EINVAL, "a library's name must be a bare file name"));
+        }
+        match &*self.libraries.borrow() {
+            Some(folder) => Ok([folder, name.as_os_str()].join(OsStr::new("/"))),
+            None => Err(Failure::new(EINVAL, "no executable came before this library")),
+        }
+    }
+
+    async fn open(&self, node: &Node, path: OsString) -> Result<OpenFile, Failure> {
+        let credential = &self.credential;
+        if slurmd_sys::unix_time() > credential.expires {
+            return Err(Failure::new(ReturnCode::CREDENTIAL_EXPIRED, "the credential has expired"));
+        }
+        let (job, uid) = (credential.step_id.job, credential.identity.uid);
+        let rival =
+            |other: &&Rc<Self>| other.is_writing.get() && other.credential.step_id.job == job;
+        if node.broadcasts.0.borrow().iter().filter(rival).count() >= MOST_OPEN_FILES_PER_JOB {
+            let cause = format!("job {job} has {MOST_OPEN_FILES_PER_JOB} transfers under way");
+            return Err(Failure::new(ReturnCode(nix::libc::EMFILE), cause));
+        }
+        self.is_writing.set(true);
+        info!("sbcast req_uid={uid} job_id={job} fname={path:?}");
+        if node.facilities().mounts.is_some() {
+            // A batch script can start while its other nodes are still in their prologs.
+            let is_ready = |job| node.jobs.borrow().get(job).is_some_and(|job| !job.is_in_prolog());
+            let _ =
+                node.job_news.subscribe().wait_for(|()| self.job(node).is_none_or(is_ready)).await;
+        }
+        let user = specification::user_of(&credential.identity).await;
+        let namespace =
+            self.job(node).and_then(|job| specification::job_namespace(node, job, &user));
+        Ok(OpenFile { writer: Writer::start(&user, namespace).await?, path, last_block: 0 })
+    }
+
+    /// A credential for a whole heterogeneous job names its leader, and another component may be here.
+    fn job(&self, node: &Node) -> Option<u32> {
+        let named = Some(self.credential.step_id.job).filter(|job| ![0, NO_VAL].contains(job))?;
+        let jobs = node.jobs.borrow();
+        let mut components =
+            jobs.all().map(|job| job.record()).filter(|job| job.leader == Some(named));
+        let other = components.next().filter(|_| jobs.get(named).is_none());
+        Some(other.map_or(named, |component| component.job))
+    }
+
+    fn is_revoked(&self, node: &Node) -> bool {
+        let credential = &self.credential;
+        let StepId { job, sluid, .. } = credential.step_id;
+        node.jobs.borrow().get(job).is_some_and(|known| {
+            let (uid, issued) =
+                (credential.identity.uid, known.issue_time(sluid, credential.created));
+            known.admit(&Identity { job, sluid, role: Role::Prolog, uid, issued }).is_err()
+        })
+    }
+}

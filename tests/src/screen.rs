@@ -1,0 +1,36 @@
+//! A real X server. Only the `trixie` tree has one, so other sandboxes need that as a guest.
+
+use crate::{Cluster, Debian, Shell, exists, out, sh, until};
+
+/// alice's display `:1`.
+pub struct Screen(());
+
+impl Screen {
+    pub const COOKIE: &str = "00c0ffee00c0ffee00c0ffee00c0ffee";
+    pub const SIZE: &str = "321x123";
+
+    pub fn start() -> Self {
+        out(&format!("xauth add :1 . {} 2>&1; cp .Xauthority server.auth", Self::COOKIE));
+        with_x(&format!("Xvfb :1 -noreset -auth server.auth -screen 0 {}x8", Self::SIZE)).spawn();
+        let screen = Self(());
+        until("Xvfb answers", || exists("/tmp/.X11-unix/X1") && screen.admits(":1", "server.auth"));
+        screen
+    }
+
+    /// Whether an X client gets to this server by `display`, with the cookies in `authority`.
+    pub fn admits(&self, display: &str, authority: &str) -> bool {
+        let client = with_x(&format!("DISPLAY={display} XAUTHORITY={authority} xdpyinfo"));
+        client.run().stdout.contains(Self::SIZE)
+    }
+}
+
+impl Cluster {
+    /// The controller refuses X11 beside proctrack/linuxproc.
+    pub fn with_x11(self) -> Self {
+        self.set("PrologFlags", "X11").set("ProctrackType", "proctrack/pgid")
+    }
+}
+
+fn with_x(command: &str) -> Shell {
+    if exists("/usr/bin/Xvfb") { sh(command) } else { sh(command).on(Debian::Trixie) }
+}
