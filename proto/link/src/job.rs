@@ -16,6 +16,8 @@ sections! {
         /// The protocol version whose `cred_state` format the replaced stock slurmd reads.
         3 optional stock_format: Option<u16>,
         4 optional reboot: Option<Reboot>,
+        /// The `PowerAction` that the latest reboot was asked for with.
+        48 optional reboot_action: Option<String>,
     }
 }
 

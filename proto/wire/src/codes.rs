@@ -175,6 +175,7 @@ pub mod node_state {
     pub const BASE_MASK: u32 = 0xf;
     pub const DOWN: u32 = 1;
     pub const IDLE: u32 = 2;
+    pub const FUTURE: u32 = 6;
     pub const RESUME: u32 = 0x100;
     pub const DRAIN: u32 = 0x200;
     pub const FAIL: u32 = 0x2000;

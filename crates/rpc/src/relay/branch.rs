@@ -19,11 +19,12 @@ const UNKNOWN_ADDRESS: ReturnCode = ReturnCode(1012);
 /// A larger body is sent from the one copy that all branches share.
 const LARGEST_COPIED_BODY: usize = 16 << 10;
 
-const NEVER_ANSWERED: [MsgType; 4] = [
+const NEVER_ANSWERED: [MsgType; 5] = [
     MsgType::REQUEST_RECONFIGURE,
     MsgType::REQUEST_RECONFIGURE_WITH_CONFIG,
     MsgType::REQUEST_SHUTDOWN,
     MsgType::REQUEST_REBOOT_NODES,
+    MsgType::REQUEST_RUN_POWER_ACTION,
 ];
 
 /// What all branches of one request share.

@@ -14,7 +14,12 @@ pub fn node() -> NodeRecord {
             asked: 1_800_000_000_001,
             issued: Some(1_800_000_000_002),
         }),
+        reboot_action: None,
     }
+}
+
+pub fn node_with_action() -> NodeRecord {
+    NodeRecord { reboot_action: Some("cold".into()), ..node() }
 }
 
 pub fn bare_node() -> NodeRecord {

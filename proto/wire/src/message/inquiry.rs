@@ -1,8 +1,8 @@
 //! What a node asks the controller about a job or about itself. The answers are long records made
 //! for `squeue` and `sinfo`, and only their beginnings are read.
 
-use crate::codec::{Codec, layout};
-use crate::{Bitmap, NO_VAL, StepId, Text, Version};
+use crate::codec::{Codec, Layout, fields, layout};
+use crate::{Bitmap, NO_VAL, Result, StepId, Text, Version};
 
 /// Before 25.11, only the job's number is sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub struct NodeInfoRequest {
 
 layout!(NodeInfoRequest: node_name, show_flags);
 
-/// The answer for one node that exists.
+/// The answer for one node. It has a count of 0 if there is no such node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeInfo {
     pub count: u32,
@@ -65,10 +65,18 @@ pub struct NodeInfo {
     pub rest: Vec<u8>,
 }
 
-layout!(NodeInfo:
-    count, time, hidden since V24_11, name, hostname, address, broadcast_address,
-    certificate_flags since V25_05, port, next_state, state, rest => Codec::rest,
-);
+impl Layout for NodeInfo {
+    fn layout(&mut self, c: &mut Codec) -> Result<()> {
+        fields!(c, self; count, time, hidden since V24_11);
+        if self.count > 0 {
+            fields!(c, self;
+                name, hostname, address, broadcast_address, certificate_flags since V25_05, port,
+                next_state, state, rest => Codec::rest,
+            );
+        }
+        Ok(())
+    }
+}
 
 /// Before 25.11, only the job's number is sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -29,7 +29,7 @@ pub use reply::*;
 pub use step::*;
 
 use crate::codec::{Codec, Layout};
-use crate::{Error, Result, ReturnCode, StepId, Version};
+use crate::{Error, NodeAddresses, Result, ReturnCode, StepId, Text, Version};
 
 /// A message's number. The constants have stock's names, which logs and manuals use.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -128,6 +128,9 @@ messages! {
     2021 REQUEST_JOB_INFO_SINGLE          V22_05 JobInfoRequest(JobInfoRequest),
     2040 REQUEST_NODE_INFO_SINGLE         V22_05 NodeInfoRequest(NodeInfoRequest),
     3002 REQUEST_UPDATE_NODE              V22_05 UpdateNode(Box<UpdateNode>),
+    3010 REQUEST_RUN_POWER_ACTION         V26_05 RunPowerAction(RunPowerAction),
+    3016 REQUEST_NODE_ALIAS_ADDRS         V23_11 NodeAddressRequest(NodeAddresses),
+    3017 RESPONSE_NODE_ALIAS_ADDRS        V23_11 SignedNodeAddresses(Text),
     4005 REQUEST_BATCH_JOB_LAUNCH         V22_05 BatchLaunch(Box<BatchLaunch>),
     4014 REQUEST_JOB_ALLOCATION_INFO      V22_05 AllocationRequest(AllocationRequest),
     4015 RESPONSE_JOB_ALLOCATION_INFO     V22_05 Allocation(Box<Allocation>),

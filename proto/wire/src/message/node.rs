@@ -32,6 +32,15 @@ pub struct Reboot {
 layout!(Reboot: features, flags, next_state, nodes, power_action since V26_05, reason);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RunPowerAction {
+    pub name: String,
+    /// For a file, whose path the program gets in `file_variable`.
+    pub file_content: Option<Text>,
+    pub file_variable: Option<Text>,
+}
+layout!(RunPowerAction: name, file_content, file_variable);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeHealthCheck {
     pub healthy: bool,
 }
