@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = &[
     test!(steps_come_and_go_in_one_job_at_once),
     test!(a_daemon_dies_with_its_job_and_no_other),
     test!(slurmd_is_held_to_its_reservation),
+    test!(what_slurmd_s_cgroup_forbids_is_reserved).on(&[Debian::Testing]),
     test!(limits_outlive_slurmd),
     test!(a_job_from_stock_keeps_its_cgroup).on(Debian::ALL),
 ];
@@ -201,6 +202,27 @@ fn slurmd_is_held_to_its_reservation() {
     until_contains(|| read(format!("/proc/{slurmd}/status")), "Cpus_allowed_list:\t1\n");
     assert_eq!(memory_limit(&cgroup_of(slurmd, "memory")), 500);
     assert_eq!(out("srun grep Cpus_allowed_list /proc/self/status"), "Cpus_allowed_list:\t0");
+}
+
+fn what_slurmd_s_cgroup_forbids_is_reserved() {
+    if out("nproc --all") != "2" || out("lscpu -p=core | grep -v '^#' | sort -u | wc -l") != "2" {
+        skip("needs a machine of exactly two cores");
+    }
+    let cluster = confined(Cluster::new(1), EVERYTHING)
+        .node_keys("CPUs=2 CoresPerSocket=2")
+        .set("TaskPluginParam", "SlurmdSpecOverride");
+    let v1 = cgroup_version() == CgroupVersion::V1;
+    let top = |controller| format!("/sys/fs/cgroup/{}", if v1 { controller } else { "" });
+    write(&format!("{}/cpuset.cpus", top("cpuset")), "0");
+    let limit = if v1 { "memory.limit_in_bytes" } else { "memory.max" };
+    write(&format!("{}/{limit}", top("memory")), &(3000 * MIB).to_string());
+    let cluster = cluster.start();
+    let reserved = || ["CPUSpecList", "MemSpecLimit"].map(|key| cluster.field("n1", key));
+    assert_eq!(reserved(), ["1", "1000"]);
+    assert_eq!(
+        out("srun --exclusive grep Cpus_allowed_list /proc/self/status"),
+        "Cpus_allowed_list:\t0"
+    );
 }
 
 /// A step that starts after `change` must share the cgroup of the job from before.

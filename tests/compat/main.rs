@@ -10,12 +10,14 @@ mod comparison;
 mod configless;
 mod cpu_frequency;
 mod daemon;
+mod elastic;
 mod extern_step;
 mod gres;
 mod health;
 mod lookups;
 mod memory;
 mod mixed_programs;
+mod network;
 mod pam;
 mod pmi2;
 mod private_folders;
@@ -32,6 +34,7 @@ mod task_prolog;
 mod task_start;
 mod tree;
 mod trust;
+mod upkeep;
 mod x11;
 
 use slurmd_tests::{Suite, run_tests};
@@ -44,6 +47,9 @@ fn main() -> std::process::ExitCode {
             comparison::TESTS,
             batch::TESTS,
             tree::TESTS,
+            elastic::TESTS,
+            network::TESTS,
+            upkeep::TESTS,
             registration::TESTS,
             daemon::TESTS,
             configless::TESTS,

@@ -6,6 +6,7 @@ mod broadcast;
 mod causes;
 mod cgroups;
 mod client_tools;
+mod elastic;
 mod generations;
 mod gres;
 mod isolation;
@@ -52,6 +53,7 @@ fn main() -> std::process::ExitCode {
             bad_input::TESTS,
             binding::TESTS,
             cgroups::TESTS,
+            elastic::TESTS,
             gres::TESTS,
             isolation::TESTS,
         ],

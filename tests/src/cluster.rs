@@ -151,8 +151,13 @@ impl Cluster {
     /// Starts a node from the given pair, whichever is installed.
     #[track_caller]
     pub fn start_node_from(&self, node: &str, daemons: Daemons) {
+        self.start_node_with(node, daemons, "");
+    }
+
+    #[track_caller]
+    pub fn start_node_with(&self, node: &str, daemons: Daemons, flags: &str) {
         let folder = daemons.folder();
-        self.start_slurmd(node, &format!("{folder}/slurmd -d {folder}/slurmstepd"));
+        self.start_slurmd(node, &format!("{folder}/slurmd -d {folder}/slurmstepd {flags}"));
     }
 
     #[track_caller]

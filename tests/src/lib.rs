@@ -10,6 +10,7 @@ mod confinement;
 pub mod cpufreq;
 mod debian;
 pub mod dns;
+pub mod elastic;
 mod files;
 pub mod frame;
 mod host;

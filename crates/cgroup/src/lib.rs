@@ -12,5 +12,5 @@ mod node;
 mod step;
 
 pub use error::Error;
-pub use node::{Allocation, Host, NodeCgroups};
+pub use node::{Allocation, Bounds, Host, NodeCgroups};
 pub use step::{Counters, StepCgroups, leave_slurmd};

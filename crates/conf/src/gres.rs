@@ -27,6 +27,7 @@ pub struct NodeGres {
     pub entries: Vec<GresEntry>,
     /// In lower case. `None` if not set, or `off`.
     pub autodetect: Option<Located<String>>,
+    pub autodetect_is_off: bool,
     pub warnings: Vec<Warning>,
 }
 
@@ -126,7 +127,9 @@ impl Config {
         if let Some((_, second)) = choice(false).find(|(_, setting)| differs(setting)) {
             return Err(second.error("an earlier line gives this node another AutoDetect"));
         }
-        if let Some((true, setting)) = own.or_else(|| choice(true).next_back()) {
+        let chosen = own.or_else(|| choice(true).next_back());
+        gres.autodetect_is_off = matches!(chosen, Some((false, _)));
+        if let Some((true, setting)) = chosen {
             let value = setting.value.to_ascii_lowercase();
             gres.autodetect = Some(Located { value, location: setting.at.clone() });
         }

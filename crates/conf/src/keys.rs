@@ -8,6 +8,7 @@ pub(crate) enum Role {
     Single,
     Repeated,
     Node,
+    PowerAction,
     Foreign,
     ForeignRecord,
     Retired,
@@ -32,6 +33,10 @@ const SINGLE: &str = "\
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor X11Parameters \
     JobAcctGatherFrequency PreemptParameters SchedulerParameters";
 
+/// Like `SINGLE`, about the node's upkeep and its place in the network.
+const SINGLE_UPKEEP: &str = "\
+    DebugFlags HealthCheckInterval HealthCheckNodeState HealthCheckTimeout RoutePlugin";
+
 /// Read by the node. Each line adds a value.
 const REPEATED: &str = "\
     Epilog Prolog SlurmctldHost";
@@ -44,10 +49,10 @@ const FOREIGN: &str = "\
     AccountingStoreFlags AcctGatherNodeFreq AllowSpecResourcesUsage AuthAltParameters \
     AuthAltTypes BcastExclude BcastParameters BurstBufferParameters BurstBufferType \
     CertgenParameters CertgenType CertmgrParameters CertmgrType CliFilterParameters \
-    CliFilterPlugins CompleteWait DataParserParameters DebugFlags DefCPUPerGPU \
+    CliFilterPlugins CompleteWait DataParserParameters DefCPUPerGPU \
     DefMemPerCPU DefMemPerGPU DefMemPerNode DependencyParameters DisableRootJobs EioTimeout \
     EnforcePartLimits EpilogSlurmctld FairShareDampeningFactor FederationParameters FirstJobId \
-    GroupUpdateForce GroupUpdateTime HealthCheckInterval HealthCheckNodeState HealthCheckTimeout \
+    GroupUpdateForce GroupUpdateTime \
     HttpParserType InactiveLimit InteractiveStepOptions JobCompHost \
     JobCompLoc JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompType JobCompUser \
     JobRequeue JobSubmitPlugins KillOnBadExit LaunchType LicenseParameters Licenses MailDomain \
@@ -60,7 +65,7 @@ const FOREIGN: &str = "\
     PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare \
     PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES \
     PrologSlurmctld ReconfigFlags RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram \
-    ResumeRate ResumeTimeout ResvEpilog ResvOverRun ResvProlog ReturnToService RoutePlugin \
+    ResumeRate ResumeTimeout ResvEpilog ResvOverRun ResvProlog ReturnToService \
     SbcastParameters SchedulerTimeSlice SchedulerType ScronParameters \
     SlurmctldDebug SlurmctldHttpAuthParameters SlurmctldLogFile SlurmctldPidFile \
     SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters \
@@ -70,7 +75,7 @@ const FOREIGN: &str = "\
 
 /// For the controller, followed on their line by keys of their own.
 const FOREIGN_RECORDS: &str = "\
-    DownNodes FrontendName NodeSet PartitionName PowerAction";
+    DownNodes FrontendName NodeSet PartitionName";
 
 /// Dropped by Slurm, some long ago.
 const RETIRED: &str = "\
@@ -86,6 +91,8 @@ pub(crate) fn find(key: &str) -> Option<(&'static str, Role)> {
     static KEYS: LazyLock<HashMap<String, (&str, Role)>> = LazyLock::new(|| {
         let lists = [
             (SINGLE, Role::Single),
+            (SINGLE_UPKEEP, Role::Single),
+            ("PowerAction", Role::PowerAction),
             (REPEATED, Role::Repeated),
             ("NodeName", Role::Node),
             (FOREIGN, Role::Foreign),
@@ -107,7 +114,9 @@ mod tests {
 
     #[test]
     fn no_key_has_two_roles() {
-        let lists = [SINGLE, REPEATED, FOREIGN, FOREIGN_RECORDS, RETIRED].join(" ").to_lowercase();
+        let lists = [SINGLE, SINGLE_UPKEEP, REPEATED, FOREIGN, FOREIGN_RECORDS, RETIRED]
+            .join(" ")
+            .to_lowercase();
         let mut keys: Vec<_> = lists.split(' ').collect();
         keys.sort_unstable();
         assert_eq!(keys.windows(2).find(|pair| pair[0] == pair[1]), None);
@@ -116,7 +125,7 @@ mod tests {
     #[test]
     fn the_manual_names_every_key_that_is_read() {
         let manual = include_str!("../../../docs/configuration.md");
-        for key in SINGLE.split(' ').chain(REPEATED.split(' ')) {
+        for key in SINGLE.split(' ').chain(SINGLE_UPKEEP.split(' ')).chain(REPEATED.split(' ')) {
             assert!(manual.contains(&format!("`{key}`")), "{key}");
         }
     }

@@ -13,6 +13,7 @@ mod helpers;
 mod hostlist;
 mod job_container;
 mod keys;
+mod network;
 mod nodes;
 mod plugstack;
 mod reader;
@@ -28,6 +29,7 @@ pub use gres::{GresAmount, GresCores, GresEntry, GresFiles, GresFlag, GresLinks,
 pub use helpers::{ChangeableFeature, Helpers};
 pub use hostlist::{HostList, HostListError};
 pub use job_container::JobContainer;
-pub use nodes::{Hardware, Node, NodeTable, Specialization};
+pub use network::{Branch, Network, NetworkAddress, Networks, SwitchRoute};
+pub use nodes::{Hardware, Node, NodeKind, NodeTable, Specialization};
 pub use steps::Governors;
 pub use unsupported::{Finding, Severity};

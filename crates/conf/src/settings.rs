@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::config::PowerAction;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::keys::{self, Role};
 use crate::nodes::NodeLines;
@@ -49,6 +50,7 @@ impl Settings {
 pub(crate) struct Collector {
     pub settings: Settings,
     pub nodes: NodeLines,
+    pub power_actions: Vec<PowerAction>,
     pub warnings: Vec<Warning>,
 }
 
@@ -69,6 +71,11 @@ impl Sink for Collector {
                 Role::Single | Role::Repeated => self.add(Setting::new(key, value, at)?, role),
                 Role::Node => {
                     return self.nodes.add(Setting::new(key, value, at)?, rest, &mut self.warnings);
+                }
+                Role::PowerAction => {
+                    self.power_actions
+                        .push(PowerAction::read(&Setting::new(key, value, at)?, rest)?);
+                    break;
                 }
                 Role::Foreign => {}
                 Role::ForeignRecord => break,

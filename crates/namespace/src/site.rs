@@ -31,6 +31,8 @@ pub struct Job<'a> {
     pub het_job: Option<u32>,
     pub user: &'a User,
     pub work_dir: Option<&'a OsStr>,
+    /// The addresses of its cloud and dynamic nodes.
+    pub aliases: Option<&'a OsStr>,
     /// The cluster runs Slurm 22.05, where the scratch folder is itself the job's /tmp.
     pub oldest_layout: bool,
 }
@@ -81,6 +83,7 @@ impl Site {
         ];
         facts.extend(job.het_job.map(|id| variable("SLURM_HET_JOB_ID", id.to_string())));
         facts.extend(job.work_dir.map(|folder| variable("SLURM_JOB_WORK_DIR", folder)));
+        facts.extend(job.aliases.map(|list| variable("SLURM_NODE_ALIASES", list)));
         namespace.before_creation = self.script(&self.settings.init_script, job.id, &facts);
         facts.push(variable("SLURM_NS", path.join(folder::HOLDER)));
         namespace.after_creation = self.script(&self.settings.clone_script, job.id, &facts);

@@ -24,8 +24,14 @@ fn prepare(base: &Path, auto_base_path: bool, node: &str) -> Result<Site, Error>
 }
 
 fn base_of(site: &Site, id: u32) -> PathBuf {
-    let job =
-        Job { id, het_job: None, user: &User::default(), work_dir: None, oldest_layout: false };
+    let job = Job {
+        id,
+        het_job: None,
+        user: &User::default(),
+        work_dir: None,
+        aliases: None,
+        oldest_layout: false,
+    };
     site.namespace(job).base.into()
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use slurmd_conf::{Config, Node, SelectType, SlurmdParameters};
+use slurmd_conf::{Config, Node, NodeKind, SelectType, SlurmdParameters};
 
 use crate::Release;
 
@@ -145,7 +145,8 @@ pub fn choose_geometry(
     release: Release,
 ) -> (Geometry, Vec<GeometryWarning>) {
     let configured = Geometry::configured(node);
-    let overrides = node.parameters.config_overrides;
+    let overrides = node.parameters.config_overrides
+        || release.trusts_dynamic_line && node.kind == NodeKind::Dynamic;
     if release.keeps_flat_geometry && configured.is_flat() && configured.cpus == detected.cpus {
         return (configured, Vec::new());
     }

@@ -48,8 +48,9 @@ impl Host<'_> {
         let Occupant { id, credential, .. } = *occupant;
         self.introduce(env);
         env.remove("SLURM_CONF_SERVER");
-        env.set("SLURM_TOPOLOGY_ADDR", self.node);
-        env.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+        let place = self.release.network(self.config).address(self.node);
+        env.set("SLURM_TOPOLOGY_ADDR", place.address);
+        env.set("SLURM_TOPOLOGY_ADDR_PATTERN", place.pattern);
         env.set("SLURM_NODEID", occupant.node_id);
         env.set_some("SLURM_CPUS_ON_NODE", (occupant.cpus > 0).then_some(occupant.cpus));
         env.set("SLURM_JOB_ID", id.job);

@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 use std::time::Duration;
 
-use slurmd_conf::{Config, SelectType};
+use slurmd_conf::{Config, Network, SelectType};
 use slurmd_wire::Version;
 
 macro_rules! traits {
@@ -94,6 +94,16 @@ traits! {
     scales_unkillable_timeout: V24_05;
     /// `TreeWidth` defaults to 16, not 50.
     narrow_tree: V23_11;
+    /// topology.yaml takes the place of topology.conf.
+    reads_topology_yaml: V25_05;
+    /// The controller takes a dynamic node's `Port`.
+    pub dynamic_nodes_have_ports: V23_11;
+    /// The controller knows a `slurmd -F` by its host's name, not by the node name that it gives.
+    pub maps_future_nodes_by_host: V24_05;
+    /// The controller tells the addresses of nodes in a signed table.
+    pub signs_node_addresses: V23_11;
+    /// A dynamic node has the figures of its line, whatever the hardware.
+    pub(crate) trusts_dynamic_line: V23_02;
     /// Efficiency cores count only with `allow_ecores`.
     pub(crate) hides_efficiency_cores: V23_02;
     /// A `NodeName` line that gives only the right `CPUs` counts as matching the hardware.
@@ -120,6 +130,10 @@ impl Release {
         let default =
             if self.selects_cores_by_default { SelectType::ConsTres } else { SelectType::Linear };
         config.select_type.unwrap_or(default)
+    }
+
+    pub fn network(self, config: &Config) -> &Network {
+        config.networks.in_force(self.reads_topology_yaml)
     }
 
     pub fn tree_width(self, config: &Config) -> u16 {

@@ -40,8 +40,7 @@ impl Reserved {
     ) -> Result<Option<Self>, ReservationError> {
         let line = Geometry::configured(node);
         let grid = Grid::of(if release.node_picks_spec_cores { topology.registered } else { line });
-        let cpus_per_core =
-            if usize::from(line.cpus) > grid.all_cores() { grid.threads } else { 1 };
+        let cpus_per_core = cpus_per_core(line, grid);
         let count = node.specialization.core_count.into();
         let cores: IdSet = match (&node.specialization.cpu_list, order) {
             (Some(list), _) => read(list, line)?.iter().map(|cpu| cpu / cpus_per_core).collect(),
@@ -61,6 +60,22 @@ impl Reserved {
             cpus,
         }))
     }
+}
+
+impl Topology {
+    /// The `CpuSpecList` that reserves every core with a CPU outside `allowed`, if there is one.
+    pub fn spec_list_outside(&self, allowed: &IdSet, node: &Node) -> Option<String> {
+        let line = Geometry::configured(node);
+        let width = cpus_per_core(line, Grid::of(line));
+        let cores = self.cores_of_cpus(&(self.cpus() - allowed));
+        let list: IdSet = cores.iter().flat_map(|core| core * width..(core + 1) * width).collect();
+        (!list.is_empty()).then(|| list.to_string())
+    }
+}
+
+/// A line whose `CPUs` counts cores has one number for each core.
+fn cpus_per_core(line: Geometry, grid: Grid) -> usize {
+    if usize::from(line.cpus) > grid.all_cores() { grid.threads } else { 1 }
 }
 
 fn read(list: &str, line: Geometry) -> Result<IdSet, ReservationError> {
@@ -101,6 +116,20 @@ mod tests {
         assert_eq!(reserve(SERVER_KEYS, "24.11"), "0-1,6-7 0,3,8,11 1-2,4-7,9-10,12-15");
         assert_eq!(reserve(COUNTS_CORES, "24.11"), "1,6 1,6,9,14 0,2-5,7-8,10-13,15");
         assert_eq!(reserve(COUNTS_CORES, "22.05"), "2-3,12-13 1,6,9,14 0,2-5,7-8,10-13,15");
+    }
+
+    #[test]
+    fn a_core_with_a_forbidden_thread_is_reserved_whole() {
+        let list = |keys, allowed: &str| {
+            let config = binding_config("", keys);
+            let node = config.nodes.by_name("n3").unwrap();
+            let topology =
+                Topology::new(machine(SERVER), &node, &config, release("26.05"), SpecOrder::Last);
+            topology.unwrap().spec_list_outside(&allowed.parse().unwrap(), &node)
+        };
+        assert_eq!(list(SERVER_KEYS, "0-15"), None);
+        assert_eq!(list(SERVER_KEYS, "1-10,12-15").unwrap(), "0-1,6-7");
+        assert_eq!(list(COUNTS_CORES, "1-10,12-15").unwrap(), "0,3");
     }
 
     #[test]

@@ -40,6 +40,10 @@ pub struct Cli {
     #[arg(short = 'f', value_name = "FILE")]
     pub config: Option<PathBuf>,
 
+    /// Become a State=FUTURE node that fits this machine, and has FEATURE if one is given
+    #[arg(short = 'F', value_name = "FEATURE", num_args = 0..=1, conflicts_with = "dynamic")]
+    pub future: Option<Option<String>>,
+
     /// Print the node's generic resources, and exit
     #[arg(short = 'G')]
     pub print_gres: bool,
@@ -68,9 +72,17 @@ pub struct Cli {
     #[arg(short = 'v', action = ArgAction::Count)]
     pub verbosity: u8,
 
+    /// Join the cluster as a new node, which slurm.conf does not list
+    #[arg(short = 'Z')]
+    pub dynamic: bool,
+
     /// AuthInfo for fetching the configuration
     #[arg(long, value_name = "OPTIONS")]
     pub authinfo: Option<String>,
+
+    /// With -Z, the keys of the node's NodeName line [default: the hardware]
+    #[arg(long, value_name = "KEYS")]
+    pub conf: Option<String>,
 
     /// Fetch the configuration from these controllers
     #[arg(long, value_name = "HOST[:PORT],...")]
@@ -100,7 +112,7 @@ pub struct Cli {
     #[arg(long, requires = "report")]
     pub json: bool,
 
-    /// With -C, count the hardware under these SlurmdParameters
+    /// Add these SlurmdParameters for this node; also for -C
     #[arg(long, value_name = "LIST")]
     pub parameters: Option<String>,
 
@@ -110,13 +122,6 @@ pub struct Cli {
 
     #[arg(long, hide = true)]
     ca_cert_file: Option<String>,
-    #[arg(long, hide = true)]
-    conf: Option<String>,
-    #[arg(short = 'F', hide = true, num_args = 0..=1)]
-    future: Option<Option<String>>,
-
-    #[arg(short = 'Z', hide = true)]
-    dynamic: bool,
 }
 
 impl Cli {
@@ -126,15 +131,6 @@ impl Cli {
 
     /// The first of stock's flags that was given but is for a feature that this slurmd lacks.
     pub fn unsupported(&self) -> Option<&'static str> {
-        let flags = [
-            (self.ca_cert_file.is_some(), "--ca-cert-file: TLS"),
-            (self.future.is_some(), "-F: being a dynamic node"),
-            (self.dynamic || self.conf.is_some(), "-Z and --conf: being a dynamic node"),
-            (
-                self.parameters.is_some() && !self.describe,
-                "--parameters: setting them outside slurm.conf",
-            ),
-        ];
-        flags.into_iter().find_map(|(given, feature)| given.then_some(feature))
+        self.ca_cert_file.as_ref().map(|_| "--ca-cert-file: TLS")
     }
 }

@@ -59,12 +59,14 @@ impl Facilities {
         before: Option<&Setup>,
     ) -> Result<(), Fatal> {
         let topology = setup.topology(release);
-        let own = topology.reserved.as_ref().map(|reserved| &reserved.daemon_cpus);
+        // What `SlurmdSpecOverride` reserves is out of slurmd's reach too.
+        let held = !setup.config.task_plugin_param.slurmd_spec_override;
+        let own = topology.reserved.as_ref().filter(|_| held).map(|reserved| &reserved.daemon_cpus);
         let by_cgroup = self
             .cgroups
             .confine_slurmd(
                 own.map(ToString::to_string).as_deref(),
-                setup.node.specialization.memory_mib,
+                if held { setup.node.specialization.memory_mib } else { 0 },
             )
             .or_fatal("cannot confine slurmd to what is reserved for it")?;
         let was_confined = before.is_some_and(|before| before.topology(release).reserved.is_some());

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::system::{sysinfo, uname};
+use slurmd_gres::Sighting;
 use slurmd_placement::{Counting, Geometry};
 
 pub use cpus::machine;
@@ -105,22 +106,34 @@ pub fn describe(
     cpus: Geometry,
     vitals: Vitals,
     parameters: Option<&str>,
+    gpus: Option<Sighting>,
 ) -> String {
+    let gpus = gpus.map(|Sighting { method, gres }| {
+        format!(" Gres={gres}\nFound {gres} with Autodetect={method} (Substring of gpu name may be used instead)")
+    });
     let seconds = vitals.uptime.as_secs();
     format!(
-        "NodeName={hostname} CPUs={} Boards={} SocketsPerBoard={} CoresPerSocket={} ThreadsPerCore={} \
-         RealMemory={}{}\nUpTime={}-{:02}:{:02}:{:02}\n",
+        "NodeName={hostname} {} RealMemory={}{}{}\nUpTime={}-{:02}:{:02}:{:02}\n",
+        cpu_keys(cpus),
+        vitals.real_memory_mb,
+        parameters.map(|text| format!(" Parameters={text}")).unwrap_or_default(),
+        gpus.unwrap_or_default(),
+        seconds / 86400,
+        seconds / 3600 % 24,
+        seconds / 60 % 60,
+        seconds % 60,
+    )
+}
+
+/// As on a `NodeName` line.
+pub fn cpu_keys(cpus: Geometry) -> String {
+    format!(
+        "CPUs={} Boards={} SocketsPerBoard={} CoresPerSocket={} ThreadsPerCore={}",
         cpus.cpus,
         cpus.boards,
         cpus.sockets_per_board(),
         cpus.cores_per_socket,
         cpus.threads_per_core,
-        vitals.real_memory_mb,
-        parameters.map(|text| format!(" Parameters={text}")).unwrap_or_default(),
-        seconds / 86400,
-        seconds / 3600 % 24,
-        seconds / 60 % 60,
-        seconds % 60,
     )
 }
 
@@ -135,11 +148,11 @@ mod tests {
         let uptime = Duration::from_secs(12 * 86400 + 3 * 3600 + 4 * 60 + 5);
         let vitals = Vitals { real_memory_mb: 24102, free_memory_mb: 1, cpu_load: 0, uptime };
         assert_eq!(
-            describe("n1", cpus, vitals, None),
+            describe("n1", cpus, vitals, None, None),
             "NodeName=n1 CPUs=64 Boards=2 SocketsPerBoard=2 CoresPerSocket=8 ThreadsPerCore=2 \
              RealMemory=24102\nUpTime=12-03:04:05\n"
         );
-        let text = describe("n1", cpus, vitals, Some("allow_ecores"));
+        let text = describe("n1", cpus, vitals, Some("allow_ecores"), None);
         assert!(text.contains("RealMemory=24102 Parameters=allow_ecores\n"));
     }
 

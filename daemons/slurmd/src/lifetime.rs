@@ -12,7 +12,7 @@ use tracing::{error, info};
 use crate::node::Node;
 use crate::reconfigure::{self, OwnBinary};
 use crate::status::{Awaited, waits};
-use crate::{controller, cred_state, logging, programs, reboot, requests, systemd};
+use crate::{controller, cred_state, health, logging, programs, reboot, requests, systemd};
 
 /// How long requests that are under way get to finish when slurmd leaves.
 const GRACE: Duration = Duration::from_secs(1);
@@ -127,5 +127,6 @@ fn adopt(stream: std::net::TcpStream) -> io::Result<TcpStream> {
 async fn wind_down(node: &Node, requests: &mut JoinSet<()>) {
     node.leaving.send_replace(true);
     let _ = timeout(GRACE, async { while requests.join_next().await.is_some() {} }).await;
+    health::stop_all();
     cred_state::write(node);
 }

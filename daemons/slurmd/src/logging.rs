@@ -1,6 +1,8 @@
 //! Which lines go where, by stock's rules.
 
-use slurmd_conf::LogTimeFormat;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use slurmd_conf::{Config, DebugFlags, LogLevel, LogTimeFormat};
 use slurmd_link::LogSettings;
 use slurmd_log::{INFO, Outputs};
 
@@ -11,6 +13,33 @@ use crate::{Fatal, OrFatal, systemd};
 const ISO8601_MS: &str = "%Y-%m-%dT%T%.3f";
 const QUIET: u8 = 0;
 const PROGRAM: &str = "slurmd";
+
+/// What `scontrol setdebug` and `setdebugflags` change. It lasts until the next reconfigure.
+pub struct Debugging(Mutex<(Option<LogLevel>, DebugFlags)>);
+
+impl Debugging {
+    pub fn new(config: &Config) -> Self {
+        Self(Mutex::new((None, config.debug_flags)))
+    }
+
+    fn state(&self) -> MutexGuard<'_, (Option<LogLevel>, DebugFlags)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_level(&self, level: LogLevel) {
+        self.state().0 = Some(level);
+    }
+
+    pub fn flags(&self) -> DebugFlags {
+        self.state().1
+    }
+
+    pub fn change_flags(&self, remove: u64, add: u64) -> DebugFlags {
+        let flags = &mut self.state().1;
+        *flags = DebugFlags(flags.0 & !remove | add);
+        *flags
+    }
+}
 
 /// Until there is a configuration.
 pub fn to_stderr() {
@@ -37,7 +66,9 @@ pub fn without_config(cli: &Cli) {
 }
 
 pub fn level(cli: &Cli, setup: &Setup) -> u8 {
-    if cli.verbosity > 0 {
+    if let Some(level) = setup.debugging.state().0 {
+        level as u8
+    } else if cli.verbosity > 0 {
         INFO.saturating_add(cli.verbosity)
     } else {
         setup.config.slurmd_debug as u8

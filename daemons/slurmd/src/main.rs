@@ -8,14 +8,18 @@ mod cli;
 mod configless;
 mod controller;
 mod cred_state;
+mod dynamic;
 mod facilities;
 mod features;
 mod hardware;
+mod health;
 mod http;
 mod job;
 mod lifetime;
 mod logging;
 mod node;
+mod peers;
+mod power;
 mod programs;
 mod reboot;
 mod reconfigure;
@@ -101,9 +105,7 @@ fn describe(parameters: Option<&str>) -> Result<(), Fatal> {
     };
     let counting = Counting::new(&chosen, Release::new(Version::NEWEST));
     let cpus = hardware::geometry(Path::new("/"), counting).or_fatal("cannot count the CPUs")?;
-    print!(
-        "{}",
-        hardware::describe(&hardware::short_hostname(), cpus, hardware::Vitals::now(), parameters)
-    );
+    let (hostname, gpus) = (hardware::short_hostname(), slurmd_gres::survey());
+    print!("{}", hardware::describe(&hostname, cpus, hardware::Vitals::now(), parameters, gpus));
     Ok(())
 }

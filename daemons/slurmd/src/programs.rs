@@ -146,6 +146,24 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// A site's program with nothing but `variables` in its environment. A spawn returns only once the
+/// program is loaded, so `env` stands between slurmd and a file system that may hang.
+pub fn bare_command(program: &Path, variables: &[(&str, &str)]) -> Command {
+    // `env` would take such a path for a variable.
+    let direct = program.as_os_str().as_encoded_bytes().contains(&b'=');
+    let mut command = Command::new(if direct { program } else { Path::new("/usr/bin/env") });
+    command.env_clear().envs(variables.iter().copied()).args((!direct).then_some(program));
+    command
+}
+
+/// How a program ended, from its wait status.
+pub fn ending(status: u32) -> String {
+    match status & 0x7f {
+        0 => format!("failed: rc:{}", status >> 8),
+        signal => format!("killed by signal {signal}"),
+    }
+}
+
 /// The wait status comes only while the main loop runs.
 pub fn spawn(command: &mut Command) -> io::Result<(Child, oneshot::Receiver<u32>)> {
     let child = command.stdin(Stdio::null()).process_group(0).spawn()?;

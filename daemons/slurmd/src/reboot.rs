@@ -1,5 +1,6 @@
 //! Rebooting, and changing features for a job. No prolog or epilog overlaps either.
 
+use std::process::Command;
 use std::time::Duration;
 
 use slurmd_link::Reboot;
@@ -7,20 +8,18 @@ use slurmd_rpc::Answer;
 use slurmd_sys::{unix_milliseconds, unix_time};
 use slurmd_wire::{Message, NodeInfoRequest, UpdateNode, Version, node_state};
 use tokio::time::{sleep, timeout};
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
 use crate::controller::{self, insist};
 use crate::node::Node;
 use crate::status::{Awaited, waits};
-use crate::{features, job, programs};
+use crate::{features, job, power, programs};
 
 /// A hung epilog may be the very reason for an administrator's reboot.
 const ADMINISTRATOR_S_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn ask(node: &Node, request: &slurmd_wire::Reboot) {
-    if let Some(action) = &request.power_action {
-        warn!("PowerAction {action} is not supported; RebootProgram is used");
-    }
+    node.record.borrow_mut().reboot_action = request.power_action.as_ref().map(ToString::to_string);
     let features =
         request.features.as_ref().filter(|names| !names.is_empty()).map(ToString::to_string);
     note(node, Some(Reboot { features, asked: unix_milliseconds(), issued: None }));
@@ -179,15 +178,13 @@ async fn switch(node: &Node, reboot: &Reboot) -> Option<i64> {
         register_as_booted(node).await;
         return None;
     }
-    let Some(program) = &setup.config.reboot_program else {
-        error!("cannot reboot: RebootProgram is not set");
-        return None;
-    };
+    let program = reboot_command(node, names).await;
+    let (program, command) = program.inspect_err(|cause| error!("cannot reboot: {cause}")).ok()?;
     // The program may end this process before it returns.
     let issued = unix_milliseconds();
     let issued_reboot = Reboot { issued: Some(issued), ..reboot.clone() };
     note(node, Some(issued_reboot));
-    let started = run_reboot_program(node, program, names).await;
+    let started = run_reboot_program(node, &program, command).await;
     if node.record.borrow().reboot.as_ref().is_some_and(|stored| stored.issued == Some(issued)) {
         node.record.borrow_mut().reboot = Some(reboot.clone());
     }
@@ -197,7 +194,18 @@ async fn switch(node: &Node, reboot: &Reboot) -> Option<i64> {
     started.then_some(issued)
 }
 
-async fn run_reboot_program(node: &Node, program: &str, features: Option<&str>) -> bool {
+/// What the log calls it, and the command.
+async fn reboot_command(node: &Node, features: Option<&str>) -> Result<(String, Command), String> {
+    let (setup, asked) = (node.setup(), node.record.borrow().reboot_action.clone());
+    if let Some(name) = power::for_reboot(&setup.config, asked.as_deref()) {
+        let title = format!("PowerAction {name}");
+        let mut command =
+            power::command(node, name).await.map_err(|cause| format!("{title}: {cause}"))?;
+        command.args(features);
+        info!("rebooting with {title}");
+        return Ok((title, command));
+    }
+    let program = setup.config.reboot_program.as_deref().ok_or("RebootProgram is not set")?;
     let release = node.release(Version::NEWEST);
     let bare = features.is_some() && !release.reboot_keeps_arguments;
     let line = if bare { program.split(' ').next().unwrap_or(program) } else { program };
@@ -210,6 +218,10 @@ async fn run_reboot_program(node: &Node, program: &str, features: Option<&str>) 
         .arg(if features.is_some() { format!("{line} \"$1\"") } else { line.into() })
         .arg("sh")
         .args(features);
+    Ok((format!("RebootProgram {line}"), command))
+}
+
+async fn run_reboot_program(node: &Node, title: &str, mut command: Command) -> bool {
     let status = match programs::spawn(command.env("SLURM_NODE_NAME", node.name())) {
         Ok((_, status)) => timeout(node.setup().helpers.boot_time, status)
             .await
@@ -219,8 +231,8 @@ async fn run_reboot_program(node: &Node, program: &str, features: Option<&str>) 
     // A shutdown that is already under way kills it with a signal.
     match status {
         Ok(status) if status >> 8 == 0 => return true,
-        Ok(status) => error!("RebootProgram {line} failed with exit code {}", status >> 8),
-        Err(cause) => error!("cannot run RebootProgram {line}: {cause}"),
+        Ok(status) => error!("{title} failed with exit code {}", status >> 8),
+        Err(cause) => error!("cannot run {title}: {cause}"),
     }
     false
 }

@@ -128,6 +128,10 @@ pub async fn prepare(node: &'static Node, binary: OwnBinary) -> Prepared {
     let next = match setup {
         // A successor may understand the file, but would fail at the rest just the same.
         Err(unread) => Err(unread),
+        // Under its new name, the node starts over.
+        Ok((setup, _)) if node.cli.future.is_some() && setup.node.name != node.name() => {
+            return Prepared { next: Err(Fatal("the node was renamed".into())), successor: true };
+        }
         Ok((setup, address)) => match furnish(node, Arc::new(setup), address).await {
             Ok(next) => Ok(next),
             unfit => return Prepared { next: unfit, successor: false },

@@ -5,14 +5,16 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use slurmd_cgroup::Bounds;
 use slurmd_conf::{CgroupConf, Config};
 use slurmd_gres::{Error, Found};
 use slurmd_link::{NodeRecord, Spool};
-use slurmd_placement::{Counting, Machine, Release, SpecOrder, Topology};
+use slurmd_placement::{Counting, IdSet, Machine, Release, SpecOrder, Topology};
 use slurmd_wire::Version;
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
+use crate::hardware::Vitals;
 use crate::node::{Node, RECORD_KEY};
 use crate::setup::Setup;
 use crate::status::{Awaited, waits};
@@ -33,13 +35,21 @@ struct View {
 }
 
 impl Resources {
-    /// Devices that are not there yet are no error. Blocks.
+    /// Devices that are not there yet are no error. Under `SlurmdSpecOverride`, what slurmd's cgroup
+    /// forbids replaces the node's reservation. Blocks.
     pub fn load(
         config: &Config,
-        node: &slurmd_conf::Node,
+        node: &mut slurmd_conf::Node,
         cgroup_conf: &CgroupConf,
     ) -> Result<Self, Fatal> {
         let order = if config.spec_cores_first { SpecOrder::First } else { SpecOrder::Last };
+        let overrides = config.task_plugin_param.slurmd_spec_override;
+        let bounds = if overrides { Bounds::of_slurmd(cgroup_conf) } else { Bounds::default() };
+        if let Some(limit) = bounds.memory_mib.filter(|limit| *limit < Vitals::now().real_memory_mb)
+        {
+            node.specialization.memory_mib = node.hardware.real_memory_mib.saturating_sub(limit);
+        }
+        let allowed = bounds.cpus.and_then(|list| list.parse::<IdSet>().ok());
         let mut last: Option<(Counting, Machine)> = None;
         let mut views = Vec::new();
         for release in Version::ALL.map(Release::new) {
@@ -50,8 +60,18 @@ impl Resources {
                     hardware::machine(Path::new("/"), counting).or_fatal("cannot count the CPUs")?
                 }
             };
-            let topology = Topology::new(machine.clone(), node, config, release, order)
-                .or_fatal(&node.location)?;
+            let build = |node: &slurmd_conf::Node| {
+                Topology::new(machine.clone(), node, config, release, order)
+                    .or_fatal(&node.location)
+            };
+            let mut topology = build(node)?;
+            if let Some(list) =
+                allowed.as_ref().and_then(|cpus| topology.spec_list_outside(cpus, node))
+            {
+                let mut bounded = node.clone();
+                bounded.specialization.cpu_list = Some(list);
+                topology = build(&bounded)?;
+            }
             views.push(View { topology, gres: OnceLock::new(), explained: OnceLock::new() });
             last = Some((counting, machine));
         }

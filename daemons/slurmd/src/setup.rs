@@ -9,12 +9,14 @@ use slurmd_auth::Suite;
 use slurmd_conf::{CgroupConf, Config, HashPlugin, Helpers, JobContainer, Loaded, Severity};
 use slurmd_link::{AuthSettings, ControllerSettings, Settings};
 use slurmd_placement::{Host, Release, Topology};
-use slurmd_rpc::{NodeResolver, ServerSettings};
+use slurmd_rpc::ServerSettings;
 use slurmd_wire::Version;
 use tracing::{error, warn};
 
 use crate::authentication::Authentication;
 use crate::cli::Cli;
+use crate::dynamic::OwnNode;
+use crate::logging::Debugging;
 use crate::resources::Resources;
 use crate::{Fatal, OrFatal, hardware, logging};
 
@@ -29,6 +31,9 @@ pub struct Setup {
     pub cgroup_conf: CgroupConf,
     pub container: Option<JobContainer>,
     pub hostname: String,
+    /// Under `-Z`, the node's line without its name.
+    pub dynamic_keys: Option<String>,
+    pub debugging: Debugging,
     pub spool_dir: PathBuf,
     pub pid_file: PathBuf,
     pub log_file: Option<PathBuf>,
@@ -44,7 +49,9 @@ impl Setup {
     pub fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Self, Fatal> {
         let Loaded { config, mut warnings } = Config::load(path)?;
         let hostname = hardware::short_hostname();
-        let node = find_node(&config, cli.node.as_deref(), &hostname)?;
+        let listed = || find_node(&config, cli.node.as_deref(), &hostname);
+        let OwnNode { mut node, keys: dynamic_keys, spool_dir } =
+            OwnNode::find(cli, &config, folder, &mut warnings, listed)?;
 
         let (refusals, lacking): (Vec<_>, Vec<_>) = config
             .unsupported()
@@ -74,12 +81,14 @@ impl Setup {
             Authentication::load(&config).map_err(|cause| Fatal(cause.to_string()))?;
         let (cgroup_conf, more) = CgroupConf::load(&config)?;
         warnings.extend(more);
-        let resources = Resources::load(&config, &node, &cgroup_conf)?;
+        let resources = Resources::load(&config, &mut node, &cgroup_conf)?;
         let place = |pattern: &slurmd_conf::PathPattern| {
             folder.join(pattern.expand(&node.name, &node.hostname))
         };
         Ok(Self {
-            spool_dir: place(&config.spool_dir),
+            spool_dir,
+            dynamic_keys,
+            debugging: Debugging::new(&config),
             pid_file: place(&config.pid_file),
             log_file: cli
                 .log_file
@@ -216,13 +225,12 @@ impl Setup {
         self.usable(found.into_iter().flatten().flatten())
     }
 
-    pub async fn node_addresses(&self, name: &str) -> Vec<SocketAddr> {
-        let Some(node) = self.config.nodes.by_name(name) else { return Vec::new() };
-        self.look_up(&node.address)
-            .await
-            .into_iter()
-            .map(|ip| SocketAddr::new(ip, node.port))
-            .collect()
+    pub fn controller_names(&self) -> Vec<&String> {
+        let controllers = &self.config.controllers;
+        match &controllers.floating_address {
+            Some(shared) => vec![shared],
+            None => controllers.hosts.iter().map(|host| &host.address).collect(),
+        }
     }
 
     fn usable(&self, found: impl Iterator<Item = SocketAddr>) -> Vec<IpAddr> {
@@ -231,12 +239,6 @@ impl Setup {
             .map(|address| address.ip())
             .filter(|ip| if ip.is_ipv4() { communication.ipv4 } else { communication.ipv6 })
             .collect()
-    }
-}
-
-impl NodeResolver for Setup {
-    async fn resolve(&self, node: &str) -> Option<SocketAddr> {
-        self.node_addresses(node).await.into_iter().next()
     }
 }
 

@@ -26,6 +26,7 @@ use tracing::{info, warn};
 use crate::cli::Cli;
 use crate::configless::{self, Source};
 use crate::controller::Uplink;
+use crate::dynamic::future;
 use crate::facilities::{self, Facilities};
 use crate::lifetime::{self, Signals};
 use crate::node::Node;
@@ -85,13 +86,15 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
     block_on(async {
         tokio::task::spawn_local(systemd::feed_watchdog());
         let mut desk = crate::status::Desk::open(&cli, &binary).await;
-        let path = configless::first_config(&source, &cli, || {
+        let mut waiting = || {
             // Neither a shell nor systemd is kept waiting for the outside world.
             let _ = starter.take().map(daemon::Starter::release);
             logging::without_config(&cli);
             systemd::ready();
-        });
-        let setup = Arc::new(Setup::load(&cli, &start_folder, &path.await)?);
+        };
+        let path = configless::first_config(&source, &cli, &mut waiting).await;
+        let setup = Setup::load(&cli, &start_folder, &path)?;
+        let setup = Arc::new(future::settle(&cli, &start_folder, setup, waiting).await?);
         let address = setup.listen_address()?;
         logging::configure(&cli, &setup, true).unwrap_or_else(|cause| tracing::error!("{cause}"));
         info!("slurmd-rs {} started as node {}", env!("CARGO_PKG_VERSION"), setup.node.name);

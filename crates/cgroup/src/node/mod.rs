@@ -1,5 +1,6 @@
 //! slurmd's part: checking the machine, making a home for jobs, and planning each step's cgroups.
 
+mod bounds;
 mod needs;
 mod plan;
 mod sweep;
@@ -11,6 +12,7 @@ mod v2;
 
 use std::io;
 
+pub use bounds::Bounds;
 use needs::Needs;
 pub use plan::Allocation;
 use slurmd_conf::{CgroupConf, CgroupPlugin, Config};

@@ -94,8 +94,15 @@ fn origin(group: &Group, mount: &Group, conf: &CgroupConf) -> Group {
 }
 
 fn group_of(process: &str, mount: &Group) -> Group {
+    group_in(process, "", mount)
+}
+
+/// The unified hierarchy's `controller` is the empty one.
+pub(super) fn group_in(process: &str, controller: &str, mount: &Group) -> Group {
     let text = std::fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
-    let path = Path::new(text.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
+    let mut lines = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let line = lines.find(|(names, _)| names.split(',').any(|name| name == controller));
+    let path = Path::new(line.map_or("/", |(_, path)| path));
     if path.components().any(|part| part == Component::ParentDir) {
         return mount.clone();
     }

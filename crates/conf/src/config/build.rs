@@ -11,7 +11,7 @@ use crate::{gres, plugstack};
 pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, Error> {
     let whole = Location::whole(path);
     let cluster_name = lines.cluster_name().ok_or_else(|| whole.error("ClusterName is not set"))?;
-    let Collector { settings, nodes, mut warnings } = lines;
+    let Collector { settings, nodes, power_actions, mut warnings } = lines;
     let s = &settings;
     let seconds = |key, default| Ok(s.seconds(key)?.unwrap_or(Duration::from_secs(default)));
     let text = |key, default: &str| s.text(key).unwrap_or_else(|| default.to_owned());
@@ -25,6 +25,8 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
     } else {
         gres::read(&path.with_file_name("gres.conf"), &cluster_name)?
     };
+
+    let networks = Networks::read(s, path, &cluster_name, &mut warnings)?;
 
     let config = Config {
         path: path.to_owned(),
@@ -42,6 +44,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         slurmd_debug: LogLevel::read(s, "SlurmdDebug")?.unwrap_or(LogLevel::Info),
         slurmd_syslog_debug: LogLevel::read(s, "SlurmdSyslogDebug")?,
         log_time_format: LogTimeFormat::read(s, &mut warnings),
+        debug_flags: DebugFlags::read(s),
 
         auth_type: AuthType::read(s.get("AuthType"))?,
         cred_type: AuthType::read(s.get("CredType").or(s.get("CryptoType")))?,
@@ -74,7 +77,8 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         prolog_flags: PrologFlags::read(s)?,
         task_prolog: s.path("TaskProlog"),
         task_epilog: s.path("TaskEpilog"),
-        health_check_program: s.path("HealthCheckProgram"),
+        health_check: HealthCheck::read(s, &mut warnings)?,
+        power_actions,
         reboot_program: s.text("RebootProgram"),
 
         proctrack_type: ProctrackType::read(s)?,
@@ -84,6 +88,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         select_type: SelectType::read(s)?,
         select_parameters: SelectParameters::read(s, &mut warnings)?,
         topology_param: TopologyParam::read(s),
+        networks,
         plugins: Plugins::read(s),
         gres_types,
         spank_lines: plugstack::read(&plug_stack_config, &mut warnings)?,

@@ -2,15 +2,18 @@
 
 mod build;
 mod controllers;
+mod debug_flags;
 mod jobs;
 mod logging;
 mod parameters;
 mod plugins;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use controllers::{Controller, Controllers};
+pub use debug_flags::DebugFlags;
 pub use jobs::{PrologFlags, PropagatePriority, Rlimit, Scripts};
 pub use logging::{LogLevel, LogTimeFormat};
 pub use parameters::{
@@ -21,9 +24,11 @@ pub use plugins::{
     AuthType, BindUnit, HashPlugin, Plugins, ProctrackType, SelectParameters, SelectType,
     SelectUnit, TaskPluginParam, TaskPlugins,
 };
+pub use upkeep::{HealthCheck, PowerAction};
 
 use crate::diagnostic::{Error, Location, Warning};
 use crate::gres::GresLine;
+use crate::network::Networks;
 use crate::nodes::NodeTable;
 use crate::plugstack::SpankLine;
 use crate::reader::Reader;
@@ -60,6 +65,7 @@ pub struct Config {
     /// When not set, the level depends on whether there is a log file or a terminal.
     pub slurmd_syslog_debug: Option<LogLevel>,
     pub log_time_format: LogTimeFormat,
+    pub debug_flags: DebugFlags,
 
     pub auth_type: AuthType,
     pub cred_type: AuthType,
@@ -99,7 +105,8 @@ pub struct Config {
     pub prolog_flags: PrologFlags,
     pub task_prolog: Option<PathBuf>,
     pub task_epilog: Option<PathBuf>,
-    pub health_check_program: Option<PathBuf>,
+    pub health_check: Option<HealthCheck>,
+    pub power_actions: Vec<PowerAction>,
     /// A command line, which may have arguments.
     pub reboot_program: Option<String>,
 
@@ -112,6 +119,7 @@ pub struct Config {
     /// The default differs by release and by `select_type`.
     pub select_parameters: Option<SelectParameters>,
     pub topology_param: TopologyParam,
+    pub networks: Networks,
     pub plugins: Plugins,
     pub gres_types: Vec<String>,
     /// `PlugStackConfig`, or plugstack.conf beside slurm.conf. It need not exist.

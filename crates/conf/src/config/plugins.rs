@@ -223,8 +223,6 @@ pub struct Plugins {
     pub prep: Vec<String>,
     pub switch: Option<String>,
     pub tls: Option<String>,
-    /// Not set for a flat network.
-    pub topology: Option<String>,
 }
 
 impl Plugins {
@@ -247,7 +245,6 @@ impl Plugins {
             prep: all("PrEpPlugins").into_iter().filter(|name| name != "script").collect(),
             switch: one("SwitchType"),
             tls: one("TLSType"),
-            topology: one("TopologyPlugin").filter(|name| name != "default" && name != "flat"),
         }
     }
 }

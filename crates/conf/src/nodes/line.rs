@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Hardware, Node, NodeTable, Specialization};
+use super::{Hardware, Node, NodeKind, NodeTable, Specialization};
 use crate::config::SlurmdParameters;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::hostlist::HostList;
@@ -10,9 +10,9 @@ use crate::syntax::{Setting, next_pair};
 
 const READ: &str = "Boards CoresPerSocket CoreSpecCount CPUs CpuSpecList Feature Features Gres \
     GresConf MemSpecLimit NodeAddr NodeHostname Parameters Port Procs RealMemory Sockets \
-    SocketsPerBoard ThreadsPerCore TmpDisk";
+    SocketsPerBoard State ThreadsPerCore TmpDisk";
 const FOREIGN: &str =
-    "BcastAddr CpuBind Reason RestrictedCoresPerGPU State SuspendTime Topology TRESWeights Weight";
+    "BcastAddr CpuBind Reason RestrictedCoresPerGPU SuspendTime Topology TRESWeights Weight";
 
 /// The `NodeName` lines so far.
 #[derive(Default)]
@@ -51,9 +51,15 @@ struct Shared {
     gres_conf: Option<String>,
     features: Option<String>,
     parameters: SlurmdParameters,
+    own_parameters: Option<String>,
+    kind: NodeKind,
 }
 
 impl NodeLines {
+    pub(super) fn after(defaults: Vec<Setting>) -> Self {
+        Self { defaults, ..Self::default() }
+    }
+
     pub fn add(
         &mut self,
         name: Setting,
@@ -117,7 +123,7 @@ impl NodeLines {
         parameters: SlurmdParameters,
     ) -> Result<NodeTable, Error> {
         self.lines.shrink_to_fit();
-        NodeTable::new(self.lines, default_port, parameters)
+        NodeTable::new(self.lines, self.defaults, default_port, parameters)
     }
 }
 
@@ -183,6 +189,12 @@ impl Shared {
         let parameters = keys.get("Parameters").map(|own| SlurmdParameters::parse(own, warnings));
         Ok(Self {
             parameters: parameters.transpose()?.unwrap_or_default(),
+            own_parameters: text(&["Parameters"]),
+            kind: match keys.get("State") {
+                Some(state) if state.has("CLOUD") => NodeKind::Cloud,
+                Some(state) if state.has("FUTURE") => NodeKind::Future,
+                _ => NodeKind::Fixed,
+            },
             hardware,
             specialization: Specialization::read(keys, &hardware, warnings)?,
             gres: text(&["Gres"]),
@@ -214,6 +226,8 @@ impl NodeLine {
             gres_conf: self.shared.gres_conf.clone(),
             features: self.shared.features.clone(),
             parameters: common.with(&self.shared.parameters),
+            own_parameters: self.shared.own_parameters.clone(),
+            kind: self.shared.kind,
             location: self.location.clone(),
         })
     }

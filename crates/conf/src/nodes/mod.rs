@@ -1,5 +1,6 @@
 //! The nodes of the cluster. A line stays one record, however many nodes it names.
 
+mod flags;
 mod hardware;
 mod line;
 
@@ -11,6 +12,7 @@ pub(crate) use line::NodeLines;
 
 use crate::config::SlurmdParameters;
 use crate::diagnostic::{Error, Location};
+use crate::syntax::Setting;
 
 /// One node, with `NodeName=DEFAULT` and Slurm's rules applied.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,13 +32,29 @@ pub struct Node {
     pub features: Option<String>,
     /// `SlurmdParameters` together with the line's own `Parameters`.
     pub parameters: SlurmdParameters,
+    /// `Parameters`, as written.
+    pub own_parameters: Option<String>,
+    pub kind: NodeKind,
     /// The `NodeName` line.
     pub location: Location,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeKind {
+    Fixed,
+    /// `State=CLOUD`: it may have another address each time that it is powered up.
+    Cloud,
+    /// `State=FUTURE`: any machine that runs `slurmd -F` may become it.
+    Future,
+    /// It is in no file, but described by `slurmd -Z`.
+    Dynamic,
 }
 
 #[derive(Clone, Debug)]
 pub struct NodeTable {
     lines: Vec<NodeLine>,
+    /// As the last `NodeName=DEFAULT` left them.
+    defaults: Vec<Setting>,
     /// The hash of each name with the node's index, sorted. Names themselves are not stored.
     index: Vec<(u64, usize)>,
     default_port: u16,
@@ -46,6 +64,7 @@ pub struct NodeTable {
 impl NodeTable {
     fn new(
         lines: Vec<NodeLine>,
+        defaults: Vec<Setting>,
         default_port: u16,
         parameters: SlurmdParameters,
     ) -> Result<Self, Error> {
@@ -53,7 +72,7 @@ impl NodeTable {
         let mut index: Vec<_> = names.map(|name| name_hash(&name)).zip(0..).collect();
         index.sort_unstable();
         index.shrink_to_fit();
-        let table = Self { lines, index, default_port, parameters };
+        let table = Self { lines, defaults, index, default_port, parameters };
         table.reject_duplicates()?;
         Ok(table)
     }

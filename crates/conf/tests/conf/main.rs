@@ -3,10 +3,12 @@
 mod hostlist;
 mod include;
 mod job_container;
+mod network;
 mod nodes;
 mod settings;
 mod syntax;
 mod unsupported;
+mod upkeep;
 
 use std::fs;
 

@@ -21,11 +21,11 @@ fn settings_that_ask_for_nothing_pass() {
 #[test]
 fn each_setting_is_found_at_its_line() {
     let refused = "AuthType=auth/none;CredType=cred/none;TLSType=tls/s2n;TaskPlugin=task/cray_aries;\
-        PrEpPlugins=script,site;TaskPluginParam=SlurmdSpecOverride;SwitchType=switch/hpe_slingshot;\
+        PrEpPlugins=script,site;SwitchType=switch/hpe_slingshot;\
         SlurmctldParameters=enable_stepmgr";
     let warned = "AcctGatherEnergyType=rapl;AcctGatherFilesystemType=lustre;\
-        AcctGatherInfinibandType=ofed;AcctGatherProfileType=hdf5;HealthCheckProgram=/a;\
-        NodeFeaturesPlugins=knl_generic;MpiDefault=cray_shasta;TopologyPlugin=topology/tree;GpuFreqDef=low";
+        AcctGatherInfinibandType=ofed;AcctGatherProfileType=hdf5;\
+        NodeFeaturesPlugins=knl_generic;MpiDefault=cray_shasta;GpuFreqDef=low";
     let site = Site::new(&[]);
     for (lines, expected) in [(refused, "Refuse slurm.conf:1"), (warned, "Warn slurm.conf:1")] {
         for line in lines.split(';') {

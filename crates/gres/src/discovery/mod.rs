@@ -3,6 +3,7 @@
 mod nvidia;
 mod nvml;
 mod nvml_library;
+mod survey;
 
 use std::fs;
 use std::io;
@@ -10,9 +11,11 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use slurmd_conf::{Config, Located, Node, Warning};
+use slurmd_wire::Version;
 
+pub use self::survey::{Sighting, survey};
 use crate::declared::{Declared, declare};
-use crate::detected::{self, Detection};
+use crate::detected::{self, Detection, Gpu};
 use crate::inventory::{Device, DeviceKind, Inventory, Role};
 use crate::record::GPU;
 use crate::{Error, Machine};
@@ -21,13 +24,14 @@ use crate::{Error, Machine};
 pub struct Found {
     pub inventory: Inventory,
     pub warnings: Vec<Warning>,
+    /// The `Gres` of a dynamic node, where it has added the GPUs that it found.
+    pub completed_gres: Option<String>,
 }
 
 /// Finds the generic resources of `node`, which is this machine. It never waits for a file, but
 /// a GPU driver can take seconds to answer.
 pub fn discover(config: &Config, node: &Node, machine: &Machine) -> Result<Found, Error> {
-    let system = System { root: "/".into(), nvml: "libnvidia-ml.so.1".into() };
-    system.discover(config, node, machine)
+    System::real().discover(config, node, machine)
 }
 
 /// Where to look.
@@ -37,6 +41,10 @@ pub(crate) struct System {
 }
 
 impl System {
+    fn real() -> Self {
+        Self { root: "/".into(), nvml: "libnvidia-ml.so.1".into() }
+    }
+
     pub fn discover(
         &self,
         config: &Config,
@@ -44,6 +52,7 @@ impl System {
         machine: &Machine,
     ) -> Result<Found, Error> {
         let mut gres = config.gres_of(node)?;
+        let completed_gres = self.complete(config, node, &mut gres, machine.release)?;
         let mut warnings = std::mem::take(&mut gres.warnings);
         let mut declared =
             declare(&config.gres_types, &gres, &node.location, machine, &mut warnings)?;
@@ -55,7 +64,7 @@ impl System {
         }
         let examine = |path: &str| self.examine(path);
         let inventory = Inventory::new(&node.name, declared, machine, &examine, &mut warnings)?;
-        Ok(Found { inventory, warnings })
+        Ok(Found { inventory, warnings, completed_gres })
     }
 
     fn detect(
@@ -66,16 +75,18 @@ impl System {
         warnings: &mut Vec<Warning>,
     ) -> Result<(), Error> {
         let mut problems = Vec::new();
-        let gpus = match method.as_str() {
-            "nvidia" => nvidia::gpus(&self.root, &mut problems),
-            "nvml" => nvml::gpus(&self.nvml, &self.root, machine.release, &mut problems),
-            _ => {
-                let message = format!(
-                    "AutoDetect={method} is not supported: use nvml or nvidia, or set it off and \
-                     name each GPU's File"
-                );
-                return Err(slurmd_conf::Error { location, message }.into());
+        let method = match method.as_str() {
+            survey::ANY_METHOD => {
+                self.survey(None, machine.release).map_or("nvml", |seen| seen.method)
             }
+            named => named,
+        };
+        let Some(gpus) = self.gpus(method, machine.release, &mut problems) else {
+            let message = format!(
+                "AutoDetect={method} is not supported: use nvml or nvidia, or set it off and \
+                 name each GPU's File"
+            );
+            return Err(slurmd_conf::Error { location, message }.into());
         };
         let all_named = declared.records.iter().all(|r| r.name != GPU || r.files.is_some());
         match gpus {
@@ -97,6 +108,20 @@ impl System {
             message: format!("AutoDetect={method}: {problem}"),
         }));
         Ok(())
+    }
+
+    /// `None` for a method that we lack.
+    fn gpus(
+        &self,
+        method: &str,
+        release: Version,
+        problems: &mut Vec<String>,
+    ) -> Option<Result<Vec<Gpu>, String>> {
+        match method {
+            "nvidia" => Some(nvidia::gpus(&self.root, problems)),
+            "nvml" => Some(nvml::gpus(&self.nvml, &self.root, release, problems)),
+            _ => None,
+        }
     }
 
     fn examine(&self, path: &str) -> io::Result<Option<Device>> {

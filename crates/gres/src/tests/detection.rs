@@ -139,3 +139,23 @@ fn prologs_get_uuids_from_25_11_and_jobs_on_request() {
         assert!(inventory.plan_job(&credential).environment.contains(&(name, Some(in_job.into()))));
     }
 }
+
+#[test]
+fn a_survey_counts_gpus_by_model_and_prefers_nvml() {
+    let survey = |site: &Site| {
+        let system = crate::discovery::System {
+            root: site.root.path().into(),
+            nvml: site.path("libnvml.so"),
+        };
+        system.survey(None, Version::NEWEST).map(|seen| format!("{} {}", seen.method, seen.gres))
+    };
+    assert_eq!(survey(&Site::new(Version::NEWEST)), None);
+    let site = with_driver(Site::new(Version::NEWEST));
+    let mut kinds: Vec<_> = survey(&site).unwrap().split([' ', ',']).map(String::from).collect();
+    kinds.sort();
+    assert_eq!(kinds, ["gpu:nvidia_a100-pcie-40gb:2", "gpu:tesla_t4:1", "nvidia"]);
+    assert_eq!(
+        survey(&with_library(site, "550.54.15")).unwrap(),
+        "nvml gpu:tesla_v100-sxm2:2,gpu:nvidia_a100_1g.5gb:1,gpu:nvidia_a100_1c.3g.20gb:1"
+    );
+}

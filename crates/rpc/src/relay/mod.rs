@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slurmd_auth::Authenticator;
-use slurmd_conf::{HostList, HostListError};
+use slurmd_conf::{HostList, HostListError, SwitchRoute};
 use slurmd_wire::{Forward, Frame, Message, NodeReply, Version};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
@@ -24,6 +24,11 @@ const MAX_FAN_OUT: usize = 256;
 /// Finds other nodes' slurmd. The relay puts a deadline on each look-up.
 pub trait NodeResolver: Send + Sync + 'static {
     fn resolve(&self, node: &str) -> impl Future<Output = Option<SocketAddr>> + Send;
+
+    /// How the network divides these nodes, where it should.
+    fn route(&self, _nodes: &[String]) -> Option<SwitchRoute<'_>> {
+        None
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,10 +51,14 @@ pub(crate) fn start<R: NodeResolver>(
     frame.header.replies.clear();
     Ok(tokio::spawn(async move {
         let version = frame.header.version;
-        let (plan, tree_width) = plan(&server.settings, version, &forward, nodes.len());
+        let route = server.resolver.route(&nodes);
+        let (plan, tree_width) =
+            plan(&server.settings, version, &forward, nodes.len(), route.as_ref());
         let mut nodes = nodes.into_iter();
-        let branches =
-            plan.branches.iter().map(|&size| nodes.by_ref().take(size).collect()).collect();
+        let branches = match route {
+            Some(route) => route.branches.into_iter().map(|branch| branch.nodes).collect(),
+            None => plan.branches.iter().map(|&size| nodes.by_ref().take(size).collect()).collect(),
+        };
         let relay = Relay {
             table: address_table(&server.auth, &forward, version).await,
             resolver: server.resolver,
@@ -83,6 +92,7 @@ fn plan(
     version: Version,
     forward: &Forward,
     nodes: usize,
+    route: Option<&SwitchRoute<'_>>,
 ) -> (Plan, u16) {
     let message_timeout = settings.timeouts.message;
     let width = if forward.tree_width == 0 { settings.tree_width } else { forward.tree_width };
@@ -91,7 +101,8 @@ fn plan(
         millis => (Duration::from_millis(millis.into()), forward.tree_depth),
     };
     if version >= Version::V24_11 {
-        (Plan::balanced(nodes, width, timeout, depth), width)
+        let routed = route.map(|route| Plan::routed(route, width, timeout, depth));
+        (routed.unwrap_or_else(|| Plan::balanced(nodes, width, timeout, depth)), width)
     } else {
         (Plan::dealt(nodes, width, timeout, message_timeout), width)
     }

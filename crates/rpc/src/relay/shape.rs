@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use slurmd_conf::SwitchRoute;
+
 /// The time that we leave ourselves to answer before our parent gives up on the whole branch.
 const ANSWER_MARGIN: Duration = Duration::from_millis(500);
 
@@ -33,14 +35,31 @@ impl Plan {
     /// depth of 0 it is the time for a single node.
     pub fn balanced(nodes: usize, width: u16, timeout: Duration, depth: u16) -> Self {
         let width = usize::from(width.max(1));
-        let below = levels(nodes, width);
+        let branches = (0..width.min(nodes))
+            .map(|branch| nodes / width + usize::from(branch < nodes % width))
+            .collect();
+        Self::whole(branches, levels(nodes, width), width, timeout, depth)
+    }
+
+    /// Like `balanced`, along the switches. Each level of them is a hop, and so is a leaf's head.
+    pub fn routed(route: &SwitchRoute<'_>, width: u16, timeout: Duration, depth: u16) -> Self {
+        let width = usize::from(width.max(1));
+        let in_leaf = levels(route.fullest_leaf.saturating_sub(1), width).saturating_add(1);
+        let branches = route.branches.iter().map(|branch| branch.nodes.len()).collect();
+        Self::whole(branches, route.levels.saturating_add(in_leaf), width, timeout, depth)
+    }
+
+    fn whole(
+        branches: Vec<usize>,
+        below: u16,
+        width: usize,
+        timeout: Duration,
+        depth: u16,
+    ) -> Self {
         let (total, depth) = match depth {
             0 => (timeout * 2 * (u32::from(below) + 1), u32::from(below) + 1),
             _ => (timeout, u32::from(depth)),
         };
-        let branches = (0..width.min(nodes))
-            .map(|branch| nodes / width + usize::from(branch < nodes % width))
-            .collect();
         Self {
             branches,
             budget: less_margin(total),
@@ -163,6 +182,14 @@ mod tests {
         assert_eq!((plan.timeout, plan.wait(3), plan.wait(0)), (secs(40), secs(40), secs(40)));
         assert_eq!(plan.budget, Duration::from_millis(59_500));
         assert_eq!(Plan::balanced(12, 3, secs(10), 0).timeout, secs(40));
+    }
+
+    #[test]
+    fn each_level_of_switches_gets_its_share_of_the_time() {
+        let route =
+            |levels, fullest_leaf| SwitchRoute { branches: Vec::new(), levels, fullest_leaf };
+        let share = |route| Plan::routed(&route, 3, secs(100), 5).timeout;
+        assert_eq!([route(1, 1), route(1, 4), route(2, 5)].map(share), [40, 60, 100].map(secs));
     }
 
     #[test]

@@ -20,7 +20,7 @@ use tracing::{error, info};
 pub use self::reports::{drain_if_spool_full, notify_job, send_report};
 use crate::node::Node;
 use crate::status::{Awaited, waits};
-use crate::{configless, features};
+use crate::{configless, features, health};
 
 const FIRST_PROBE: Duration = Duration::from_millis(500);
 const SLOWEST_PROBE: Duration = Duration::from_secs(8);
@@ -83,6 +83,7 @@ pub fn start(node: &'static Node) {
         find_addresses(node).await;
         node.auth.self_test().await.unwrap_or_else(|cause| error!("{cause}"));
         node.features.replace(features::read(&node.setup().helpers).await);
+        health::check_at_start(node).await;
         registration::keep_registered(node).await;
     });
 }
@@ -242,13 +243,8 @@ async fn follow_version(node: &Node) {
 /// A name that does not resolve keeps the addresses that it had.
 async fn find_addresses(node: &Node) {
     let setup = node.setup();
-    let controllers = &setup.config.controllers;
-    let names = match &controllers.floating_address {
-        Some(shared) => vec![shared],
-        None => controllers.hosts.iter().map(|host| &host.address).collect(),
-    };
     let mut hosts = Vec::new();
-    for name in names {
+    for name in setup.controller_names() {
         let mut addresses = setup.look_up(name).await;
         addresses.sort();
         if addresses.is_empty() {

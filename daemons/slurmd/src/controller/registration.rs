@@ -10,18 +10,21 @@ use tracing::{debug, error, info};
 use super::insist;
 use crate::hardware::{self, Vitals};
 use crate::node::Node;
-use crate::resources;
 use crate::status::waits;
+use crate::{dynamic, resources};
 
 pub async fn keep_registered(node: &Node) {
     let mut pauses = Backoff::new(Duration::from_secs(2), Duration::from_secs(128));
     let mut accepted = false;
     loop {
+        while !dynamic::future::confirm(node).await {
+            node.uplink.registration_due.notified().await;
+        }
         let answer = register(node, ReturnCode::SUCCESS, !accepted).await;
         let trouble = match answer {
             Answer::Reply(Message::RegistrationResponse(response)) => {
                 node.uplink.tres.replace(response.tres);
-                None
+                dynamic::unreachable(&node.setup(), node.release(Version::NEWEST))
             }
             // This is the only sign that it gives.
             Answer::Reply(Message::ReturnCode(ReturnCode::SUCCESS)) => {
@@ -73,10 +76,12 @@ fn describe(node: &Node, status: ReturnCode, first: bool) -> Option<Message> {
         .get()
         .map_or(vitals.uptime.as_secs(), |time| now.saturating_sub(time).max(0).cast_unsigned());
     let once = |text: &Option<String>| text.as_deref().filter(|_| first).map(Into::into);
+    // An empty one clears what an earlier instance of the node had.
+    let instance = |text: &Option<String>| once(&Some(text.clone().unwrap_or_default()));
     let mut flags = RegistrationFlags::WANT_RESPONSE;
     flags.set(RegistrationFlags::CONFIGLESS, node.source.is_controller());
     let features = node.features.borrow().clone();
-    Some(Message::Registration(Box::new(Registration {
+    let plain = Registration {
         timestamp: now,
         slurmd_start_time: node.started,
         status,
@@ -89,8 +94,9 @@ fn describe(node: &Node, status: ReturnCode, first: bool) -> Option<Message> {
         architecture: Some(hardware::architecture().into()),
         operating_system: Some(hardware::operating_system().into()),
         extra: once(&node.cli.extra),
-        instance_id: once(&node.cli.instance_id),
-        instance_type: once(&node.cli.instance_type),
+        instance_id: instance(&node.cli.instance_id),
+        instance_type: instance(&node.cli.instance_type),
+        parameters: setup.node.own_parameters.as_deref().map(Into::into),
         cpus: cpus.cpus,
         boards: cpus.boards,
         sockets: cpus.sockets,
@@ -110,5 +116,7 @@ fn describe(node: &Node, status: ReturnCode, first: bool) -> Option<Message> {
             .map(|reserved| reserved.cpu_spec_list.to_string().into()),
         memory_spec_limit: setup.node.specialization.memory_mib,
         ..Default::default()
-    })))
+    };
+    let whole = dynamic::introduce(&setup, gres.completed_gres.as_deref(), plain);
+    Some(Message::Registration(Box::new(whole)))
 }

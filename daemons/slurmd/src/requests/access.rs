@@ -44,6 +44,8 @@ fn access(node: &Node, message: &Message) -> Access {
         }
         Message::StepComplete(_)
         | Message::AcctGatherEnergy(_)
+        | Message::SetDebugLevel(_)
+        | Message::SetDebugFlags(_)
         | Message::UpdateJobMemory(_)
         | Message::JobMemoryUsageRequest(_) => Access::Privileged,
         _ => Access::Controller,

@@ -1,10 +1,16 @@
-//! Questions about the node and slurmd itself.
+//! Requests about the node and slurmd itself.
 
-use slurmd_wire::{DaemonStatus, Energy, Message, NodeEnergy, PingResponse, StepId, Version};
+use slurmd_conf::LogLevel;
+use slurmd_wire::{
+    DaemonStatus, Energy, Message, NodeEnergy, PingResponse, ReturnCode, SetDebugFlags,
+    SetDebugLevel, StepId, Version,
+};
+use tokio::task::spawn_local;
+use tracing::{error, info};
 
 use crate::hardware::Vitals;
-use crate::logging;
 use crate::node::Node;
+use crate::{health, logging};
 
 pub fn vitals(node: &Node) -> Message {
     let vitals = Vitals::now();
@@ -26,9 +32,29 @@ pub fn energy(node: &Node) -> Message {
 /// There are none. A context of 0xfffe is how stock marks a request that it could not read.
 pub fn sensors(node: &Node, question: &slurmd_wire::EnergyRequest) -> Message {
     if question.context_id == 0xfffe {
-        return Message::ReturnCode(slurmd_wire::ReturnCode::PROTOCOL_VERSION_ERROR);
+        return Message::ReturnCode(ReturnCode::PROTOCOL_VERSION_ERROR);
     }
     Message::AcctGatherEnergyResponse(NodeEnergy { node_name: node.name(), sensors: Vec::new() })
+}
+
+pub fn health_check(node: &'static Node, healthy: Option<bool>) -> Message {
+    spawn_local(super::memory::enforce(node));
+    spawn_local(health::check(node, healthy));
+    Message::ReturnCode(ReturnCode::SUCCESS)
+}
+
+pub fn set_debug_level(node: &Node, order: &SetDebugLevel) -> Message {
+    let setup = node.setup();
+    setup.debugging.set_level(LogLevel::from_number(order.level.try_into().unwrap_or(u16::MAX)));
+    logging::configure(&node.cli, &setup, false).unwrap_or_else(|cause| error!("{cause}"));
+    node.settings.send_modify(|settings| settings.log = logging::for_stepds(&node.cli, &setup));
+    Message::ReturnCode(ReturnCode::SUCCESS)
+}
+
+pub fn set_debug_flags(node: &Node, order: &SetDebugFlags) -> Message {
+    let flags = node.setup().debugging.change_flags(order.remove, order.add);
+    info!("Set DebugFlags to {flags}");
+    Message::ReturnCode(ReturnCode::SUCCESS)
 }
 
 pub fn status(node: &Node, version: Version) -> Message {

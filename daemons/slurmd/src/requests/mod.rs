@@ -9,23 +9,28 @@ mod launch;
 mod memory;
 mod steps;
 
+use std::sync::Arc;
+
+use slurmd_conf::DebugFlags;
 use slurmd_rpc::{FrameError, ReceiveError, Request, Responder, Server};
 use slurmd_wire::{Message, ReturnCode, StepId, Version, signal};
 use tokio::net::TcpStream;
-use tracing::{Instrument, Span, debug};
+use tracing::{Instrument, Span, debug, info};
 
 use self::ending::Cause;
 use crate::http::metrics::{self, Failure};
 use crate::node::Node;
+use crate::peers::Peers;
 
 pub async fn serve(node: &'static Node, stream: TcpStream) {
     let peer =
         stream.peer_addr().map_or_else(|_| "a vanished peer".into(), |address| address.to_string());
     let (setup, arrived) = (node.setup(), std::time::Instant::now());
     let has_http = !setup.config.communication.disable_http;
+    let peers = Arc::new(Peers::of(node));
     let settings = setup.server_settings(node.release(Version::NEWEST));
     let (request, responder) =
-        match Server::new(node.auth.clone(), setup, settings).receive(stream).await {
+        match Server::new(node.auth.clone(), peers, settings).receive(stream).await {
             Ok(received) => received,
             // Load balancers and monitors do this all day.
             Err(ReceiveError::Frame(FrameError::Closed)) => return,
@@ -41,7 +46,13 @@ pub async fn serve(node: &'static Node, stream: TcpStream) {
         };
     let (name, uid) = (request.message.name(), request.sender.uid());
     let about = subject(&request.message).map_or_else(Span::none, slurmd_log::about);
-    about.in_scope(|| debug!("{name} from uid {uid} at {peer}"));
+    about.in_scope(|| {
+        if setup.debugging.flags().intersects(DebugFlags::REQUESTS) {
+            info!("{name} from uid {uid} at {peer}");
+        } else {
+            debug!("{name} from uid {uid} at {peer}");
+        }
+    });
     match access::check(node, &request) {
         Ok(()) => {
             handle(node, request, responder).instrument(about).await;
@@ -131,9 +142,13 @@ async fn handle(node: &'static Node, request: Request, responder: Responder) {
             tokio::task::spawn_local(crate::controller::registration_asked(node));
             daemon::vitals(node)
         }
-        Message::HealthCheck | Message::NodeHealthCheck(_) => {
-            tokio::task::spawn_local(memory::enforce(node));
-            Message::ReturnCode(ReturnCode::SUCCESS)
+        Message::HealthCheck => daemon::health_check(node, None),
+        Message::NodeHealthCheck(verdict) => daemon::health_check(node, Some(verdict.healthy)),
+        Message::SetDebugLevel(order) => daemon::set_debug_level(node, order),
+        Message::SetDebugFlags(order) => daemon::set_debug_flags(node, order),
+        Message::RunPowerAction(order) => {
+            tokio::task::spawn_local(crate::power::run(node, order.clone()));
+            return responder.close().await;
         }
         Message::AcctGatherUpdate => {
             tokio::task::spawn_local(memory::enforce(node));

@@ -12,6 +12,7 @@ use slurmd_wire::{Credential, StepId, Text, Version};
 
 use crate::job::{Job, LaunchFailure};
 use crate::node::Node;
+use crate::peers::JobNodes;
 
 /// What a step is given on this node.
 pub struct Grant<'a> {
@@ -162,23 +163,21 @@ impl<'a> Grant<'a> {
             het_job: self.het_job,
             user: &step.user,
             work_dir: self.work_dir.map(Text::as_os_str),
+            aliases: self.credential.alias_list.as_ref().map(Text::as_os_str),
             oldest_layout: release == Version::OLDEST,
         }))
     }
 
     /// The names that the step resolves for nss_slurm, with their addresses.
     fn hosts(&self, host: &Host<'_>) -> Vec<(String, String)> {
-        let (nodes, entry) =
-            (&host.config.nodes, |node: slurmd_conf::Node| (node.name, node.address));
-        if host.config.launch_parameters.enable_nss_slurm {
-            return nodes.iter().map(entry).collect();
-        }
+        let (nodes, places) = (&host.config.nodes, JobNodes::new(host.config, self.credential));
+        let entry = |name: String| places.place(&name).map(|(address, _)| (name, address));
         let own = HostList::parse(&self.credential.job_nodes).unwrap_or_default();
-        own.iter()
-            .take(MOST_UNASKED_HOSTS)
-            .filter_map(|name| nodes.by_name(&name))
-            .map(entry)
-            .collect()
+        if host.config.launch_parameters.enable_nss_slurm {
+            let unlisted = own.iter().filter(|name| nodes.by_name(name).is_none());
+            return nodes.iter().map(|node| node.name).chain(unlisted).filter_map(entry).collect();
+        }
+        own.iter().take(MOST_UNASKED_HOSTS).filter_map(entry).collect()
     }
 }
 
@@ -196,8 +195,14 @@ pub fn job_namespace(node: &Node, id: u32, user: &slurmd_link::User) -> Option<N
     if let Some(holder) = extern_step(node, id) {
         return holder.namespace;
     }
-    let job =
-        slurmd_namespace::Job { id, het_job: None, user, work_dir: None, oldest_layout: false };
+    let job = slurmd_namespace::Job {
+        id,
+        het_job: None,
+        user,
+        work_dir: None,
+        aliases: None,
+        oldest_layout: false,
+    };
     Some(node.facilities().mounts.as_ref()?.namespace(job))
 }
 

@@ -32,6 +32,7 @@ pub use self::scripts::{epilog_owed, script, script_variables};
 pub use self::user::{user, user_name, user_of};
 use crate::job::LaunchFailure;
 use crate::node::Node;
+use crate::peers::Peers;
 use crate::setup::Setup;
 
 const LOGIN_PATIENCE: Duration = Duration::from_secs(120);
@@ -145,7 +146,7 @@ pub async fn extern_step(
         user: job.user.clone(),
         tasks: vec![task(rank, &Environment::default(), None, silent)],
         policy: policy(host, false),
-        tree: tree(setup, credential, position, parent.as_deref()).await,
+        tree: tree(node, credential, position, parent.as_deref()).await,
         x11: clients::forwarding(setup, credential, job.x11, version).await,
         container: Some(()),
         ..Default::default()
@@ -217,7 +218,7 @@ pub async fn step(
             node_index: plan.slice.node_index,
             line_buffered: launch.flags.contains(LaunchFlags::BUFFERED_IO),
         }),
-        mpi: mpi::mpi(host, launch, slice.node_index)?,
+        mpi: mpi::mpi(&Peers::of(node), host, launch, slice.node_index).await?,
         uses_display: clients::has_display(setup, &launch.credential).then_some(()),
         node_offset: launch.step_id.het_component.and(launch.het.node_offset),
         terminal: plan.terminal.map(|size| Terminal {
@@ -225,7 +226,7 @@ pub async fn step(
             columns: size.columns,
             rows: size.rows,
         }),
-        tree: tree(setup, &launch.credential, slice.tree, slice.parent_node.as_deref()).await,
+        tree: tree(node, &launch.credential, slice.tree, slice.parent_node.as_deref()).await,
         tasks: plan
             .tasks
             .into_iter()
@@ -250,22 +251,16 @@ pub async fn step(
 }
 
 async fn tree(
-    setup: &Setup,
+    node: &Node,
     credential: &Credential,
     position: Option<TreePosition>,
     parent_node: Option<&str>,
 ) -> Option<Tree> {
     let position = position?;
-    let mut parent = Vec::new();
-    if let Some(name) = parent_node {
-        // The controller's word comes first: a cloud node's address is in no file.
-        let place =
-            HostList::parse(&credential.job_nodes).ok().and_then(|nodes| nodes.position(name));
-        parent.extend(place.and_then(|place| *credential.job_node_addresses.get(place)?));
-        if parent.is_empty() {
-            parent = setup.node_addresses(name).await;
-        }
-    }
+    let parent = match parent_node {
+        Some(name) => Peers::of(node).addresses_in_job(credential, name).await,
+        None => Vec::new(),
+    };
     let wait =
         TREE_PATIENCE + TREE_PATIENCE_PER_LEVEL * position.max_depth.saturating_sub(position.depth);
     Some(Tree { rank: position.rank, descendants: position.children, wait, parent })

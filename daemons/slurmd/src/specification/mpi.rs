@@ -1,13 +1,12 @@
 //! The `--mpi` type of a launch, and the layout of the whole step for its PMI server.
 
-use std::collections::HashMap;
-
 use slurmd_conf::HostList;
 use slurmd_link::{Mpi, MpiNode};
 use slurmd_placement::{Host, LaunchError};
 use slurmd_wire::{LaunchTasks, ReturnCode, mpi_plugin};
 
 use crate::job::LaunchFailure;
+use crate::peers::Peers;
 
 /// The types that a slurmstepd has a server for.
 fn is_served(plugin: u32) -> bool {
@@ -15,7 +14,8 @@ fn is_served(plugin: u32) -> bool {
 }
 
 /// `None` for a step without a PMI server. srun has applied `MpiDefault` already.
-pub fn mpi(
+pub async fn mpi(
+    peers: &Peers,
     host: &Host<'_>,
     launch: &LaunchTasks,
     node_index: u32,
@@ -36,16 +36,9 @@ pub fn mpi(
         let (given, nodes) = (ranks.len() as u64, names.len());
         return Err(LaunchError::NodeCount { what: "ranks", given, nodes }.into());
     }
-    // The controller's word comes first: a cloud node's address is in no file.
-    let job_nodes = HostList::parse(&launch.credential.job_nodes).unwrap_or_default();
-    let signed: HashMap<_, _> =
-        job_nodes.iter().zip(&launch.credential.job_node_addresses).collect();
-    let address = |name: &str| match signed.get(name) {
-        Some(Some(address)) => Some((address.ip().to_string(), address.port())),
-        _ => host.config.nodes.by_name(name).map(|node| (node.address, node.port)),
-    };
+    let places = peers.places_in_job(&launch.credential, &names.iter().collect::<Vec<_>>()).await;
     let node = |(name, ranks): (String, &Vec<u32>)| MpiNode {
-        address: address(&name),
+        address: places.get(&name).cloned(),
         name,
         ranks: ranks.clone(),
     };

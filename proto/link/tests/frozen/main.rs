@@ -123,7 +123,11 @@ fn assert_stored_and_loaded<R: Record + Debug + PartialEq>(
 
 #[test]
 fn node_records_are_frozen() {
-    let samples = [("node", records::node()), ("node-bare", records::bare_node()), ("node-action", records::node_with_action())];
+    let samples = [
+        ("node", records::node()),
+        ("node-bare", records::bare_node()),
+        ("node-action", records::node_with_action()),
+    ];
     assert_stored_and_loaded(&"key".to_owned(), "key.node", &samples);
 }
 
