@@ -122,11 +122,10 @@ fn components_meet_in_any_order_in_the_releases_between() {
     }
 }
 
-/// Its `fullinit` names no job, which stock refuses. Rank 0 keeps to PMI-1.
+/// Its `fullinit` names no job, which stock refuses.
 fn mpich_may_speak_pmi2() {
     compile("sum", include_str!("../programs/mpich_sum.c"), "-l:libmpich.so.12");
     let _cluster = Cluster::new(2).start();
-    let sums =
-        out("srun --mpi=pmi2 -N2 -n3 sh -c 'MPIR_CVAR_PMI_VERSION=$((PMI_RANK ? 2 : 1)) ./sum'");
+    let sums = out("MPIR_CVAR_PMI_VERSION=2 srun --mpi=pmi2 -N2 -n3 ./sum");
     assert_eq!(sorted_lines(&sums), ["0:3", "1:3", "2:3"]);
 }
