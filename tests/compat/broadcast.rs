@@ -9,6 +9,7 @@ use crate::private_folders::with_private_folders;
 pub const TESTS: &[Test] = &[
     test!(files_arrive_whole_and_as_the_user).on(Debian::ALL),
     test!(files_land_in_the_jobs_own_tmp_whoever_made_it),
+    test!(relays_go_by_bcast_addr),
     test!(root_needs_no_job).on(&[Debian::Testing]),
 ];
 
@@ -69,6 +70,17 @@ fn files_land_in_the_jobs_own_tmp_whoever_made_it() {
         assert!(!exists("/tmp/copy") && !exists("/tmp/cat"));
         out(&format!("scancel {job}"));
     });
+}
+
+fn relays_go_by_bcast_addr() {
+    let cluster = Cluster::new(2).node_keys("BcastAddr=127.0.0.[3-4]").start();
+    write("data", "content\n");
+    let connections =
+        || out(&format!("ss -Htan | grep -c '127.0.0.4:{} ' || true", cluster.port("n2")));
+    out("salloc --no-shell -N2; srun --jobid=1 true");
+    assert_eq!(connections(), "0");
+    out("sbcast -j1 -f -F1 data /tmp/copy");
+    assert_ne!(connections(), "0");
 }
 
 fn root_needs_no_job() {

@@ -33,7 +33,16 @@ fn pinned_to(pin: Release) {
     let cluster = basics::start(Cluster::new(2).set("SlurmdParameters", &parameters));
     expect_speaking(&cluster, pin);
     basics::check(&cluster);
-    // sattach speaks its step's version.
+    // At that version, a later sattach sends an empty request.
+    if pin > Release(23, 2) {
+        attach_to_a_step();
+    }
+    expect_speaking(&cluster, pin);
+    assert!(!cluster.log("n1").contains(&format!("speaking protocol {}", release())));
+}
+
+/// sattach speaks its step's version.
+fn attach_to_a_step() {
     let srun = spawn("srun -N2 sh -c 'echo $SLURM_JOB_ID; await attached; exit 3'");
     until_eq(|| srun.stdout().lines().count(), 2);
     let job = srun.stdout().lines().next().map(Job::from_id);
@@ -41,8 +50,6 @@ fn pinned_to(pin: Release) {
     until_eq(|| sattach.stdout().lines().count(), 2);
     write("attached", "");
     sattach.wait().exits(3);
-    expect_speaking(&cluster, pin);
-    assert!(!cluster.log("n1").contains(&format!("speaking protocol {}", release())));
 }
 
 fn pinned_to_23_02() {

@@ -156,6 +156,14 @@ impl NodeResolver for Peers {
             .next()
     }
 
+    async fn resolve_for_broadcast(&self, node: &str) -> Option<SocketAddr> {
+        let listed = self.setup.config.nodes.by_name(node);
+        match listed.and_then(|listed| Some((listed.broadcast_address?, listed.port))) {
+            Some(place) => self.look_up(Some(place)).await.into_iter().next(),
+            None => self.resolve(node).await,
+        }
+    }
+
     fn route(&self, nodes: &[String]) -> Option<SwitchRoute<'_>> {
         let route = self.release.network(&self.setup.config).route(nodes)?;
         if self.setup.debugging.flags().intersects(DebugFlags::ROUTE) {

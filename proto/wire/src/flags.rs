@@ -23,6 +23,8 @@ macro_rules! flag_words {
 flag_words! {
     HeaderFlags: u16 {
         const GLOBAL_AUTH_KEY = 0x01;
+        /// Relays go by `BcastAddr`.
+        const BROADCAST_NETWORK = 0x10;
         /// The reply may come without an auth block; from 23.02.
         const NO_AUTH = 0x40;
         /// The forwarding part has a `net_cred`; from 23.11.

@@ -8,11 +8,11 @@ use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::hostlist::HostList;
 use crate::syntax::{Setting, next_pair};
 
-const READ: &str = "Boards CoresPerSocket CoreSpecCount CPUs CpuSpecList Feature Features Gres \
+const READ: &str = "BcastAddr Boards CoresPerSocket CoreSpecCount CPUs CpuSpecList Feature Features Gres \
     GresConf MemSpecLimit NodeAddr NodeHostname Parameters Port Procs RealMemory Sockets \
     SocketsPerBoard State ThreadsPerCore TmpDisk";
 const FOREIGN: &str =
-    "BcastAddr CpuBind Reason RestrictedCoresPerGPU SuspendTime Topology TRESWeights Weight";
+    "CpuBind Reason RestrictedCoresPerGPU SuspendTime Topology TRESWeights Weight";
 
 /// The `NodeName` lines so far.
 #[derive(Default)]
@@ -34,9 +34,10 @@ pub(super) struct NodeLine {
     /// The index in the table of the line's first node.
     pub first: usize,
     pub names: HostList,
-    /// Each of these three has one entry for every node, or one for all, or none.
+    /// Each of these four has one entry for every node, or one for all, or none.
     hostnames: HostList,
     addresses: HostList,
+    broadcast_addresses: HostList,
     ports: Box<[u16]>,
     shared: Arc<Shared>,
     location: Location,
@@ -97,6 +98,7 @@ impl NodeLines {
             first,
             hostnames: hosts("NodeHostname")?,
             addresses: hosts("NodeAddr")?,
+            broadcast_addresses: hosts("BcastAddr")?,
             ports: keys.get("Port").map_or(Ok(Box::default()), |key| ports(key, names.len()))?,
             shared: previous.cloned().unwrap_or_else(|| Arc::new(shared)),
             location: name.at.clone(),
@@ -219,6 +221,7 @@ impl NodeLine {
             name: self.names.get(nth)?,
             hostname: own_or_only(self.hostnames())?,
             address: own_or_only(self.addresses())?,
+            broadcast_address: own_or_only(&self.broadcast_addresses),
             port: self.ports.get(nth).or(self.ports.first()).copied().unwrap_or(default_port),
             hardware: self.shared.hardware,
             specialization: self.shared.specialization.clone(),

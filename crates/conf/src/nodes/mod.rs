@@ -22,6 +22,8 @@ pub struct Node {
     pub hostname: String,
     /// `NodeAddr`, else the host name. A name or an IP address.
     pub address: String,
+    /// `BcastAddr`: where files from sbcast are relayed to instead.
+    pub broadcast_address: Option<String>,
     /// `Port`, else `SlurmdPort`.
     pub port: u16,
     pub hardware: Hardware,

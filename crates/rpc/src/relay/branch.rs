@@ -119,9 +119,15 @@ impl<R: NodeResolver> Relay<R> {
         let within = |wait| self.deadline.min(Instant::now() + wait);
         let signed =
             self.table.nodes.position(node).and_then(|at| *self.table.addresses.get(at)?);
+        let resolved = async {
+            match self.frame.header.flags.contains(slurmd_wire::HeaderFlags::BROADCAST_NETWORK) {
+                true => self.resolver.resolve_for_broadcast(node).await,
+                false => self.resolver.resolve(node).await,
+            }
+        };
         let address = match signed {
             Some(address) => address,
-            None => timeout_at(within(self.plan.wait(0)), self.resolver.resolve(node))
+            None => timeout_at(within(self.plan.wait(0)), resolved)
                 .await
                 .unwrap_or(None)
                 .ok_or(UNKNOWN_ADDRESS)?,

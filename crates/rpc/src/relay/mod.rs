@@ -25,6 +25,11 @@ const MAX_FAN_OUT: usize = 256;
 pub trait NodeResolver: Send + Sync + 'static {
     fn resolve(&self, node: &str) -> impl Future<Output = Option<SocketAddr>> + Send;
 
+    /// For a request that asks for the network that the site keeps for sbcast.
+    fn resolve_for_broadcast(&self, node: &str) -> impl Future<Output = Option<SocketAddr>> + Send {
+        self.resolve(node)
+    }
+
     /// How the network divides these nodes, where it should.
     fn route(&self, _nodes: &[String]) -> Option<SwitchRoute<'_>> {
         None
