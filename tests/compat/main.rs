@@ -26,6 +26,7 @@ mod registration;
 mod releases;
 mod signals;
 mod slurm_auth;
+mod spank;
 mod ssh;
 mod stdio;
 mod step_options;
@@ -45,6 +46,7 @@ fn main() -> std::process::ExitCode {
         Suite::Compatibility,
         &[
             comparison::TESTS,
+            spank::TESTS,
             batch::TESTS,
             tree::TESTS,
             elastic::TESTS,

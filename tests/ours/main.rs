@@ -19,6 +19,7 @@ mod restart;
 mod results;
 mod shrink;
 mod slurm_auth;
+mod spank;
 mod spool;
 mod status;
 mod step_options;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
             stopped_srun::TESTS,
             client_tools::TESTS,
             broadcast::TESTS,
+            spank::TESTS,
             restart::TESTS,
             results::TESTS,
             switch::TESTS,

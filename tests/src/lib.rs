@@ -26,6 +26,7 @@ pub mod sandbox;
 mod screen;
 mod shell;
 pub mod slurm_auth;
+pub mod spank;
 mod systemd;
 mod terminal;
 mod text;

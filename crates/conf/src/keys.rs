@@ -23,6 +23,7 @@ const SINGLE: &str = "\
     CredType CryptoType EpilogMsgTime EpilogTimeout GetEnvTimeout \
     GpuFreqDef GresTypes HashPlugin HealthCheckProgram JobAcctGatherParams JobAcctGatherType \
     JobContainerType JobFileAppend KeepAliveTime KillWait LaunchParameters LogTimeFormat \
+    PluginDir \
     MessageTimeout MpiDefault NamespaceType NodeFeaturesPlugins PlugStackConfig PrEpPlugins \
     PrivateData ProctrackType PrologEpilogTimeout PrologFlags PrologTimeout PropagatePrioProcess \
     PropagateResourceLimits PropagateResourceLimitsExcept RebootProgram SelectType \
@@ -58,7 +59,7 @@ const FOREIGN: &str = "\
     JobRequeue JobSubmitPlugins KillOnBadExit LaunchType LicenseParameters Licenses MailDomain \
     MailProg MaxArraySize MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU \
     MaxMemPerNode MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MCSPlugin \
-    MetricsAuthUsers MetricsParameters MetricsType MinJobAge MpiParams OverTimeLimit PluginDir \
+    MetricsAuthUsers MetricsParameters MetricsType MinJobAge MpiParams OverTimeLimit \
     PreemptExemptTime PreemptMode PreemptType PrEpParameters \
     PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge \
     PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType \

@@ -31,5 +31,6 @@ pub use hostlist::{HostList, HostListError};
 pub use job_container::JobContainer;
 pub use network::{Branch, Network, NetworkAddress, Networks, SwitchRoute};
 pub use nodes::{Hardware, Node, NodeKind, NodeTable, Specialization};
+pub use plugstack::SpankLine;
 pub use steps::Governors;
 pub use unsupported::{Finding, Severity};

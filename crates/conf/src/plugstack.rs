@@ -1,25 +1,41 @@
 //! Finds the SPANK plugins that plugstack.conf asks for. Its syntax is not slurm.conf's.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Allowance, MAX_DEPTH};
 
 #[derive(Clone, Debug)]
-pub(crate) struct SpankLine {
+pub struct SpankLine {
     pub required: bool,
+    /// Where to look, in order. The last is as the line has it.
+    pub paths: Vec<PathBuf>,
+    pub arguments: Vec<String>,
     pub at: Location,
 }
 
-/// A missing file has no lines.
-pub(crate) fn read(path: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<SpankLine>, Error> {
-    let mut stack = Stack { lines: Vec::new(), allowance: Allowance::default(), warnings };
+/// Slurm's default `PluginDir` is set when it is built. These are the usual ones.
+fn usual_folders() -> String {
+    let arch = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
+    let upstream = "/usr/lib64/slurm:/usr/lib/slurm:/usr/local/lib/slurm:/usr/local/lib64/slurm";
+    format!("/usr/lib/{arch}-linux-gnu/slurm-wlm:{upstream}")
+}
+
+/// A missing file has no lines. `folders` is `PluginDir`.
+pub(crate) fn read(
+    path: &Path,
+    folders: Option<String>,
+    warnings: &mut Vec<Warning>,
+) -> Result<Vec<SpankLine>, Error> {
+    let folders = folders.unwrap_or_else(usual_folders);
+    let mut stack = Stack { folders, lines: Vec::new(), allowance: Allowance::default(), warnings };
     stack.read(path, 0)?;
     Ok(stack.lines)
 }
 
 struct Stack<'a> {
+    folders: String,
     lines: Vec<SpankLine>,
     allowance: Allowance,
     warnings: &'a mut Vec<Warning>,
@@ -40,8 +56,12 @@ impl Stack<'_> {
             let mut words = code.split_whitespace();
             let Some(kind) = words.next() else { continue };
             match (kind.to_ascii_lowercase().as_str(), words.next()) {
-                ("required", Some(_)) => self.lines.push(SpankLine { required: true, at }),
-                ("optional", Some(_)) => self.lines.push(SpankLine { required: false, at }),
+                (kind @ ("required" | "optional"), Some(file)) => self.lines.push(SpankLine {
+                    required: kind == "required",
+                    paths: self.paths(Path::new(file)),
+                    arguments: words.map(Into::into).collect(),
+                    at,
+                }),
                 ("include", Some(pattern)) => self.include(pattern, &at, depth + 1)?,
                 _ => self.warnings.push(at.warning(format!(
                     "ignoring `{}`: expected required, optional or include, and a path",
@@ -50,6 +70,12 @@ impl Stack<'_> {
             }
         }
         Ok(())
+    }
+
+    fn paths(&self, file: &Path) -> Vec<PathBuf> {
+        let folders =
+            self.folders.split(':').filter(|folder| !folder.is_empty() && file.is_relative());
+        folders.map(|folder| Path::new(folder).join(file)).chain([file.into()]).collect()
     }
 
     fn include(&mut self, pattern: &str, at: &Location, depth: usize) -> Result<(), Error> {

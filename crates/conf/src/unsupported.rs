@@ -88,11 +88,7 @@ const TABLE: &[Row] = &[
         Key("SwitchType", |c| c.plugins.switch.is_some())),
     refuse("SlurmctldParameters=enable_stepmgr", "nothing would manage the steps of a job",
         Key("SlurmctldParameters", |c| c.slurmctld_parameters.enable_stepmgr)),
-    refuse("A required SPANK plugin", "jobs would run without it",
-        Found(|c| spank_plugin(c, true))),
 
-    warn("An optional SPANK plugin", "jobs run without it",
-        Found(|c| spank_plugin(c, false))),
     warn("AcctGatherEnergyType", "energy is not measured",
         Key("AcctGatherEnergyType", |c| !c.plugins.acct_gather_energy.is_empty())),
     warn("AcctGatherFilesystemType", "file system traffic is not measured",
@@ -109,10 +105,6 @@ const TABLE: &[Row] = &[
     warn("GpuFreqDef", "the clocks of GPUs stay as they are",
         Key("GpuFreqDef", |c| c.settings.get("GpuFreqDef").is_some())),
 ];
-
-fn spank_plugin(config: &Config, required: bool) -> Option<Location> {
-    config.spank_lines.iter().find(|line| line.required == required).map(|line| line.at.clone())
-}
 
 #[cfg(test)]
 mod tests {

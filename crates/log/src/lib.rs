@@ -128,29 +128,53 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
             };
         });
         echo::reader(level).inspect(|reader| reader(&format!("{label}{}", message.text)));
-        let sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
-        let (Some((outputs, file)), Some(program)) = (&*sinks, PROGRAM.get()) else { return };
-        let fields = subject.as_ref().map(Subject::to_string).unwrap_or_default();
-        let line = format!("{}{label}{}{fields}", outputs.prefix, message.text);
-        // Other lines stay on the stream, which the journal can tie to a process that has just exited.
-        let to_journal = || {
-            subject.as_ref().is_some_and(|id| journal::send(program, priority, &line, id).is_ok())
+        emit((level, label, priority), &message.text, subject);
+    }
+}
+
+/// For a plugin's line, which may have any of Slurm's levels.
+pub fn write(level: u8, text: &str) {
+    const LABELS: [&str; 10] = [
+        "", "fatal: ", "error: ", "", "", "debug:  ", "debug2: ", "debug3: ", "debug4: ",
+        "debug5: ",
+    ];
+    let priority = match level {
+        ..INFO => 3,
+        INFO | 4 => 6,
+        _ => 7,
+    };
+    if let Some(label) = LABELS.get(usize::from(level)).filter(|_| level > 0) {
+        let mut message = OneLine::default();
+        let _ = message.write_str(text);
+        // The plugin has shown its errors to the user itself.
+        let reader = echo::reader(level).filter(|_| level >= INFO);
+        reader.inspect(|reader| reader(&format!("{label}{}", message.text)));
+        emit((level, label, priority), &message.text, Subject::of_process());
+    }
+}
+
+fn emit((level, label, priority): (u8, &str, u8), text: &str, subject: Option<Subject>) {
+    let sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
+    let (Some((outputs, file)), Some(program)) = (&*sinks, PROGRAM.get()) else { return };
+    let fields = subject.as_ref().map(Subject::to_string).unwrap_or_default();
+    let line = format!("{}{label}{text}{fields}", outputs.prefix);
+    // Other lines stay on the stream, which the journal can tie to a process that has just exited.
+    let to_journal =
+        || subject.as_ref().is_some_and(|id| journal::send(program, priority, &line, id).is_ok());
+    if let Some(mut file) = file.as_ref().filter(|_| level <= outputs.file_level) {
+        let _ =
+            file.write_all(format!("[{}] {line}\n", local_time(&outputs.time_format)).as_bytes());
+    }
+    if level <= outputs.stderr_level && !(outputs.stderr_is_journal && to_journal()) {
+        let lead = if outputs.stderr_is_journal {
+            format!("<{priority}>")
+        } else {
+            format!("{program}: ")
         };
-        if let Some(mut file) = file.as_ref().filter(|_| level <= outputs.file_level) {
-            let _ = file
-                .write_all(format!("[{}] {line}\n", local_time(&outputs.time_format)).as_bytes());
-        }
-        if level <= outputs.stderr_level && !(outputs.stderr_is_journal && to_journal()) {
-            let lead = if outputs.stderr_is_journal {
-                format!("<{priority}>")
-            } else {
-                format!("{program}: ")
-            };
-            let _ = io::stderr().write_all(format!("{lead}{line}\n").as_bytes());
-        }
-        if level <= outputs.syslog_level && !(journal::takes_syslog() && to_journal()) {
-            let _ = syslog(program, priority, &line);
-        }
+        let _ = io::stderr().write_all(format!("{lead}{line}\n").as_bytes());
+    }
+    if level <= outputs.syslog_level && !(journal::takes_syslog() && to_journal()) {
+        let _ = syslog(program, priority, &line);
     }
 }
 

@@ -19,6 +19,18 @@ pub struct Allocation {
     pub(crate) core_spec: Option<u16>,
 }
 
+/// This node's abstract cores in one of the credential's bitmaps, if it has any.
+pub fn own_cores(host: &Host, credential: &Credential, bitmap: Option<&Bitmap>) -> Option<IdSet> {
+    cores_at(credential, bitmap, locate(host, &credential.job_nodes, "job's host list").ok()?.1)
+}
+
+fn cores_at(credential: &Credential, bitmap: Option<&Bitmap>, job_index: u32) -> Option<IdSet> {
+    let (bitmap, bits) = core_bits(credential, bitmap, job_index)?;
+    let first = bits.start;
+    let cores: IdSet = bits.filter(|&bit| bitmap.get(bit)).map(|bit| bit - first).collect();
+    Some(cores).filter(|cores| !cores.is_empty())
+}
+
 impl Allocation {
     /// Takes the credential of any kind of step. Those of batch and extern steps grant the whole job's.
     pub fn new(
@@ -27,12 +39,7 @@ impl Allocation {
         credential: &Credential,
     ) -> Result<Self, LaunchError> {
         let (_, job_index) = locate(host, &credential.job_nodes, "job's host list")?;
-        let cores = |bitmap: Option<&Bitmap>| {
-            let (bitmap, bits) = core_bits(credential, bitmap, job_index)?;
-            let first = bits.start;
-            let cores: IdSet = bits.filter(|&bit| bitmap.get(bit)).map(|bit| bit - first).collect();
-            Some(cores).filter(|cores| !cores.is_empty())
-        };
+        let cores = |bitmap| cores_at(credential, bitmap, job_index);
         let job_cores = cores(credential.job_cores.as_ref());
         let job_cores = job_cores.ok_or(LaunchError::Incomplete("cores"))?;
         // A step that counts no CPUs runs anywhere in its job.

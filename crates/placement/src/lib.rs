@@ -71,7 +71,7 @@ mod topology;
 mod tree;
 mod wording;
 
-pub use allocation::Allocation;
+pub use allocation::{Allocation, own_cores};
 pub use batch::{BatchPlan, plan_batch};
 pub use binding::{BindingError, bind_batch, bind_step, unbound};
 pub use clock::{ClockOffer, ForbiddenGovernor, USERSPACE, clock_request};

@@ -31,6 +31,8 @@ pub fn leave_for_copy(_: &Child, follows: bool) -> io::Result<()> {
 
 /// Moves into a mount namespace, and to its root folder.
 pub fn enter(_: &Child, namespace: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: as above. The kernel refuses a thread that shares its folder with a plugin's thread.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
     Ok(rustix::thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::Mount))?)
 }
 

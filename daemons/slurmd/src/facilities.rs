@@ -1,4 +1,5 @@
-//! What the node sets up so that jobs can be confined: a home for their cgroups, and one for their mounts.
+//! What the node sets up so that jobs can be confined: a home for their cgroups, one for their
+//! mounts, and the site's plugins.
 
 use std::io;
 use std::process::Stdio;
@@ -13,6 +14,7 @@ use tracing::{error, warn};
 
 use crate::hardware::Vitals;
 use crate::node::Node;
+use crate::plugins::Plugins;
 use crate::programs::{self, Program};
 use crate::setup::Setup;
 use crate::{Fatal, OrFatal};
@@ -20,6 +22,7 @@ use crate::{Fatal, OrFatal};
 pub struct Facilities {
     pub cgroups: NodeCgroups,
     pub mounts: Option<Arc<Site>>,
+    pub plugins: Plugins,
 }
 
 impl Facilities {
@@ -48,7 +51,7 @@ impl Facilities {
             let site = spawn_blocking(prepare).await.or_fatal("cannot prepare BasePath")?;
             mounts = Some(Arc::new(site.map_err(|cause| Fatal(cause.to_string()))?));
         }
-        Ok(Self { cgroups, mounts })
+        Ok(Self { cgroups, mounts, plugins: Plugins::start(&setup.config, stepd).await? })
     }
 
     /// Keeps slurmd to the CPUs and memory that are reserved for it. `before` is the setup that this one replaces.

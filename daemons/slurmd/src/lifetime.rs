@@ -129,4 +129,5 @@ async fn wind_down(node: &Node, requests: &mut JoinSet<()>) {
     let _ = timeout(GRACE, async { while requests.join_next().await.is_some() {} }).await;
     health::stop_all();
     cred_state::write(node);
+    node.facilities().plugins.stop().await;
 }

@@ -19,6 +19,7 @@ mod lifetime;
 mod logging;
 mod node;
 mod peers;
+mod plugins;
 mod power;
 mod programs;
 mod reboot;

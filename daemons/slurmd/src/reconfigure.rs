@@ -184,7 +184,7 @@ fn swap(node: &'static Node, next: Next, listener: &mut TcpListener) -> Result<(
     node.auth.reconfigure(setup.auth_settings(&node.cli));
     let mut settings = setup.stepd_settings(&node.cli);
     let old_pin = node.setup.replace(setup).pinned;
-    node.facilities.replace(facilities.into());
+    node.facilities.replace(facilities.into()).plugins.retire();
     node.settings.send_modify(|old| {
         settings.controller.hosts = std::mem::take(&mut old.controller.hosts);
         settings.controller.protocol = settings.controller.protocol.or(old.controller.protocol);

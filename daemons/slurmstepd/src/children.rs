@@ -1,7 +1,7 @@
 //! This process's descendants. As their subreaper it inherits every orphan, so "no child left"
 //! means that the whole step is gone.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 use std::{io, process};
@@ -26,6 +26,8 @@ pub struct Children {
     /// Tasks on their way to the `exec` at which they stop for a debugger.
     due_to_stop: RefCell<HashSet<u32>>,
     exits: Notify,
+    /// See [`Children::spawn_resident`].
+    resident: Cell<Option<u32>>,
 }
 
 pub struct Spawned {
@@ -63,6 +65,7 @@ impl Children {
                 Reaped::Traced { pid, signal } => self.pass_on(pid, signal),
                 Reaped::Exited { pid, exit } => {
                     self.due_to_stop.borrow_mut().remove(&pid);
+                    self.resident.set(self.resident.get().filter(|resident| *resident != pid));
                     if let Some(waiter) = self.awaited.borrow_mut().remove(&pid) {
                         let _ = waiter.send(exit);
                     }
@@ -93,10 +96,24 @@ impl Children {
 
     /// `body` runs in a forked child, under the rules of [`child::fork`].
     pub fn spawn(&self, body: impl FnOnce(&Child) -> i32) -> io::Result<Spawned> {
-        let pid = child::fork(body)?;
+        child::fork(body).map(|pid| self.watch(pid))
+    }
+
+    /// While it lives, it and its descendants are no part of the step: they are neither listed,
+    /// signalled nor waited for.
+    pub fn spawn_resident(&self, body: impl FnOnce(&Child) -> i32) -> io::Result<Spawned> {
+        self.spawn(body).inspect(|spawned| self.resident.set(Some(spawned.pid)))
+    }
+
+    /// A process that was left to this one. `None` if it is no child, or has been collected.
+    pub fn adopt(&self, pid: u32) -> Option<Spawned> {
+        Status::of(pid).filter(|found| found.parent == process::id()).map(|_| self.watch(pid))
+    }
+
+    fn watch(&self, pid: u32) -> Spawned {
         let (waiter, status) = oneshot::channel();
         self.awaited.borrow_mut().insert(pid, waiter);
-        Ok(Spawned { pid, status })
+        Spawned { pid, status }
     }
 
     pub async fn next_exit(&self) {
@@ -104,18 +121,24 @@ impl Children {
     }
 
     pub async fn all_gone(&self) {
-        while self.reap() {
+        while self.reap() && (self.resident.get().is_none() || !self.alive().is_empty()) {
             self.next_exit().await;
         }
     }
 
     pub fn alive(&self) -> Vec<Status> {
-        Table::read().descendants(process::id(), None).into_iter().cloned().collect()
+        self.table().descendants(process::id(), None).into_iter().cloned().collect()
+    }
+
+    fn table(&self) -> Table {
+        let mut table = Table::read();
+        table.0.retain(|process| Some(process.pid) != self.resident.get());
+        table
     }
 
     /// Parents come first, so that a shell is not told of its child's death before its own signal.
     pub fn signal(&self, number: i32, spared: Option<u32>) {
-        for process in Table::read().descendants(process::id(), spared) {
+        for process in self.table().descendants(process::id(), spared) {
             let _ = processes::signal(process.pid, number);
         }
     }

@@ -10,6 +10,7 @@ mod door;
 mod peers;
 mod salvage;
 mod script;
+mod script_plugins;
 mod stdio;
 mod step;
 mod stepd;
@@ -32,6 +33,10 @@ use crate::step::Step;
 use crate::stepd::Stepd;
 
 const BUILD: &str = env!("CARGO_PKG_VERSION");
+const UNHEEDED: [Signal; 8] = {
+    use Signal::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+    [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2]
+};
 
 fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|flag| flag == "-V" || flag == "--version") {
@@ -41,7 +46,11 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|mode| mode == "infinity") {
         keep_scope_alive();
     }
-    let Err(error) = serve();
+    let Err(error) = if env::args_os().nth(1).is_some_and(|mode| mode == "spank") {
+        host_plugins()
+    } else {
+        serve()
+    };
     eprintln!("slurmstepd: only the slurmd of slurmd-rs can start this program: {error}");
     ExitCode::FAILURE
 }
@@ -54,6 +63,12 @@ fn keep_scope_alive() -> ! {
     loop {
         std::thread::park();
     }
+}
+
+/// For slurmd, which loads no plugin itself.
+fn host_plugins() -> Result<std::convert::Infallible, slurmd_link::Error> {
+    slurmd_spank::run_helper(&Vec::from_iter(env::args_os().skip(1)))?;
+    process::exit(0)
 }
 
 fn serve() -> Result<std::convert::Infallible, slurmd_link::Error> {
@@ -84,9 +99,7 @@ fn serve() -> Result<std::convert::Infallible, slurmd_link::Error> {
 
 /// Makes sure that nothing aimed at slurmd or its terminal reaches us, and that no orphan escapes.
 fn stand_apart() -> io::Result<()> {
-    use Signal::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
-    SigSet::from_iter([SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2])
-        .thread_set_mask()?;
+    SigSet::from_iter(UNHEEDED).thread_set_mask()?;
     let _ = rustix::process::setsid();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(c"slurmstepd")?;

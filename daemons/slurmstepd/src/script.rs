@@ -100,6 +100,20 @@ async fn try_all(
     script: &Script,
     cgroups: Option<&StepCgroups>,
 ) -> Result<(), Failure> {
+    let Some(plugins) = &script.plugins else { return try_files(children, script, cgroups).await };
+    let called = crate::script_plugins::run(children, script, plugins, cgroups).await;
+    let called = called.map_err(|fault| Failure::new(1 << 8, fault.to_string(), None));
+    // As under stock, the scripts run whatever the plugins have said, and see none of their options.
+    let mut script = script.clone();
+    script.environment.retain(|(name, _)| !slurmd_spank::carries_option(name));
+    called.and(try_files(children, &script, cgroups).await)
+}
+
+async fn try_files(
+    children: &Children,
+    script: &Script,
+    cgroups: Option<&StepCgroups>,
+) -> Result<(), Failure> {
     let paths: Result<Vec<_>, _> = script.patterns.iter().map(|pattern| matches(pattern)).collect();
     for path in paths.map_err(Failure::not_run)?.concat() {
         let program = SiteProgram {

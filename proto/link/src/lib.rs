@@ -14,6 +14,7 @@ mod job;
 mod message;
 mod mpi;
 mod namespace;
+mod plugins;
 mod sections;
 mod settings;
 mod spool;
@@ -40,6 +41,7 @@ pub use message::{
 };
 pub use mpi::{Mpi, MpiNode};
 pub use namespace::{Namespace, NamespaceScript};
+pub use plugins::{Plugin, ScriptPlugins, StepPlugins};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
 pub use spool::{Record, RecordError, Serial, Spool, Survey};
 pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};

@@ -78,6 +78,7 @@ sections! {
         3 binding timeout: Option<Duration>,
         /// Those of the job's extern step, under `PrologFlags=RunInJob`.
         4 binding cgroups: Option<Cgroups>,
+        34 binding plugins: Option<crate::ScriptPlugins>,
     }
 }
 
@@ -100,6 +101,7 @@ sections! {
         12 binding cgroups: Option<Cgroups>,
         /// One for each task.
         13 binding bindings: Option<Vec<TaskBinding>>,
+        34 binding plugins: Option<crate::StepPlugins>,
         14 binding accounting: Option<Accounting>,
         15 binding namespace: Option<Namespace>,
         /// The tasks run in a PAM session.

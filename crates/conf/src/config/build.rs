@@ -91,7 +91,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         networks,
         plugins: Plugins::read(s),
         gres_types,
-        spank_lines: plugstack::read(&plug_stack_config, &mut warnings)?,
+        spank_lines: plugstack::read(&plug_stack_config, s.text("PluginDir"), &mut warnings)?,
         plug_stack_config,
 
         vsize_factor: s.number("VSizeFactor")?.unwrap_or(0),

@@ -124,6 +124,7 @@ pub struct Config {
     pub gres_types: Vec<String>,
     /// `PlugStackConfig`, or plugstack.conf beside slurm.conf. It need not exist.
     pub plug_stack_config: PathBuf,
+    pub spank_lines: Vec<SpankLine>,
 
     /// The limit on virtual memory, in percent of the job's real memory. Zero is none.
     pub vsize_factor: u16,
@@ -139,7 +140,6 @@ pub struct Config {
     pub use_pam: bool,
 
     pub(crate) settings: Settings,
-    pub(crate) spank_lines: Vec<SpankLine>,
     pub(crate) gres_lines: Vec<GresLine>,
 }
 

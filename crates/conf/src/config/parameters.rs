@@ -101,6 +101,7 @@ pub struct SlurmdParameters {
     /// Never set together with `l3cache_as_socket`, which wins.
     pub numa_node_as_socket: bool,
     pub allow_ecores: bool,
+    pub contain_spank: bool,
     pub shutdown_on_reboot: bool,
     /// Our own: hold the prolog of a queued srun or salloc until it is known to be alive.
     pub confirm_allocations: bool,
@@ -130,6 +131,7 @@ impl SlurmdParameters {
             l3cache_as_socket,
             numa_node_as_socket: numa_node_as_socket && !l3cache_as_socket,
             allow_ecores: setting.has("allow_ecores"),
+            contain_spank: setting.has("contain_spank"),
             shutdown_on_reboot: setting.has("shutdown_on_reboot"),
             confirm_allocations: setting.has("confirm_allocations"),
             enable_metrics: setting.has("enable_metrics"),
@@ -147,6 +149,7 @@ impl SlurmdParameters {
             numa_node_as_socket: (self.numa_node_as_socket || own.numa_node_as_socket)
                 && !l3cache_as_socket,
             allow_ecores: self.allow_ecores || own.allow_ecores,
+            contain_spank: self.contain_spank || own.contain_spank,
             shutdown_on_reboot: self.shutdown_on_reboot || own.shutdown_on_reboot,
             confirm_allocations: self.confirm_allocations || own.confirm_allocations,
             enable_metrics: self.enable_metrics || own.enable_metrics,

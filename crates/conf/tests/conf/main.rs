@@ -5,6 +5,7 @@ mod include;
 mod job_container;
 mod network;
 mod nodes;
+mod plugstack;
 mod settings;
 mod syntax;
 mod unsupported;

@@ -33,19 +33,3 @@ fn each_setting_is_found_at_its_line() {
         }
     }
 }
-
-#[test]
-fn spank_plugins_are_found_through_globs() {
-    let site = Site::new(&[
-        ("plugstack.conf", "# required a.so\noptional b.so x=1\ninclude none/*\ninclude d/*.conf"),
-        ("d/.hidden.conf", "required c.so"),
-        ("d/site.conf", "\r\nREQUIRED d.so\r\n"),
-        ("loop.conf", "include loop.conf"),
-    ]);
-    assert_eq!(findings(&site, ""), ["Refuse d/site.conf:2", "Warn plugstack.conf:2"]);
-    assert_eq!(findings(&site, "PlugStackConfig=absent.conf"), [""; 0]);
-    assert_eq!(
-        site.error("PlugStackConfig=loop.conf"),
-        "loop.conf:1: include loop.conf: nested more than 16 deep"
-    );
-}

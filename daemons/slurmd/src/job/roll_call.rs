@@ -13,6 +13,7 @@ use tracing::{info, warn};
 use super::{EndOrder, Job};
 use crate::controller::{self, insist};
 use crate::node::Node;
+use crate::plugins::Stage;
 use crate::specification;
 
 /// How long after our start an abort that we missed may still be on the controller's retry list.
@@ -21,7 +22,7 @@ const RETRY_SECONDS: i64 = 180;
 /// The jobs that may be gone, given that the controller has sent job `new` to `cores`. That it
 /// hands out their cores again is the sign, so an ordinary launch suspects none.
 pub fn suspects(node: &Node, new: u32, cores: &[u32]) -> Vec<u32> {
-    let has_epilog = !node.setup().config.epilog.patterns.is_empty();
+    let has_epilog = specification::has_script(node, Stage::Epilog);
     let just_started = unix_time() < node.started + RETRY_SECONDS;
     let suspect = |job: &&Job| {
         let record = job.record();
@@ -74,7 +75,7 @@ pub fn write_off(node: &'static Node, id: u32, kind: EndingKind, time: i64) {
     let epilog = record.epilog_owed.filter(|_| begun).and_then(|owed| {
         Some((
             owed.uid,
-            specification::script(&setup.host(release), &setup.config.epilog, || owed.environment)?,
+            specification::script(node, &setup.host(release), Stage::Epilog, || owed.environment)?,
         ))
     });
     let ending =

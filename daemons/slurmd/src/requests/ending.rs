@@ -10,6 +10,7 @@ use tokio::task::spawn_local;
 
 use crate::job::{self, EndOrder, Job};
 use crate::node::Node;
+use crate::plugins::Stage;
 use crate::specification;
 
 /// In a job of more nodes than this, they take turns to report their epilogs.
@@ -35,7 +36,7 @@ pub async fn end(
     }
     let (setup, id) = (node.setup(), message.step_id.job);
     let mut epilog = None;
-    if !setup.config.epilog.patterns.is_empty() {
+    if specification::has_script(node, Stage::Epilog) {
         let named = message
             .credential
             .as_ref()
@@ -53,7 +54,7 @@ pub async fn end(
                 &user_name,
             )
         };
-        epilog = specification::script(&host, &setup.config.epilog, environment)
+        epilog = specification::script(node, &host, Stage::Epilog, environment)
             .filter(|_| earns_epilog(node, message, cause));
     }
     // That reply is the whole report, and saves the controller a message.

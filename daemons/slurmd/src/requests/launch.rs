@@ -15,6 +15,7 @@ use tracing::{debug, error, info, warn};
 use crate::controller;
 use crate::job::{self, Arrival, Event, LaunchFailure, Refusal};
 use crate::node::Node;
+use crate::plugins::Stage;
 use crate::specification::{self, Caller, Tenant};
 
 /// srun gives a launch up if the connection breaks, so one that takes longer than this is
@@ -247,7 +248,7 @@ fn leader_of(het_job_id: u32) -> Option<u32> {
 async fn await_prolog_request(node: &Node, credential: &VerifiedCredential, id: StepId) {
     let config = &node.setup().config;
     if !config.prolog_flags.alloc
-        || (config.prolog.patterns.is_empty() && !config.prolog_flags.contain)
+        || (!specification::has_script(node, Stage::Prolog) && !config.prolog_flags.contain)
     {
         return;
     }
@@ -321,7 +322,7 @@ async fn enter(
 
     let host = setup.host(node.release(request.version));
     let prolog = needs_prolog.then(|| {
-        specification::script(&host, &setup.config.prolog, || {
+        specification::script(node, &host, Stage::Prolog, || {
             specification::script_variables(&setup, &host, entry.trigger, user_name)
         })
     });
@@ -348,12 +349,12 @@ async fn enter(
             .map(|script| store(Identity { role: Role::Prolog, ..identity }, script))
             .transpose()?;
         let epilog_owed =
-            specification::epilog_owed(&setup, &host, entry.credential, entry.trigger, user_name);
+            specification::epilog_owed(node, &host, entry.credential, entry.trigger, user_name);
         if let Some(container) = container.as_mut().filter(|_| setup.config.prolog_flags.run_in_job)
         {
             let environment =
                 || epilog_owed.iter().flat_map(|owed| owed.environment.clone()).collect();
-            let epilog = specification::script(&host, &setup.config.epilog, environment);
+            let epilog = specification::script(node, &host, Stage::Epilog, environment);
             // Without an epilog there is still its report.
             container.epilog_for_stock = Some(epilog.unwrap_or_default());
         }

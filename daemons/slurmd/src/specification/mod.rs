@@ -4,6 +4,7 @@ mod clients;
 mod confinement;
 mod mpi;
 mod options;
+mod plugins;
 mod scripts;
 mod user;
 
@@ -28,7 +29,8 @@ use slurmd_wire::{
 use self::confinement::Grant;
 pub use self::confinement::{job_namespace, measured_resources};
 pub use self::options::{STEPMGR, lacks};
-pub use self::scripts::{epilog_owed, script, script_variables};
+use self::plugins::Origin;
+pub use self::scripts::{epilog_owed, has_script, script, script_variables};
 pub use self::user::{user, user_name, user_of};
 use crate::job::LaunchFailure;
 use crate::node::Node;
@@ -105,6 +107,7 @@ pub fn batch(
         batch: Some(Batch { script: script.into(), login_environment }),
         ..Default::default()
     };
+    let step = plugins::attach(node, host, Origin::Batch(launch), step);
     let grant = Grant {
         bindings: vec![bind_batch(host, setup.topology(host.release), launch)?],
         oom_kills_step: launch.oom_kill_step,
@@ -151,6 +154,7 @@ pub async fn extern_step(
         container: Some(()),
         ..Default::default()
     };
+    let step = plugins::attach(node, host, Origin::Extern { credential, rank }, step);
     let id = StepId { het_component: None, ..job.id.with_step(StepId::EXTERN) };
     let memory = credential.job_memory.get(place).unwrap_or_default();
     let grant = Grant {
@@ -235,6 +239,7 @@ pub async fn step(
         ..Default::default()
     };
     let step = clients::find_broadcast(node, launch.step_id, step);
+    let step = plugins::attach(node, host, Origin::Tasks(launch, slice), step);
     // The request's sluid is the user's word.
     let id = StepId { sluid: launch.credential.step_id.sluid, ..launch.step_id };
     let grant = Grant {

@@ -1,21 +1,35 @@
 //! Prologs and epilogs.
 
 use slurmd_auth::VerifiedCredential;
-use slurmd_conf::Scripts;
+use slurmd_conf::{Config, Scripts};
 use slurmd_link::{EpilogOwed, Script, Variable};
 use slurmd_placement::{Host, ScriptTrigger, script_environment};
 use slurmd_wire::{StepId, TerminateJob};
 
 use super::variables;
+use crate::node::Node;
+use crate::plugins::Stage;
 use crate::setup::Setup;
+
+fn configured(config: &Config, stage: Stage) -> &Scripts {
+    if stage == Stage::Prolog { &config.prolog } else { &config.epilog }
+}
+
+/// A plugin's callback counts too.
+pub fn has_script(node: &Node, stage: Stage) -> bool {
+    !configured(&node.setup().config, stage).patterns.is_empty()
+        || node.facilities().plugins.for_script(stage).is_some()
+}
 
 /// `None` if the site has no such script.
 pub fn script(
+    node: &Node,
     host: &Host<'_>,
-    scripts: &Scripts,
+    stage: Stage,
     environment: impl FnOnce() -> Vec<Variable>,
 ) -> Option<Script> {
-    let last = scripts.patterns.len().checked_sub(1)?;
+    let scripts = has_script(node, stage).then_some(configured(host.config, stage))?;
+    let last = scripts.patterns.len().saturating_sub(1);
     let counted =
         scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
     Some(Script {
@@ -26,6 +40,7 @@ pub fn script(
         environment: environment(),
         timeout: scripts.timeout,
         cgroups: None,
+        plugins: node.facilities().plugins.for_script(stage),
     })
 }
 
@@ -56,13 +71,13 @@ pub fn script_variables(
 
 /// For the case that no order to end the job ever comes, and the launch is all there is to go by.
 pub fn epilog_owed(
-    setup: &Setup,
+    node: &Node,
     host: &Host<'_>,
     credential: &VerifiedCredential,
     trigger: ScriptTrigger<'_>,
     user_name: &str,
 ) -> Option<EpilogOwed> {
-    if host.config.epilog.patterns.is_empty() && host.config.prolog.patterns.is_empty() {
+    if !has_script(node, Stage::Epilog) && !has_script(node, Stage::Prolog) {
         return None;
     }
     let (het_job_id, spank_env, work_dir) = match trigger {
@@ -86,7 +101,12 @@ pub fn epilog_owed(
         uid: order.uid,
         cores: own_cores(credential, host.node).unwrap_or_default(),
         can_shrink: credential.job_node_count > 1,
-        environment: script_variables(setup, host, ScriptTrigger::Ending(&order), user_name),
+        environment: script_variables(
+            &node.setup(),
+            host,
+            ScriptTrigger::Ending(&order),
+            user_name,
+        ),
     })
 }
 

@@ -48,14 +48,20 @@ impl Step {
     pub(super) async fn fail(&self, failure: Failure) -> Outcome {
         error!("{failure}");
         self.stepd.conclude(false, &failure, None);
-        let mut relay = None;
+        self.settle_plugins().await;
+        let mut relay = self.stranded_relay.take();
         if (matches!(failure, Failure::Streams(_) | Failure::Confinement(_) | Failure::Session(_))
-            || matches!(failure, Failure::Mpi(_)))
+            || matches!(failure, Failure::Mpi(_) | Failure::PluginInit(_)))
             && let Ok((mut plumbing, stderr)) = Plumbing::for_complaint(&self.spec)
             && let Ok(Some(connected)) = self.connect(&mut plumbing).await
         {
             self.voice.open(stderr);
             relay = Some(connected);
+        }
+        if relay.is_none()
+            && matches!(failure, Failure::PluginInit(slurmd_spank::Fault::Lost { .. }))
+        {
+            let _ = timeout(LAST_CALL, self.reopen_stderr()).await;
         }
         self.voice.say(failure.to_string()).await;
         let fault = self.clear_processes(async {}).await;
@@ -68,12 +74,13 @@ impl Step {
         if unfit && self.spec.container.is_some() {
             let reason = format!("Job {}: {failure}", self.id.job);
             self.deliver(&slurmd_bridge::drain_request(&self.stepd.node, &reason), None).await;
-        } else if unfit && self.id.is_batch() {
+        } else if (unfit || failure.plugin_blames_node()) && self.id.is_batch() {
             let reason = format!("batch job complete failure: job {}: {failure}", self.id.job);
             let (controller, node) = (&self.stepd.peers.controller, &self.stepd.node);
             let _ = slurmd_bridge::drain_ahead(controller, node, &reason).await;
         }
-        let fault = if unfit { failure.code() } else { fault };
+        self.fail_job_if_blamed(&failure).await;
+        let fault = if unfit { failure.code() } else { failure.plugin_fault().unwrap_or(fault) };
         Outcome { status: failure.status(), fault }
     }
 
@@ -172,6 +179,7 @@ impl Step {
                     Err(cause) => error!("cannot run {name} {}: {cause}", path.display()),
                 }
             }
+            self.tell_plugins_of_exit(index, status).await;
             self.tasks.send_modify(|tasks| tasks[index].status = Some(status));
         }
     }

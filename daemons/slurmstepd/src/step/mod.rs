@@ -9,6 +9,7 @@ mod ending;
 mod memory;
 mod mpi;
 mod options;
+mod plugins;
 mod pmi2;
 mod report;
 mod srun;
@@ -48,6 +49,9 @@ pub struct Step {
     display: x11::Display,
     onlookers: attach::Onlookers,
     surroundings: Surroundings,
+    plugins: std::cell::OnceCell<slurmd_spank::Host>,
+    /// Connected to srun, though the tasks could not be started.
+    stranded_relay: Cell<Option<crate::stdio::Relay>>,
     meter: Option<RefCell<Meter>>,
     mpi: std::cell::OnceCell<mpi::Server>,
     /// The job's and the step's.
@@ -148,6 +152,8 @@ impl Step {
             display: Default::default(),
             onlookers: Default::default(),
             surroundings: Surroundings::new(&spec),
+            plugins: Default::default(),
+            stranded_relay: Cell::new(None),
             meter: spec
                 .accounting
                 .clone()
@@ -194,6 +200,7 @@ impl Step {
             Ok(running) => self.see_through(running).await,
             Err(failure) => self.fail(failure).await,
         };
+        self.stop_plugins().await;
         let patience = self.spec.policy.unkillable_timeout;
         let closing = waiting::on(Awaited::Setup, "its PAM session to close");
         let _ = tokio::time::timeout(patience, self.surroundings.close_session()).await;

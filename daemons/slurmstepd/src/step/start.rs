@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use slurmd_link::{StepState, Stream, Variable};
+use slurmd_spank::Fault;
 use slurmd_wire::ReturnCode;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -34,6 +35,10 @@ pub enum Failure {
     #[error("cannot start the PMI server: {0}")]
     Mpi(io::Error),
     #[error(transparent)]
+    PluginInit(Fault),
+    #[error(transparent)]
+    Plugin(Fault),
+    #[error(transparent)]
     Streams(#[from] OpenError),
     #[error("{0}")]
     Srun(io::Error),
@@ -50,13 +55,19 @@ impl Failure {
             Self::Confinement(_) => ReturnCode::SETUP_ENVIRONMENT_ERROR,
             Self::Session(_) | Self::Fork { .. } => ReturnCode::EXECVE_FAILED,
             Self::Mpi(_) => ReturnCode::EXECVE_FAILED,
+            Self::PluginInit(Fault::Refused(refusal)) => ReturnCode(refusal.code),
+            Self::PluginInit(_) | Self::Plugin(_) => ReturnCode::EXECVE_FAILED,
             Self::Killed => ReturnCode::STEP_NOT_RUNNING,
         }
     }
 
     /// Stock reports the code as if it were a wait status, and users know the result, 0:53.
     pub fn status(&self) -> u32 {
-        if matches!(self, Self::Killed) { KILLED } else { self.code().0.cast_unsigned() }
+        match self {
+            Self::Killed => KILLED,
+            Self::PluginInit(_) | Self::Plugin(_) => 1 << 8,
+            _ => self.code().0.cast_unsigned(),
+        }
     }
 }
 
@@ -71,10 +82,11 @@ impl Step {
         let shares = self.start_mpi().await.map_err(Failure::Mpi)?;
         let display_failure = self.set_up_display().await;
         let login_failure = self.log_in().await.err();
+        self.start_plugins(&shares).await.map_err(Failure::PluginInit)?;
         let _waiting = waiting::on(Awaited::Files, "its input and output files to open");
         let mut plumbing =
             Plumbing::lay(&self.stepd.children, &self.spec, &self.surroundings).await?;
-        let relay = self.connect(&mut plumbing).await.map_err(Failure::Srun)?;
+        self.stranded_relay.set(self.connect(&mut plumbing).await.map_err(Failure::Srun)?);
         if let Some([_, _, stderr]) = plumbing.streams.first() {
             self.voice.open(stderr.clone());
             self.keep_echoing_log();
@@ -87,7 +99,7 @@ impl Step {
             self.voice.say(format!("Unable to get user's local environment ({cause}), running only with passed environment")).await;
         }
         self.claim_clocks(super::clock::Claim::Make).await;
-        let exits = self.fork_tasks(&plumbing, &shares);
+        let exits = self.fork_tasks(&plumbing, &shares).await;
         let is_file = |stream: &Stream| matches!(stream, Stream::File(_));
         if self
             .spec
@@ -100,6 +112,7 @@ impl Step {
             tokio::task::spawn_blocking(|| drop(streams));
         }
         let exits = exits?;
+        let relay = self.stranded_relay.take();
         self.enter(StepState::Running);
         self.launched.set(true);
         self.watch_memory();
@@ -155,6 +168,7 @@ impl Step {
             task: &step.tasks[index],
             index,
             mpi: None,
+            plugins: None,
             surroundings,
             login_environment,
             wording,
@@ -162,21 +176,19 @@ impl Step {
     }
 
     /// Without a pause, so that the first task is not reaped, and its group gone, before the last joins.
-    fn fork_tasks(
+    /// Tasks that plugins host are held back instead.
+    async fn fork_tasks(
         &'static self,
         plumbing: &Plumbing,
         shares: &[TaskShare],
     ) -> Result<mpsc::UnboundedReceiver<(usize, u32)>, Failure> {
         let (exited, exits) = mpsc::unbounded_channel();
-        let login_environment = self.login_environment.borrow();
+        let host = self.init_plugins_as_user().await.map_err(Failure::Plugin)?;
         let mut leader = None;
         for (index, (task, streams)) in self.spec.tasks.iter().zip(&plumbing.streams).enumerate() {
-            let group = match self.spec.terminal {
-                Some(_) if task.id == 0 => Group::Terminal,
-                Some(_) => Group::Stay,
-                None => leader.map_or(Group::Lead, Group::Join),
-            };
-            let spawned = self.stepd.children.spawn(|child| {
+            let group = Group::of(&self.spec, task, leader);
+            let become_task = |child: &_| {
+                let login_environment = self.login_environment.borrow();
                 let (process, streams) = (
                     TaskProcess {
                         mpi: shares.get(index),
@@ -188,8 +200,16 @@ impl Step {
                     Some(first_stderr) => process.run(child, streams, first_stderr.as_fd(), group),
                     None => process.hold_place(child, streams),
                 }
-            });
-            let mut spawned = spawned.map_err(|cause| Failure::Fork { task: task.id, cause })?;
+            };
+            let mut spawned = match host {
+                Some(host) => {
+                    self.fork_in_host(host, (index, leader), streams, shares.get(index)).await?
+                }
+                None => {
+                    let spawned = self.stepd.children.spawn(become_task);
+                    spawned.map_err(|cause| Failure::Fork { task: task.id, cause })?
+                }
+            };
             debug!("task {} ({}) started", task.id, spawned.pid);
             if self.spec.terminal.is_none() && self.spec.container.is_none() {
                 set_group(Some(spawned.pid), Some(*leader.get_or_insert(spawned.pid)));
@@ -210,6 +230,7 @@ impl Step {
                 exited.send((index, exit.status))
             });
         }
+        self.release_tasks().await.map_err(Failure::Plugin)?;
         Ok(exits)
     }
 }

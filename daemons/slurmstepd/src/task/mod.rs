@@ -4,6 +4,7 @@
 
 mod hooks;
 mod limits;
+mod plugins;
 mod program;
 mod surroundings;
 
@@ -19,6 +20,7 @@ use slurmd_link::{MemoryPolicy, Step, Task, Variable};
 use slurmd_sys::child::{Child, set_oom_score};
 use slurmd_sys::{affinity, error_text};
 
+pub use self::plugins::{StepHost, become_host};
 pub use self::surroundings::Surroundings;
 use crate::children::set_group;
 use crate::step::{TaskShare, Wording};
@@ -37,6 +39,17 @@ pub enum Group {
     Terminal,
 }
 
+impl Group {
+    /// `leader` is the node's first task, once that exists.
+    pub fn of(step: &Step, task: &Task, leader: Option<u32>) -> Self {
+        match step.terminal {
+            Some(_) if task.id == 0 => Self::Terminal,
+            Some(_) => Self::Stay,
+            None => leader.map_or(Self::Lead, Self::Join),
+        }
+    }
+}
+
 pub struct TaskProcess<'a> {
     pub step: &'a Step,
     pub task: &'a Task,
@@ -44,6 +57,7 @@ pub struct TaskProcess<'a> {
     pub index: usize,
     pub mpi: Option<&'a TaskShare>,
     pub surroundings: &'a Surroundings,
+    pub plugins: Option<&'a plugins::Hosted<'a>>,
     /// Below the job's own variables.
     pub login_environment: &'a [Variable],
     pub wording: &'a Wording,
@@ -88,6 +102,9 @@ impl TaskProcess<'_> {
         group: Group,
     ) -> i32 {
         let placed = self.take_place(child, first_stderr);
+        if self.plugins.is_some_and(|plugins| !plugins.init_privileged(self, placed.is_ok())) {
+            return 1;
+        }
         if let Err(error) = self
             .take_descriptors(child, streams)
             .and(placed)
@@ -111,6 +128,9 @@ impl TaskProcess<'_> {
             remarks.errors.iter().for_each(|error| self.say(error));
         }
         let mut environment = self.environment(std::process::id());
+        if self.plugins.is_some_and(|plugins| !plugins.init(self.index, &mut environment)) {
+            return 1;
+        }
         if let Err(code) = self.run_prologs(&mut environment) {
             return code;
         }
@@ -137,6 +157,9 @@ impl TaskProcess<'_> {
     }
 
     fn take_descriptors(&self, child: &Child, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+        if let Some(plugins) = self.plugins {
+            return plugins.take_streams(streams);
+        }
         match self.mpi.and_then(|share| share.descriptor.as_ref()) {
             Some((_, socket)) => child.take_streams_and(streams, socket.as_fd(), MPI_DESCRIPTOR),
             None => child.take_streams(streams),
@@ -183,7 +206,12 @@ impl TaskProcess<'_> {
             Group::Stay => {}
             Group::Terminal => slurmd_sys::terminal::make_controlling(io::stdin())?,
         }
-        become_owner(child, self.step)?;
+        let user = &self.step.user;
+        match self.plugins {
+            // The umask and the OOM score were set earlier, so that plugins have the last word.
+            Some(_) => child.become_user(user.uid, user.gid, &user.groups)?,
+            None => become_owner(child, self.step)?,
+        }
         // The value is the user's word, so it is set with the user's rights.
         if let Some(nice) = self.step.program.nice
             && let Err(error) = rustix::process::setpriority_process(None, nice)
@@ -201,11 +229,23 @@ impl TaskProcess<'_> {
         })
     }
 
-    fn environment(&self, pid: u32) -> Environment {
+    /// What the tasks have in common.
+    fn step_environment(&self) -> Environment {
         let mut environment = Environment(self.step.program.environment.clone());
         for (name, value) in self.login_environment {
             if !self.step.program.environment.iter().any(|(known, _)| known == name) {
                 environment.set(name, value);
+            }
+        }
+        environment
+    }
+
+    fn environment(&self, pid: u32) -> Environment {
+        let mut environment = self.step_environment();
+        for (name, value) in self.surroundings.plugin_variables.borrow().iter() {
+            match value {
+                Some(value) => environment.set(name, value),
+                None => environment.unset(name),
             }
         }
         self.task.environment.iter().for_each(|(name, value)| environment.set(name, value));

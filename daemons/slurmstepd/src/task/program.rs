@@ -14,8 +14,11 @@ use super::{Environment, TaskProcess};
 impl TaskProcess<'_> {
     /// Returns only on failure, with the error's number as the exit code.
     pub(super) fn execute(&self, child: &Child, environment: &Environment) -> i32 {
-        let mut arguments =
-            self.task.arguments.as_ref().unwrap_or(&self.step.program.arguments).clone();
+        let own = self.task.arguments.as_deref();
+        let mut arguments = match self.plugins {
+            Some(plugins) => plugins.command(own),
+            None => own.unwrap_or(&self.step.program.arguments).to_vec(),
+        };
         let Some(name) = arguments.first_mut() else {
             self.say("No executable program specified for this task");
             return 2;

@@ -1,12 +1,15 @@
 //! What every process of a step is put inside of: its cgroups, its PAM session, its job's mounts.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::io;
+use std::os::fd::AsFd;
 
 use slurmd_cgroup::StepCgroups;
 use slurmd_link::{Namespace, Step};
 use slurmd_namespace::Session;
 use slurmd_sys::child::Child;
+use slurmd_sys::inheritance::Inheritance;
+use slurmd_sys::mounts;
 use tracing::error;
 
 pub struct Surroundings {
@@ -15,6 +18,18 @@ pub struct Surroundings {
     pub display: OnceCell<Vec<slurmd_link::Variable>>,
     namespace: Option<Namespace>,
     session: OnceCell<Session>,
+    legacy: RefCell<Legacy>,
+    /// What SPANK plugins have done to the step's variables.
+    pub plugin_variables: RefCell<Vec<slurmd_spank::Change>>,
+}
+
+/// Where a new process gets its limits, and mounts other than the job's, from.
+enum Legacy {
+    Session,
+    /// Their process is inside the session.
+    Plugins(Inheritance),
+    /// This is that process.
+    Parent,
 }
 
 impl Surroundings {
@@ -25,6 +40,8 @@ impl Surroundings {
             display: OnceCell::new(),
             namespace: step.namespace.clone(),
             session: OnceCell::new(),
+            legacy: Legacy::Session.into(),
+            plugin_variables: RefCell::default(),
         }
     }
 
@@ -69,8 +86,41 @@ impl Surroundings {
         namespace: Option<&Namespace>,
     ) -> io::Result<()> {
         self.enter_cgroups(task)?;
-        self.session.get().iter().try_for_each(|session| session.enter(child))?;
+        self.inherit(child, namespace)
+    }
+
+    fn inherit(&self, child: &Child, namespace: Option<&Namespace>) -> io::Result<()> {
+        match &*self.legacy.borrow() {
+            Legacy::Session => {
+                self.session.get().iter().try_for_each(|session| session.enter(child))?
+            }
+            Legacy::Plugins(inheritance) => inheritance.take_on(child)?,
+            Legacy::Parent => {}
+        }
         Ok(namespace.iter().try_for_each(|namespace| slurmd_namespace::join(child, namespace))?)
+    }
+
+    /// Plugins stay outside the job's cgroups, as the slurmstepd does.
+    pub fn enter_to_host_plugins(&self, child: &Child, step: &Step) -> io::Result<()> {
+        let whole = |namespace: &&Namespace| namespace.whole_step && step.container.is_none();
+        self.inherit(child, self.namespace.as_ref().filter(whole))?;
+        self.legacy.replace(Legacy::Parent);
+        Ok(())
+    }
+
+    /// Gives later children what plugins have made of their process, for as long as that lives.
+    pub fn follow_plugins(&self, host: Option<u32>) {
+        let inheritance = host.and_then(|pid| Inheritance::of(pid).ok());
+        self.legacy.replace(inheritance.map_or(Legacy::Session, Legacy::Plugins));
+    }
+
+    /// Runs `body` inside the job's mounts, if it has any.
+    pub fn visit_mounts<T>(&self, child: &Child, body: impl FnOnce() -> T) -> io::Result<T> {
+        let Some(namespace) = &self.namespace else { return Ok(body()) };
+        let home = mounts::current_namespace()?;
+        slurmd_namespace::join(child, namespace)?;
+        let result = body();
+        mounts::enter(child, home.as_fd()).map(|()| result)
     }
 
     pub fn enter_cgroups(&self, task: Option<usize>) -> io::Result<()> {

@@ -10,6 +10,7 @@ mod damage;
 mod fixtures;
 mod messages;
 mod options;
+mod plugins;
 mod records;
 mod work;
 
@@ -149,6 +150,8 @@ fn works_are_frozen() {
     let samples = [
         ("script", work::full_script()),
         ("script-bare", work::bare_script()),
+        ("script-plugins", plugins::script()),
+        ("step-plugins", plugins::step()),
         ("step", work::full_step()),
         ("step-second", work::second_step()),
         ("step-third", work::third_step()),

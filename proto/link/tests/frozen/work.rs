@@ -33,6 +33,7 @@ fn script() -> Script {
         environment: variables("SCRIPT"),
         timeout: Some(Duration::new(11, 12)),
         cgroups: Some(cgroups(SECOND)),
+        plugins: None,
     }
 }
 
@@ -154,6 +155,7 @@ fn step([first, second, _]: [bool; 3]) -> Step {
         }),
         cgroups: Some(cgroups(FIRST)),
         bindings: Some(bindings()),
+        plugins: None,
         accounting: Some(accounting(Gauge::Cgroup {
             whole_charge: true,
             without_file_cache: false,

@@ -1,0 +1,169 @@
+//! The site's SPANK plugins. slurmd loads none itself: a slurmstepd tries them, and runs those that
+//! have something to do in slurmd's context.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
+use slurmd_conf::{Config, SpankLine};
+use slurmd_link::{Plugin, ScriptPlugins};
+use slurmd_spank::{Abilities, Fault, Host, Mode, Request, Verdict};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tracing::{error, warn};
+
+use crate::programs::{self, Program};
+use crate::{Fatal, OrFatal};
+
+/// For loading one plugin, and for `init` of all.
+const START_PATIENCE: Duration = Duration::from_secs(10);
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Prolog,
+    Epilog,
+}
+
+#[derive(Default)]
+pub struct Plugins {
+    stack: Vec<(Plugin, Abilities)>,
+    host: std::cell::Cell<Option<Host>>,
+}
+
+fn plugin(line: &SpankLine) -> Plugin {
+    Plugin {
+        paths: line.paths.iter().map(Into::into).collect(),
+        required: line.required,
+        arguments: line.arguments.iter().map(Into::into).collect(),
+    }
+}
+
+fn start_host(stepd: &Program, mode: Mode, plugins: &[Plugin]) -> io::Result<Host> {
+    Host::start(|ends| {
+        let mut command = stepd.command();
+        command.arg0("spank-host").args(mode.arguments(plugins));
+        let (child, status) = programs::spawn(command.stdout(ends.control).stderr(ends.log))?;
+        let pid = child.id();
+        Ok((pid, async move {
+            // At start-up nothing else collects children yet.
+            slurmd_sys::processes::exited(pid).await;
+            programs::reap();
+            status.await.unwrap_or_default()
+        }))
+    })
+}
+
+/// Whether each configured plugin would load. Each is tried in a process of its own, which calls
+/// none of its callbacks.
+pub async fn check<'a>(
+    config: &'a Config,
+    stepd: &Program,
+) -> io::Result<Vec<(&'a SpankLine, Verdict)>> {
+    let mut verdicts = Vec::new();
+    for line in &config.spank_lines {
+        let trial = start_host(stepd, Mode::Trial, &[plugin(line)])?;
+        verdicts.push((line, Verdict::of(&trial, START_PATIENCE).await));
+    }
+    Ok(verdicts)
+}
+
+impl Plugins {
+    /// Fails only if a required plugin cannot be loaded, or says no. One that crashes or hangs
+    /// stays in the stack, so that no job runs without it.
+    pub async fn start(config: &Config, stepd: &Program) -> Result<Self, Fatal> {
+        let mut plugins = Self::default();
+        for (line, verdict) in check(config, stepd).await.or_fatal("cannot try SPANK plugins")? {
+            let at = &line.at;
+            let abilities = match verdict {
+                Verdict::Loads { abilities, unresolved } => {
+                    if let Some(cause) = unresolved {
+                        warn!("{at}: {cause}; the plugin will crash if it calls that on this node");
+                    }
+                    abilities
+                }
+                Verdict::Refused(cause) if line.required => {
+                    return Err(Fatal(format!("{at}: cannot load a required plugin: {cause}")));
+                }
+                Verdict::Broken(cause) if line.required => {
+                    error!("{at}: {cause}; steps fail for as long as it does");
+                    Abilities::default()
+                }
+                Verdict::Refused(cause) | Verdict::Broken(cause) => {
+                    warn!("{at}: an optional plugin is skipped: {cause}");
+                    continue;
+                }
+            };
+            plugins.stack.push((plugin(line), abilities));
+        }
+        plugins.init(stepd).await?;
+        Ok(plugins)
+    }
+
+    async fn init(&mut self, stepd: &Program) -> Result<(), Fatal> {
+        loop {
+            let places = (0..self.stack.len()).filter(|place| self.stack[*place].1.node);
+            let (places, stack) = (Vec::from_iter(places), self.those(|abilities| abilities.node));
+            if stack.is_empty() {
+                return Ok(());
+            }
+            let host =
+                start_host(stepd, Mode::Node, &stack).or_fatal("cannot run SPANK plugins")?;
+            match timeout(START_PATIENCE, host.answer()).await {
+                Ok(Ok(_)) => {}
+                Err(_) => warn!("spank: {} is slow; slurmd goes on meanwhile", host.whereabouts()),
+                Ok(Err(Fault::Refused(refusal))) => return Err(Fatal(refusal.text)),
+                Ok(Err(Fault::Lost { plugin, text })) => {
+                    let Some(&place) = plugin.and_then(|plugin| places.get(plugin)) else {
+                        error!("{text}");
+                        return Ok(());
+                    };
+                    // The others start again, since what they had set up is gone with it.
+                    if self.stack[place].0.required {
+                        error!("{text}; steps still load it");
+                        self.stack[place].1.node = false;
+                    } else {
+                        warn!("an optional plugin is skipped: {text}");
+                        self.stack.remove(place);
+                    }
+                    continue;
+                }
+            }
+            self.host.set(Some(host));
+            return Ok(());
+        }
+    }
+
+    fn those(&self, wanted: impl Fn(Abilities) -> bool) -> Vec<Plugin> {
+        let stack = self.stack.iter().filter(|(_, abilities)| wanted(*abilities));
+        stack.map(|(plugin, _)| plugin.clone()).collect()
+    }
+
+    pub fn for_steps(&self) -> Option<Vec<Plugin>> {
+        Some(self.those(|_| true)).filter(|stack| !stack.is_empty())
+    }
+
+    pub fn for_script(&self, stage: Stage) -> Option<ScriptPlugins> {
+        let epilog = stage == Stage::Epilog;
+        let stack =
+            self.those(|abilities| if epilog { abilities.epilog } else { abilities.prolog });
+        (!stack.is_empty()).then_some(ScriptPlugins { stack, epilog })
+    }
+
+    /// Calls `slurmd_exit`.
+    pub fn stop(&self) -> impl Future<Output = ()> + use<> {
+        let host = self.host.take();
+        async {
+            let Some(host) = host else { return };
+            let answer = timeout(EXIT_PATIENCE, host.ask(Request::Exit, &[])).await;
+            if let Err(fault) = answer.unwrap_or_else(|_| Err(host.kill("hangs, and is killed"))) {
+                error!("{fault}");
+            }
+        }
+    }
+
+    /// For when others have taken its place.
+    pub fn retire(&self) {
+        spawn_local(self.stop());
+    }
+}
