@@ -125,7 +125,7 @@ pub fn package_version(root: &Path, package: &str) -> Result<(u32, u32)> {
 
 fn bootstrap(debian: Debian, cache: &Path, path: &Path) -> Result<()> {
     fs::create_dir_all(cache)?;
-    let lock = File::create(cache.join("lock"))?;
+    let lock = File::create(path.with_extension("lock"))?;
     if flock(&lock, FlockOperation::NonBlockingLockExclusive).is_err() {
         eprintln!("Waiting for another run to finish installing into {}", cache.display());
         flock(&lock, FlockOperation::LockExclusive)?;
@@ -133,10 +133,13 @@ fn bootstrap(debian: Debian, cache: &Path, path: &Path) -> Result<()> {
     if path.exists() {
         return Ok(());
     }
+    let apt_lock = File::create(cache.join("lock"))?;
+    flock(&apt_lock, FlockOperation::LockExclusive)?;
     // mmdebstrap uses gpg to see that a host such as Ubuntu must be pointed at Debian's keys.
     host::install_packages(&["mmdebstrap", "debian-archive-keyring", "gpg"])?;
+    drop(apt_lock);
     eprintln!("Installing Debian {} and its Slurm (once, about a minute)", debian.suite());
-    let partial = cache.join("partial");
+    let partial = path.with_extension("partial");
     if partial.exists() {
         fs::remove_dir_all(&partial)?;
     }

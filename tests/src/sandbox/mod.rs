@@ -41,7 +41,12 @@ impl Factory {
     pub fn prepare(debians: impl IntoIterator<Item = Debian>) -> Result<Self> {
         host::require_root()?;
         let daemons = nodes::chosen()?;
-        let trees = debians.into_iter().map(Tree::get).collect::<Result<_>>()?;
+        // Installing one keeps only one core busy.
+        let trees = std::thread::scope(|scope| {
+            let get = |debian| scope.spawn(move || Tree::get(debian));
+            let getters: Vec<_> = debians.into_iter().map(get).collect();
+            getters.into_iter().map(|each| each.join().expect("a tree")).collect::<Result<_>>()
+        })?;
         Ok(Self { trees, daemons, packages: None, cgroups: None })
     }
 
