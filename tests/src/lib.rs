@@ -38,7 +38,7 @@ pub use compiler::compile;
 pub use confinement::{cgroup_of, confined, job_cgroups};
 pub use debian::{Debian, Release};
 pub use files::{append, exists, read, script, write};
-pub use job::Job;
+pub use job::{Job, field};
 pub use nodes::{Daemons, install, install_as};
 pub use packages::{PACKAGES, VERSIONS};
 pub use processes::{Process, Signal, kill, processes};
