@@ -18,6 +18,8 @@ pub const TESTS: &[Test] = &[
     test!(a_damaged_work_record_is_set_aside),
     test!(a_damaged_progress_record_is_set_aside),
     test!(a_job_whose_waiting_launch_is_lost_is_given_back),
+    test!(a_job_that_fills_the_spools_disk_still_gets_its_epilog),
+    test!(a_lack_of_descriptors_only_delays_a_job),
     test!(leftovers_are_swept),
     test!(a_stopped_stepd_delays_nothing_and_can_be_cancelled),
 ];
@@ -174,6 +176,33 @@ fn a_job_whose_waiting_launch_is_lost_is_given_back() {
     assert!(!events("n1").contains(&"task:1(".into()));
 }
 
+fn a_job_that_fills_the_spools_disk_still_gets_its_epilog() {
+    root("mount --mkdir -t tmpfs -o size=8m,mode=777 spool /var/lib/slurm/n1");
+    let cluster = Cluster::new(1).traced().start();
+    let filling = "cat /dev/zero >/var/lib/slurm/n1/filler; exit 3";
+    let keeps_filling = "while :; do cat /dev/zero >>/var/lib/slurm/n1/more 2>&-; sleep 0.01; done";
+    let filler = spawn(&format!("await go; {keeps_filling}"));
+    let job = Job::submit("", &format!("touch go; {filling}"));
+    job.ends_once("FAILED", "3:0");
+    expect_stages("n1", job, "prolog epilog");
+    cluster.wait_idle();
+    kill(filler.pid(), Signal::KILL);
+}
+
+fn a_lack_of_descriptors_only_delays_a_job() {
+    let cluster = Cluster::new(1).traced().start();
+    let prolog = hold("prolog");
+    let job = Job::submit("", "stage task 3");
+    wait_event("n1", "prolog:1(");
+    root(&format!("prlimit --pid {} --nofile=4:", cluster.pid("n1")));
+    prolog.release();
+    until_contains(|| cluster.log("n1"), "Too many open files");
+    root(&format!("prlimit --pid {} --nofile=1000:", cluster.pid("n1")));
+    job.ends_once("FAILED", "3:0");
+    expect_stages("n1", job, "prolog task epilog");
+    cluster.wait_idle();
+}
+
 fn leftovers_are_swept() {
     let cluster = Cluster::new(1).traced().start();
     let (own, shared) = (spool("n1"), "/var/lib/slurm/n1");
@@ -196,7 +225,10 @@ fn leftovers_are_swept() {
     job.ends_once("FAILED", "3:0");
     cluster.wait_idle();
     until_eq(|| listing(shared), ["cred_state", "slurmd-rs.n1"]);
-    until_eq(|| root(&format!("ls {own} | grep -v -e '[.]node$' -e ^timeline$")), "1.job");
+    until_eq(
+        || root(&format!("ls {own} | grep -v -e '[.]node$' -e ^timeline$ -e ^reserve$")),
+        "1.job",
+    );
 }
 
 fn a_stopped_stepd_delays_nothing_and_can_be_cancelled() {

@@ -89,6 +89,7 @@ pub async fn recover(node: &'static Node, fresh: bool) -> Result<(), Fatal> {
     }
     sweep_batch_folders(node);
     node.store_record();
+    node.spool.fill_reserve().unwrap_or_else(|cause| error!("cannot reserve spool space: {cause}"));
     cred_state::write(node);
     if count > 0 {
         info!("took up {count} steps and scripts that an earlier slurmd left");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -20,6 +20,10 @@ use crate::{Error, Framed, JobRecord, NodeRecord, Progress, Work};
 const RECORD_VERSION: u16 = 1;
 const RECORD_SUITE: Suite = Suite::K12;
 const SOCKET: &str = "link";
+const RESERVE: &str = "reserve";
+const RESERVE_LEN: u64 = 2 << 20;
+/// Several blocks on any file system.
+const RESERVE_SHARE: u64 = 32 << 10;
 
 /// Numbers the node's works. A job id does not: a requeued job has the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -74,6 +78,14 @@ pub struct RecordError {
 }
 
 impl RecordError {
+    pub fn os_error(&self) -> Option<i32> {
+        if let Error::Io(cause) = &self.cause { cause.raw_os_error() } else { None }
+    }
+
+    fn is_for_lack_of_space(&self) -> bool {
+        matches!(&self.cause, Error::Io(cause) if cause.kind() == io::ErrorKind::StorageFull)
+    }
+
     /// Renames the record out of the way, keeping it for whoever wants to look.
     pub fn set_aside(&self) -> io::Result<PathBuf> {
         let mut aside = self.path.clone().into_os_string();
@@ -121,8 +133,31 @@ impl Spool {
         format!("/proc/self/fd/{}/sack.socket", self.folder.as_raw_fd()).into()
     }
 
-    /// Not synced: a record must outlive the process, and a power cut ends the jobs too.
+    /// Sets space aside, so that a job which fills the disk still gets the epilog that empties it.
+    pub fn fill_reserve(&self) -> io::Result<()> {
+        let path = self.path.join(RESERVE);
+        let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+        let missing = RESERVE_LEN.saturating_sub(file.metadata()?.len());
+        io::copy(&mut io::repeat(0).take(missing), &mut file).map(drop)
+    }
+
+    fn draw_on_reserve(&self) -> Option<()> {
+        let file = OpenOptions::new().write(true).open(self.path.join(RESERVE)).ok()?;
+        file.set_len(file.metadata().ok()?.len().checked_sub(RESERVE_SHARE)?).ok()
+    }
+
+    /// Draws on the reserve if the disk is full.
     pub fn store<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
+        loop {
+            match self.store_if_room(key, record) {
+                Err(error) if error.is_for_lack_of_space() && self.draw_on_reserve().is_some() => {}
+                stored => return stored,
+            }
+        }
+    }
+
+    /// Not synced: a record must outlive the process, and a power cut ends the jobs too.
+    pub fn store_if_room<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
         let path = self.file::<R>(key);
         let draft = self.path.join(format!("{}.draft", process::id()));
         let write = || -> Result<(), Error> {

@@ -14,7 +14,6 @@ use slurmd_sys::unix_milliseconds;
 use slurmd_wire::{ReturnCode, StepId};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, spawn_local};
-use tracing::error;
 
 use self::gate::Gate;
 pub use self::machine::{
@@ -28,6 +27,9 @@ use crate::stepd::Handle;
 
 /// srun waits ten minutes for its tasks.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(8 * 60);
+
+/// In milliseconds, before a record that could not be stored is tried again.
+const SAVE_PAUSE: i64 = 250;
 
 /// From SIGTERM to SIGKILL. Stock never kills sooner than five seconds, whatever `KillWait` says.
 pub fn kill_wait(config: &slurmd_conf::Config) -> Duration {
@@ -45,6 +47,18 @@ pub struct LaunchFailure {
 impl LaunchFailure {
     pub fn new(code: ReturnCode, cause: impl ToString) -> Self {
         Self { code, cause: cause.to_string() }
+    }
+
+    /// Whether the node lacks descriptors, processes or memory, which says nothing about the work.
+    pub fn is_shortage(&self) -> bool {
+        use nix::libc::{EAGAIN, EMFILE, ENFILE, ENOMEM};
+        [EMFILE, ENFILE, EAGAIN, ENOMEM].contains(&self.code.0)
+    }
+}
+
+impl From<RecordError> for LaunchFailure {
+    fn from(cause: RecordError) -> Self {
+        Self::new(cause.os_error().map_or(ReturnCode::ERROR, ReturnCode), cause)
     }
 }
 
@@ -75,6 +89,8 @@ pub struct Jobs {
 struct Entry {
     job: Job,
     stored: Option<JobRecord>,
+    /// An order to end a job cannot be refused, so this waits until the spool takes it.
+    unstored_epilog: Option<(Serial, Work)>,
     alarm: Option<(i64, AbortHandle)>,
 }
 
@@ -91,11 +107,7 @@ impl Jobs {
 
     /// A job that is new here is kept only if an [`update`] follows.
     pub fn get_or_new(&mut self, job: u32) -> &mut Job {
-        let new = || Entry {
-            job: Job::new(JobRecord { job, ..Default::default() }),
-            stored: None,
-            alarm: None,
-        };
+        let new = || Entry::new(JobRecord { job, ..Default::default() }, None);
         &mut self.table.entry(job).or_insert_with(new).job
     }
 
@@ -153,7 +165,7 @@ impl Jobs {
 
     pub fn restore(&mut self, record: JobRecord, is_stored: bool) {
         let stored = is_stored.then(|| record.clone());
-        self.table.insert(record.job, Entry { job: Job::new(record), stored, alarm: None });
+        self.table.insert(record.job, Entry::new(record, stored));
     }
 
     /// `stepd` is absent for a work that has yet to start.
@@ -178,15 +190,20 @@ impl Jobs {
         }
     }
 
+    pub fn awaits_storing(&self, job: u32, serial: Serial) -> bool {
+        let unstored = self.table.get(&job).and_then(|entry| entry.unstored_epilog.as_ref());
+        unstored.is_some_and(|(epilog, _)| *epilog == serial)
+    }
+
     fn identity(&self, job: u32, serial: Serial) -> Option<Identity> {
         self.get(job)?.identity(serial)
     }
 }
 
-/// Stores a work under a new serial, which is good even if storing fails.
+/// Stores a launch under a new serial, which is good even if storing fails.
 pub fn store(node: &Node, work: &Work) -> (Serial, Result<(), RecordError>) {
     let serial = node.jobs.borrow_mut().next_serial();
-    (serial, node.spool.store(&serial, work))
+    (serial, node.spool.store_if_room(&serial, work))
 }
 
 /// When this returns, the events' effect on the job will survive the process.
@@ -235,9 +252,11 @@ pub fn end(
     if let Some((uid, script)) = epilog.filter(|_| verdict == EndVerdict::First) {
         let payload = Payload::Script(Box::new(Script { cgroups, ..script }));
         let identity = Identity { job: id, sluid, role: Role::Epilog, uid, issued };
-        // If it cannot be stored it cannot start, and the controller hears of a failed epilog.
-        let (serial, stored) = store(node, &Work { identity, payload });
-        stored.unwrap_or_else(|cause| error!("{cause}"));
+        let mut jobs = node.jobs.borrow_mut();
+        let serial = jobs.next_serial();
+        if let Some(entry) = jobs.table.get_mut(&id) {
+            entry.unstored_epilog = Some((serial, Work { identity, payload }));
+        }
         events.push(Event::Stored(serial, identity));
     }
     events.extend((answerable && nothing_left).then_some(Event::EndAnswered));
@@ -268,24 +287,41 @@ fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Eve
     }
     let actions = entry.job.advance(&mut context);
     history::advanced(node, &entry.job, &actions);
-    if entry.stored.as_ref() != Some(entry.job.record()) {
-        match node.spool.store(&id, entry.job.record()) {
-            Ok(()) => entry.stored = Some(entry.job.record().clone()),
-            Err(cause) => error!(
-                "job {id} goes on, but a restart of slurmd would not know how far it is: {cause}"
-            ),
-        }
-    }
-    entry.set_alarm(node, context.now, rules);
+    let unsaved = entry.save(node).err();
+    let retry = unsaved.as_ref().map(|_| context.now + SAVE_PAUSE);
+    let deadline = entry.job.deadline(rules).into_iter().chain(retry).min();
+    entry.set_alarm(node, context.now, deadline);
     drop(jobs);
+    if let Some(failure) = unsaved {
+        node.complaints.error(format_args!(
+            "job {id} goes on, but a restart of slurmd would not know how far it is: {failure}"
+        ));
+    }
     for action in actions {
         perform::perform(node, id, action);
     }
 }
 
 impl Entry {
-    fn set_alarm(&mut self, node: &'static Node, now: i64, rules: Rules) {
-        let deadline = self.job.deadline(rules);
+    fn new(record: JobRecord, stored: Option<JobRecord>) -> Self {
+        Self { job: Job::new(record), stored, unstored_epilog: None, alarm: None }
+    }
+
+    /// The epilog first: an ended job that is found without one is taken to need none.
+    fn save(&mut self, node: &Node) -> Result<(), RecordError> {
+        if let Some((serial, epilog)) = &self.unstored_epilog {
+            node.spool.store(serial, epilog)?;
+            self.unstored_epilog = None;
+        }
+        let record = self.job.record();
+        if self.stored.as_ref() != Some(record) {
+            node.spool.store(&record.job, record)?;
+            self.stored = Some(record.clone());
+        }
+        Ok(())
+    }
+
+    fn set_alarm(&mut self, node: &'static Node, now: i64, deadline: Option<i64>) {
         if self.alarm.as_ref().map(|(time, _)| *time) == deadline {
             return;
         }

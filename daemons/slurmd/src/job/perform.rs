@@ -80,6 +80,7 @@ pub fn perform(node: &'static Node, job: u32, action: Action) {
         Action::Forget => {
             node.spool.remove::<slurmd_link::JobRecord>(&job);
             node.jobs.borrow_mut().table.remove(&job);
+            let _ = node.spool.fill_reserve();
         }
     }
 }

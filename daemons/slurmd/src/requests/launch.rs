@@ -332,12 +332,7 @@ async fn enter(
         stored.push(serial);
         result.map(|()| serial).map_err(|cause| {
             stored.iter().for_each(|serial| node.spool.remove_work(*serial));
-            let code = if let slurmd_link::Error::Io(error) = &cause.cause {
-                error.raw_os_error()
-            } else {
-                None
-            };
-            let failure = LaunchFailure::new(code.map_or(ReturnCode::ERROR, ReturnCode), cause);
+            let failure = LaunchFailure::from(cause);
             controller::drain_if_spool_full(node, &failure);
             Unentered::Failed(failure)
         })

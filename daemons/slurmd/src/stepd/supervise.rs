@@ -28,6 +28,8 @@ use crate::{controller, recovery};
 
 /// How many stepds may die on one work before it is given up.
 const SALVAGES: u32 = 5;
+/// How often a start is put off for lack of descriptors, processes or memory.
+const SHORTAGES: u32 = 60;
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -72,9 +74,13 @@ impl Supervisor {
     /// Returns whether the work passed.
     async fn follow(&mut self, new: bool) -> Result<bool, LaunchFailure> {
         let (spool, script) = (&self.node.spool, is_script(self.identity.role));
-        let (mut launched, mut salvages) = (false, 0);
+        let (mut launched, mut salvages, mut shortages) = (false, 0, 0);
         loop {
             if (!new || launched) && self.rejoin().await {
+                continue;
+            }
+            if let Some(trouble) = self.spool_trouble() {
+                self.sit_out(trouble).await;
                 continue;
             }
             let progress = recovery::progress(self.node, self.serial);
@@ -89,10 +95,7 @@ impl Supervisor {
                 Ok(Some(work)) => work,
                 Ok(None) if !new || launched => return Ok(!script),
                 Ok(None) => {
-                    return Err(LaunchFailure::new(
-                        ReturnCode::ERROR,
-                        "it could not be stored in the spool",
-                    ));
+                    return Err(LaunchFailure::new(ReturnCode::ERROR, "its record is gone"));
                 }
                 Err(cause) => return Err(LaunchFailure::new(ReturnCode::ERROR, cause)),
             };
@@ -103,7 +106,14 @@ impl Supervisor {
                         "its slurmstepd died at once",
                     ));
                 }
-                None => self.launch(work, None).await?,
+                None => match self.launch(work, None).await {
+                    Err(failure) if failure.is_shortage() && shortages < SHORTAGES => {
+                        shortages += 1;
+                        self.sit_out(failure.cause).await;
+                        continue;
+                    }
+                    launched => launched?,
+                },
                 Some(_) if salvages == SALVAGES => {
                     return Err(LaunchFailure::new(
                         ReturnCode::ERROR,
@@ -126,6 +136,20 @@ impl Supervisor {
             }
             launched = true;
         }
+    }
+
+    /// What keeps the spool from telling the truth about the work, for the moment.
+    fn spool_trouble(&self) -> Option<String> {
+        if self.node.jobs.borrow().awaits_storing(self.identity.job, self.serial) {
+            return Some("it has yet to be stored".into());
+        }
+        let unread = self.node.spool.load::<Progress>(&self.serial).err().map(LaunchFailure::from);
+        unread.filter(LaunchFailure::is_shortage).map(|shortage| shortage.cause)
+    }
+
+    async fn sit_out(&self, shortage: String) {
+        self.node.complaints.error(format_args!("{} has to wait: {shortage}", self.identity));
+        sleep(RETRY_PAUSE).await;
     }
 
     /// Follows the stepd that is there until the link breaks. False if none is.
