@@ -9,6 +9,11 @@ pub const TESTS: &[Test] = &[
     test!(a_future_node_takes_over_from_stock).on(Debian::ALL),
     test!(a_relay_asks_the_controller_where_nodes_are).on(&[Debian::Bookworm]),
     test!(a_message_without_addresses_reaches_dynamic_nodes),
+    test!(the_controller_s_answer_is_signed_with_slurm_s_key_too),
+    test!(ranks_find_each_other_on_nodes_that_no_file_places)
+        .on(Debian::ALL)
+        .with(&[Debian::Trixie]),
+    test!(cloud_dns_needs_no_question),
     test!(slurmd_serves_and_stops_while_a_check_hangs),
     test!(a_running_step_takes_up_the_log_level),
     test!(gpus_are_found_for_the_node_s_line).on(&[Debian::Testing]),
@@ -23,6 +28,7 @@ fn a_future_node_keeps_its_name_and_its_job() {
     wait_for_nodes("n2");
     let job = Job::submit("--no-requeue", "echo up; await go; exit 3");
     job.wait_output("up");
+    assert_contains(&root("slurmd --status"), "n2");
     let registrations = || cluster.log("n2").matches("] registered").count();
 
     kill(cluster.pid("n2"), Signal::HUP);
@@ -88,7 +94,15 @@ fn a_relay_asks_the_controller_where_nodes_are() {
 }
 
 fn a_message_without_addresses_reaches_dynamic_nodes() {
-    let cluster = Cluster::new(1).set("MaxNodeCount", "2").set("TreeWidth", "1").start();
+    relay_to_a_dynamic_node(Cluster::new(1));
+}
+
+fn the_controller_s_answer_is_signed_with_slurm_s_key_too() {
+    relay_to_a_dynamic_node(Cluster::new(1).keyed());
+}
+
+fn relay_to_a_dynamic_node(cluster: Cluster) {
+    let cluster = cluster.set("MaxNodeCount", "2").set("TreeWidth", "1").start();
     cluster.start_node("n2", "-Z --conf Port=17002");
     wait_for_nodes("n1,n2");
     // A client that finds every node in its file sends no table.
@@ -98,6 +112,39 @@ fn a_message_without_addresses_reaches_dynamic_nodes() {
     );
     root("SLURM_CONF=/etc/other/slurm.conf scontrol setdebugflags +Route nodes=n[1-2]");
     assert_contains(&cluster.log("n2"), "Set DebugFlags to Route");
+}
+
+/// Each part of a heterogeneous step has a credential with only its own nodes.
+fn ranks_find_each_other_on_nodes_that_no_file_places() {
+    compile("ranks", include_str!("../programs/pmi2_ranks.c"), "-lpmi2");
+    let has_ports = release() >= Release(23, 11);
+    let cluster = if has_ports { empty() } else { cloud(4) };
+    let cluster = cluster.set("SchedulerParameters", "sched_min_interval=0,bf_interval=1");
+    cluster.start_controller();
+    for node in names(4) {
+        let dynamic = format!("-Z --conf Port={}", cluster.port(&node));
+        cluster.start_node(&node, if has_ports { &dynamic } else { "" });
+    }
+    wait_for_nodes("n1,n2,n3,n4");
+    let srun = "SLURM_PMI2_TREE_WIDTH=2 srun --mpi=pmi2";
+    assert_matches(&out(&format!("{srun} -N4 ./ranks exchange")), "^4 ranks");
+    let parts = format!("{srun} -w n[1-2] -n2 ./ranks exchange : -w n[3-4] -n2 ./ranks exchange");
+    assert_matches(&out(&parts), "^4 ranks");
+}
+
+fn cloud_dns_needs_no_question() {
+    append("/etc/hosts", "127.0.0.1 n1 n2 n3\n");
+    let cluster = cloud(3)
+        .set("SlurmctldParameters", "cloud_dns")
+        .set("TopologyParam", "RoutePart")
+        .set("TreeWidth", "1")
+        .set("SlurmdDebug", "debug");
+    cluster.start_controller();
+    names(3).iter().for_each(|node| cluster.start_node(node, ""));
+    wait_for_nodes("n1,n2,n3");
+    assert_eq!(sorted_lines(&out("srun -N3 printenv SLURMD_NODENAME")), names(3));
+    wait_for_nodes("n1,n2,n3");
+    assert!(!cluster.log("n1").contains("asking the controller"));
 }
 
 fn slurmd_serves_and_stops_while_a_check_hangs() {
@@ -115,6 +162,7 @@ fn slurmd_serves_and_stops_while_a_check_hangs() {
     cluster.start_node("n1", "");
     until("the first check hangs", || !processes("sleep").is_empty());
     assert_contains(&out("SLURMD_NODENAME=n1 scontrol show slurmd"), "Slurmd PID");
+    assert_contains(&root("slurmd --status -N n1"), "HealthCheckProgram");
 }
 
 fn a_running_step_takes_up_the_log_level() {

@@ -86,6 +86,9 @@ async fn run(check: &HealthCheck, variables: &[(&str, &str)]) -> io::Result<(Opt
         }
     });
     let status = ended.await.ok().and_then(Result::ok);
+    if processes::signal_group(group, 0).is_err() {
+        RUNNING.with_borrow_mut(|running| running.remove(&group));
+    }
     let _ = timeout(LAST_WORDS, output.read_to_end()).await;
     let text = String::from_utf8_lossy(output.tail.trim_ascii()).into_owned();
     // As in stock, what it left in its group may run for as long as it holds the pipe.
