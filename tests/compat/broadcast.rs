@@ -18,13 +18,13 @@ fn files_arrive_whole_and_as_the_user() {
     let _cluster = beside_stock(cluster.set("BcastExclude", "none"));
     let sbcast = |arguments: &str| run(&format!("sbcast -j1 {arguments}"));
     root("groupadd crew; usermod -aG crew alice; install -dm770 -gcrew /srv/crew");
-    out("salloc --no-shell -wn1; mkdir /tmp/default; : >empty
+    out("salloc --no-shell -wn1; mkdir /tmp/default; echo short >short
          { seq 50000; head -c 100k /dev/urandom; } >data; chmod 4751 data; touch -d @1000000 data");
 
     for (options, source, copy) in [
         ("--compress=none -s 64k", "data", "/tmp/plain"),
         ("--compress=lz4 -s 16k -p", "data", "/srv/crew/packed"),
-        ("--compress=none", "empty", "/tmp/empty"),
+        ("--compress=none", "short", "/tmp/short"),
     ] {
         sbcast(&format!("{options} {source} {copy}")).exits(0);
         out(&format!("cmp {source} {copy}"));
@@ -40,8 +40,8 @@ fn files_arrive_whole_and_as_the_user() {
     for foreign in ["/etc/new", "/tmp/link"] {
         assert_contains(&sbcast(&format!("-f data {foreign}")).fails().stderr, "Permission denied");
     }
-    sbcast("--compress=none -f empty /tmp/plain").exits(0);
-    assert_eq!(read("/tmp/plain"), "");
+    sbcast("--compress=none -f short /tmp/plain").exits(0);
+    assert_eq!(read("/tmp/plain"), "short\n");
 
     // Each node relays to the other, whichever comes first.
     let both = out("mkdir /tmp/both; srun -N2 --bcast=/tmp/both/ /bin/readlink /proc/self/exe");

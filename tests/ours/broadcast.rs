@@ -5,6 +5,7 @@ use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
     test!(every_block_is_checked),
+    test!(an_empty_file_arrives).on(Debian::ALL),
     test!(a_hung_write_blocks_nothing_and_ends_with_its_job),
     test!(a_file_waits_for_the_jobs_private_folders),
 ];
@@ -126,4 +127,10 @@ fn a_file_waits_for_the_jobs_private_folders() {
     until_contains(|| cluster.log("n2"), "sbcast req_uid");
     write("go", "");
     assert_eq!(job.wait_state("COMPLETED").output(), "content\ncontent\n");
+}
+
+/// Stock 26.05 fails it.
+fn an_empty_file_arrives() {
+    let _cluster = Cluster::new(1).start();
+    out(": >empty; salloc sbcast empty /tmp/copy; cmp empty /tmp/copy");
 }
