@@ -20,6 +20,7 @@ mod mixed_programs;
 mod network;
 mod pam;
 mod pmi2;
+mod pmix;
 mod private_folders;
 mod prolog;
 mod registration;
@@ -80,6 +81,7 @@ fn main() -> std::process::ExitCode {
             lookups::TESTS,
             memory::TESTS,
             pam::TESTS,
+            pmix::TESTS,
             private_folders::TESTS,
             ssh::TESTS,
         ],

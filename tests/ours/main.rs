@@ -12,6 +12,7 @@ mod gres;
 mod isolation;
 mod moved_controller;
 mod pmi2;
+mod pmix;
 mod protocol;
 mod reboot;
 mod reconfigure;
@@ -51,6 +52,7 @@ fn main() -> std::process::ExitCode {
             status::TESTS,
             reconfigure::TESTS,
             pmi2::TESTS,
+            pmix::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
             binding::TESTS,

@@ -20,6 +20,7 @@ mod nodes;
 pub mod observe;
 pub mod oldest;
 mod packages;
+pub mod pmix;
 mod processes;
 mod runner;
 pub mod sandbox;

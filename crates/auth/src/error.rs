@@ -54,6 +54,8 @@ pub enum AuthError {
     Binding { uid: u32, cause: BindingError },
     #[error("uid {uid} sent no hash, which CommunicationParameters={setting} forbids")]
     Unhashed { uid: u32, setting: &'static str },
+    #[error("the token of uid {uid} is no slurmstepd's introduction")]
+    NoIntroduction { uid: u32 },
 }
 
 impl AuthError {

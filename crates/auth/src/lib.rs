@@ -6,6 +6,7 @@ mod backend;
 mod broadcast;
 mod credential;
 mod error;
+mod introduction;
 mod message;
 mod munge;
 mod replay;

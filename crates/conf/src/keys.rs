@@ -30,6 +30,7 @@ const SINGLE: &str = "\
     SelectTypeParameters SlurmctldAddr SlurmctldParameters SlurmctldPort SlurmctldTimeout \
     SlurmdDebug SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir \
     SlurmdSyslogDebug SlurmdTimeout SlurmdUser SlurmUser SwitchType TaskEpilog TaskPlugin \
+    SrunPortRange \
     TaskPluginParam TaskProlog TCPTimeout TLSType TmpFS TopologyParam TopologyPlugin TreeWidth \
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor X11Parameters \
     JobAcctGatherFrequency PreemptParameters SchedulerParameters";
@@ -70,7 +71,7 @@ const FOREIGN: &str = "\
     SbcastParameters SchedulerTimeSlice SchedulerType ScronParameters \
     SlurmctldDebug SlurmctldHttpAuthParameters SlurmctldLogFile SlurmctldPidFile \
     SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters \
-    SlurmSchedLogFile SlurmSchedLogLevel SrunEpilog SrunPortRange SrunProlog StateSaveLocation \
+    SlurmSchedLogFile SlurmSchedLogLevel SrunEpilog SrunProlog StateSaveLocation \
     SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime \
     SuspendTimeout SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime";
 

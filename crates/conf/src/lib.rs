@@ -13,6 +13,7 @@ mod helpers;
 mod hostlist;
 mod job_container;
 mod keys;
+mod mpi;
 mod network;
 mod nodes;
 mod plugstack;
@@ -29,6 +30,7 @@ pub use gres::{GresAmount, GresCores, GresEntry, GresFiles, GresFlag, GresLinks,
 pub use helpers::{ChangeableFeature, Helpers};
 pub use hostlist::{HostList, HostListError};
 pub use job_container::JobContainer;
+pub use mpi::MpiConf;
 pub use network::{Branch, Network, NetworkAddress, Networks, SwitchRoute};
 pub use nodes::{Hardware, Node, NodeKind, NodeTable, Specialization};
 pub use plugstack::SpankLine;

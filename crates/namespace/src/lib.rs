@@ -19,7 +19,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 pub use error::Error;
 pub use folder::remove as remove_here;
-pub use session::Session;
+pub use session::{Disowning, Session};
 pub use site::{Job, Site};
 use slurmd_link::Namespace;
 use slurmd_sys::child::Child;

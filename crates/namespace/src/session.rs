@@ -52,10 +52,10 @@ impl Session {
 }
 
 /// While it lasts, this process adopts no orphans.
-struct Disowning(Option<Pid>);
+pub struct Disowning(Option<Pid>);
 
 impl Disowning {
-    fn begin() -> io::Result<Self> {
+    pub fn begin() -> io::Result<Self> {
         let before = rustix::process::child_subreaper()?;
         rustix::process::set_child_subreaper(None)?;
         Ok(Self(before))

@@ -10,12 +10,12 @@ use std::time::Duration;
 use slurmd_auth::Reader;
 use slurmd_link::{Mpi, MpiNode};
 use slurmd_rpc::{Backoff, Client, Peer};
-use slurmd_wire::{ForwardData, Message, ReturnCode, Text, Version};
+use slurmd_wire::{ForwardData, Message, ReturnCode, Version};
 use tokio::net::lookup_host;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
-use crate::MailboxName;
+use crate::{MailboxName, Protocol};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the step on node {node}: {cause}")]
@@ -27,7 +27,7 @@ pub struct Undelivered {
 pub struct Courier {
     client: Client,
     layout: &'static Mpi,
-    mailbox: Text,
+    mailbox: MailboxName,
     version: Version,
     slurmd_uid: u32,
     message_timeout: Duration,
@@ -47,7 +47,7 @@ impl Courier {
         Self {
             client,
             layout,
-            mailbox: mailbox.path(Path::new(&layout.spool_pattern)).as_os_str().into(),
+            mailbox,
             version,
             slurmd_uid: settings.auth.slurmd_uid,
             message_timeout: settings.controller.message_timeout,
@@ -63,16 +63,35 @@ impl Courier {
         data: Vec<u8>,
         patience: Duration,
     ) -> Result<(), Undelivered> {
+        self.offer(place, self.mailbox.protocol, data, patience, |_| false).await.map(drop)
+    }
+
+    /// As [`send`](Self::send), to the step's mailbox for `protocol`. Returns the slurmd's answer as
+    /// soon as that is success or `is_final`.
+    pub async fn offer(
+        &self,
+        place: usize,
+        protocol: Protocol,
+        data: Vec<u8>,
+        patience: Duration,
+        is_final: impl Fn(ReturnCode) -> bool,
+    ) -> Result<ReturnCode, Undelivered> {
         let node = self.layout.nodes.get(place).ok_or_else(|| Undelivered {
             node: format!("number {place}"),
             cause: "the step has no such node".into(),
         })?;
+        let path =
+            MailboxName { protocol, ..self.mailbox }.path(Path::new(&self.layout.spool_pattern));
         let message =
-            Message::ForwardData(ForwardData { address: Some(self.mailbox.clone()), data });
+            Message::ForwardData(ForwardData { address: Some(path.as_os_str().into()), data });
         let (start, mut pauses) =
             (Instant::now(), Backoff::new(Duration::from_millis(20), Duration::from_secs(2)));
         loop {
-            let Err(cause) = self.try_once(place, node, &message).await else { return Ok(()) };
+            let cause = match self.try_once(place, &message).await {
+                Ok(code) if code == ReturnCode::SUCCESS || is_final(code) => return Ok(code),
+                Ok(code) => format!("its slurmd finds no PMI server: {code}"),
+                Err(cause) => cause,
+            };
             if start.elapsed() >= patience || node.address.is_none() {
                 return Err(Undelivered { node: node.name.clone(), cause });
             }
@@ -81,17 +100,17 @@ impl Courier {
         }
     }
 
-    async fn try_once(
-        &self,
-        place: usize,
-        node: &MpiNode,
-        message: &Message,
-    ) -> Result<(), String> {
+    /// Where the slurmd of the node at `place` may be.
+    pub async fn addresses(&self, place: usize) -> Result<Vec<SocketAddr>, String> {
         let known = self.known.borrow().get(&place).copied();
-        let addresses = match known {
-            Some(address) => vec![address],
-            None => self.look_up(node).await?,
-        };
+        match known {
+            Some(address) => Ok(vec![address]),
+            None => self.look_up(self.layout.nodes.get(place).ok_or("it is unknown")?).await,
+        }
+    }
+
+    async fn try_once(&self, place: usize, message: &Message) -> Result<ReturnCode, String> {
+        let addresses = self.addresses(place).await?;
         let mut cause = "it has no address that the cluster can use".to_owned();
         for address in addresses {
             let peer =
@@ -106,8 +125,7 @@ impl Courier {
             };
             self.known.borrow_mut().insert(place, address);
             return match answer {
-                Message::ReturnCode(ReturnCode::SUCCESS) => Ok(()),
-                Message::ReturnCode(code) => Err(format!("its slurmd finds no PMI server: {code}")),
+                Message::ReturnCode(code) => Ok(code),
                 other => Err(format!("its slurmd answered with {}", other.name())),
             };
         }

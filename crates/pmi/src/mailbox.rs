@@ -25,6 +25,8 @@ const READ_PATIENCE: Duration = Duration::from_secs(10);
 pub enum Protocol {
     Pmi2,
     Pmix,
+    /// A second name that only our PMIx servers give their mailbox, and know each other by.
+    OwnPmix,
 }
 
 impl Protocol {
@@ -32,6 +34,7 @@ impl Protocol {
         match self {
             Self::Pmi2 => "sock.pmi2.",
             Self::Pmix => "stepd.slurm.pmix.",
+            Self::OwnPmix => "stepd.rs.pmix.",
         }
     }
 }
@@ -49,7 +52,7 @@ impl MailboxName {
     fn in_address(address: &[u8]) -> Option<Self> {
         let file = str::from_utf8(address.rsplit(|byte| *byte == b'/').next()?).ok()?;
         let number = |text: &str| text.parse().or(text.parse().map(i32::cast_unsigned)).ok();
-        [Protocol::Pmi2, Protocol::Pmix].into_iter().find_map(|protocol| {
+        [Protocol::Pmi2, Protocol::Pmix, Protocol::OwnPmix].into_iter().find_map(|protocol| {
             let (job, step) = file.strip_prefix(protocol.prefix())?.split_once('.')?;
             Some(Self { protocol, job: number(job)?, step: number(step)? })
         })
@@ -66,7 +69,7 @@ impl fmt::Display for MailboxName {
         match protocol {
             Protocol::Pmi2 => write!(f, "{}{job}.{step}", protocol.prefix()),
             // The ids of unallocated jobs are above 2^31.
-            Protocol::Pmix => {
+            Protocol::Pmix | Protocol::OwnPmix => {
                 write!(f, "{}{}.{}", protocol.prefix(), job.cast_signed(), step.cast_signed())
             }
         }
@@ -133,12 +136,19 @@ pub enum DeliveryError {
     /// Usually the step has not started here yet, or is over.
     #[error("{0}: {1}")]
     Closed(MailboxName, io::Error),
+    #[error("{0}: the step's PMIx server is stock's")]
+    StockServer(MailboxName),
 }
 
 impl DeliveryError {
     pub fn code(&self) -> ReturnCode {
         match self {
             Self::NoMailbox | Self::NotOwner(_) => ReturnCode::USER_ID_MISSING,
+            Self::StockServer(_) => ReturnCode::ERROR,
+            // Stock slurmd never says this, which tells our PMIx servers whom they are waiting for.
+            Self::Closed(name, _) if name.protocol != Protocol::Pmi2 => {
+                ReturnCode::STEP_NOT_RUNNING
+            }
             Self::Closed(_, cause) => cause.raw_os_error().map_or(ReturnCode::ERROR, ReturnCode),
         }
     }
@@ -157,6 +167,12 @@ pub async fn deliver(
 ) -> Result<(), DeliveryError> {
     let name = MailboxName::in_address(address).ok_or(DeliveryError::NoMailbox)?;
     let (path, closed) = (name.path(spool), |cause| DeliveryError::Closed(name, cause));
+    // Our server has its second name for longer than its first, so the order of the looks matters.
+    let has_first_name = || MailboxName { protocol: Protocol::Pmix, ..name }.path(spool).exists();
+    if name.protocol == Protocol::OwnPmix && has_first_name() && !path.exists() && has_first_name()
+    {
+        return Err(DeliveryError::StockServer(name));
+    }
     let file = fs::symlink_metadata(&path).map_err(closed)?;
     if !file.file_type().is_socket() {
         return Err(DeliveryError::NoMailbox);

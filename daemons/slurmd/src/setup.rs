@@ -29,6 +29,7 @@ pub struct Setup {
     pub authentication: Authentication,
     pub helpers: Helpers,
     pub cgroup_conf: CgroupConf,
+    pub mpi_conf: slurmd_conf::MpiConf,
     pub container: Option<JobContainer>,
     pub hostname: String,
     /// Under `-Z`, the node's line without its name.
@@ -81,6 +82,8 @@ impl Setup {
             Authentication::load(&config).map_err(|cause| Fatal(cause.to_string()))?;
         let (cgroup_conf, more) = CgroupConf::load(&config)?;
         warnings.extend(more);
+        let (mpi_conf, more) = slurmd_conf::MpiConf::load(&config)?;
+        warnings.extend(more);
         let resources = Resources::load(&config, &mut node, &cgroup_conf)?;
         let place = |pattern: &slurmd_conf::PathPattern| {
             folder.join(pattern.expand(&node.name, &node.hostname))
@@ -105,6 +108,7 @@ impl Setup {
             authentication,
             resources,
             cgroup_conf,
+            mpi_conf,
             container: JobContainer::load(&config, &node.name, &node.hostname)?,
             helpers: Helpers::load(&config, &node.name)?,
             config,

@@ -46,6 +46,9 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|mode| mode == "infinity") {
         keep_scope_alive();
     }
+    if env::args_os().nth(1).is_some_and(|mode| mode == slurmd_pmix::host::MODE) {
+        return slurmd_pmix::host::main();
+    }
     let Err(error) = if env::args_os().nth(1).is_some_and(|mode| mode == "spank") {
         host_plugins()
     } else {

@@ -15,6 +15,7 @@ mod message;
 mod mpi;
 mod namespace;
 mod plugins;
+mod pmix;
 mod sections;
 mod settings;
 mod spool;
@@ -42,6 +43,8 @@ pub use message::{
 pub use mpi::{Mpi, MpiNode};
 pub use namespace::{Namespace, NamespaceScript};
 pub use plugins::{Plugin, ScriptPlugins, StepPlugins};
+pub use pmix::{FenceAlgorithm, Pmix};
+pub use sections::{decode_value, encode_value};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
 pub use spool::{Record, RecordError, Serial, Spool, Survey};
 pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};

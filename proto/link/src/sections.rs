@@ -11,6 +11,17 @@ fn encoding() -> impl bincode::config::Config {
     bincode::config::standard().with_limit::<{ 1 << 30 }>()
 }
 
+/// One value with no frame around it, for two processes of the same build.
+pub fn encode_value(value: &impl Serialize) -> Result<Vec<u8>, Error> {
+    bincode::serde::encode_to_vec(value, encoding())
+        .map_err(|error| Error::Unsupported(error.to_string()))
+}
+
+pub fn decode_value<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    let decoded = bincode::serde::decode_from_slice(bytes, encoding());
+    decoded.map(|(value, _)| value).map_err(|error| Error::Unsupported(error.to_string()))
+}
+
 /// A struct made by [`sections!`].
 pub(crate) trait Sectioned: Sized {
     fn to_sections(&self) -> Result<Vec<u8>, Error>;

@@ -46,7 +46,7 @@ pub fn run(sandbox: &Sandbox, json: &str) -> Result<ExitCode> {
             std::process::exit(1);
         });
     }
-    let passed_on = ["TERM", "RUST_BACKTRACE"];
+    let passed_on = ["TERM", "RUST_BACKTRACE", "SLURMD_TEST_CANCELS"];
     let body = tool("env")
         .args(["--default-signal", "/proc/1/exe", AS_BODY, json])
         .envs(std::env::vars_os().filter(|(name, _)| passed_on.iter().any(|n| name == n)))

@@ -101,6 +101,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         governors: crate::Governors::read(s, &mut warnings),
         job_file_append: s.number::<u16>("JobFileAppend")?.is_some_and(|value| value != 0),
         home_xauthority: s.has("X11Parameters", "home_xauthority"),
+        srun_ports: settings.get("SrunPortRange").map(controllers::ports).transpose()?,
         tmp_fs: PathPattern(text("TmpFS", "/tmp")),
         use_pam: s.get("UsePAM").map_or(Ok(false), Setting::boolean)?,
 

@@ -86,7 +86,7 @@ impl Controller {
     }
 }
 
-fn ports(setting: &Setting) -> Result<RangeInclusive<u16>, Error> {
+pub(super) fn ports(setting: &Setting) -> Result<RangeInclusive<u16>, Error> {
     let text = setting.value.as_str();
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let ports = setting.port(first)?..=setting.port(last)?;

@@ -134,6 +134,8 @@ pub struct Config {
     pub launch_parameters: LaunchParameters,
     pub governors: crate::Governors,
     pub job_file_append: bool,
+    /// Also where a PMIx step's nodes listen for each other.
+    pub srun_ports: Option<std::ops::RangeInclusive<u16>>,
     pub tmp_fs: PathPattern,
     /// `X11Parameters=home_xauthority`.
     pub home_xauthority: bool,

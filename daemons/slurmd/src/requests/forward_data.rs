@@ -20,7 +20,9 @@ pub async fn deliver(node: &Node, request: &Request, forward: &ForwardData) -> M
     let name = request.message.name();
     match error {
         // Senders race with the start of the step, and try again.
-        DeliveryError::Closed(..) => debug!("{name} from uid {uid}: {error}"),
+        DeliveryError::Closed(..) | DeliveryError::StockServer(_) => {
+            debug!("{name} from uid {uid}: {error}")
+        }
         _ => node.complaints.error(format_args!(
             "Security violation: {name} from uid {uid} at {}: {error}",
             request.peer

@@ -5,6 +5,7 @@ mod confinement;
 mod mpi;
 mod options;
 mod plugins;
+mod pmix;
 mod scripts;
 mod user;
 
@@ -222,7 +223,7 @@ pub async fn step(
             node_index: plan.slice.node_index,
             line_buffered: launch.flags.contains(LaunchFlags::BUFFERED_IO),
         }),
-        mpi: mpi::mpi(&Peers::of(node), host, launch, slice.node_index).await?,
+        mpi: mpi::mpi(setup, &Peers::of(node), host, launch, slice.node_index).await?,
         uses_display: clients::has_display(setup, &launch.credential).then_some(()),
         node_offset: launch.step_id.het_component.and(launch.het.node_offset),
         terminal: plan.terminal.map(|size| Terminal {

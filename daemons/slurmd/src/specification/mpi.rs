@@ -7,14 +7,16 @@ use slurmd_wire::{LaunchTasks, ReturnCode, mpi_plugin};
 
 use crate::job::LaunchFailure;
 use crate::peers::Peers;
+use crate::setup::Setup;
 
 /// The types that a slurmstepd has a server for.
 fn is_served(plugin: u32) -> bool {
-    plugin == mpi_plugin::PMI2
+    plugin == mpi_plugin::PMI2 || plugin >= mpi_plugin::PMIX2
 }
 
 /// `None` for a step without a PMI server. srun has applied `MpiDefault` already.
 pub async fn mpi(
+    setup: &Setup,
     peers: &Peers,
     host: &Host<'_>,
     launch: &LaunchTasks,
@@ -43,10 +45,12 @@ pub async fn mpi(
         ranks: ranks.clone(),
     };
     let count = |tasks: &[u32]| u32::try_from(tasks.len()).unwrap_or(u32::MAX);
+    let nodes: Vec<_> = names.iter().zip(ranks).map(node).collect();
     Ok(Some(Mpi {
+        pmix: (plugin >= mpi_plugin::PMIX2).then(|| super::pmix::pmix(setup, launch, &nodes)),
         plugin,
         job: launch.het.job_id.filter(|job| *job != 0).unwrap_or(launch.job_id()),
-        nodes: names.iter().zip(ranks).map(node).collect(),
+        nodes,
         node_id: node_index.saturating_add(het.and_then(|het| het.node_offset).unwrap_or(0)),
         task_offset: het.and_then(|het| het.task_offset).unwrap_or(0),
         components: match het {

@@ -11,6 +11,7 @@ mod mpi;
 mod options;
 mod plugins;
 mod pmi2;
+mod pmix;
 mod report;
 mod srun;
 mod start;

@@ -14,6 +14,7 @@ pub const KILL: u16 = 9;
 
 pub enum Server {
     Pmi2(super::pmi2::Running),
+    Pmix(&'static slurmd_pmix::Server),
 }
 
 /// What one task gets from the server.
@@ -30,6 +31,9 @@ impl Step {
     /// Starts the server before the tasks are forked, and returns the share of each.
     pub(super) async fn start_mpi(&'static self) -> io::Result<Vec<TaskShare>> {
         let Some(layout) = &self.spec.mpi else { return Ok(Vec::new()) };
+        if let Some(settings) = &layout.pmix {
+            return self.start_pmix(layout, settings).await;
+        }
         let (server, shares) = match layout.plugin {
             mpi_plugin::PMI2 => self.start_pmi2(layout)?,
             other => return Err(io::Error::other(format!("there is none for MPI type {other}"))),
@@ -38,28 +42,22 @@ impl Step {
         Ok(shares)
     }
 
-    /// `index` is the task's place on this node, and `status` its wait status.
-    pub(super) fn tell_mpi_of_exit(&self, _index: usize, _status: u32) {
-        if let Some(server) = self.mpi.get() {
-            match server {
-                // The end of its socket says more: a task's children may go on using it.
-                Server::Pmi2(_) => {}
-            }
-        }
-    }
-
     /// For when the tasks are gone. A salvage has no server, but its leftovers.
     pub(super) async fn stop_mpi(&self) {
         let Some(layout) = &self.spec.mpi else { return };
         if let Some(server) = self.mpi.get() {
             match server {
                 Server::Pmi2(server) => self.stop_pmi2(server).await,
+                Server::Pmix(server) => self.stop_pmix(server).await,
             }
         }
         let _ = std::fs::remove_file(self.mailbox_name(layout).path(&self.stepd.spool_dir));
+        if layout.pmix.is_some() {
+            slurmd_pmix::remove_leftovers(&self.stepd.spool_dir, self.mailbox_name(layout)).await;
+        }
     }
 
-    fn mailbox_name(&self, layout: &Mpi) -> MailboxName {
+    pub(super) fn mailbox_name(&self, layout: &Mpi) -> MailboxName {
         let is_pmi2 = layout.plugin == mpi_plugin::PMI2;
         let protocol = if is_pmi2 { Protocol::Pmi2 } else { Protocol::Pmix };
         MailboxName { protocol, job: layout.job, step: self.id.step }
@@ -67,12 +65,16 @@ impl Step {
 
     /// The server's two ends of the way to its peers.
     pub(super) fn open_post(&self, layout: &'static Mpi) -> io::Result<(Mailbox, Courier)> {
+        let name = self.mailbox_name(layout);
+        Ok((Mailbox::open(&self.stepd.spool_dir, name, self.spec.user.uid)?, self.courier(layout)?))
+    }
+
+    pub(super) fn courier(&self, layout: &'static Mpi) -> io::Result<Courier> {
         let (stepd, name) = (self.stepd, self.mailbox_name(layout));
         let protocol = self.spec.srun.as_ref().map_or(self.spec.release, |srun| srun.protocol);
         let version = Version::from_wire(protocol).map_err(io::Error::other)?;
-        let mailbox = Mailbox::open(&stepd.spool_dir, name, self.spec.user.uid)?;
         let client = stepd.peers.client.clone();
-        Ok((mailbox, Courier::new(client, layout, name, version, &stepd.settings())))
+        Ok(Courier::new(client, layout, name, version, &stepd.settings()))
     }
 
     /// Tells the user why, and ends the step on all of its nodes. The job and the node go on.
@@ -94,6 +96,10 @@ impl Step {
 
     /// This node's ranks end even if the controller is away.
     pub(super) async fn end_all_ranks(&self, signal: u16) {
+        self.end_all_ranks_with(signal, KillFlags::empty()).await;
+    }
+
+    pub(super) async fn end_all_ranks_with(&self, signal: u16, flags: KillFlags) {
         let (id, signal) = match &self.spec.mpi {
             // The controller passes only SIGKILL on from a leader to the other components.
             Some(layout) if layout.components.len() > 1 => {
@@ -101,7 +107,7 @@ impl Step {
             }
             _ => (self.id, signal),
         };
-        if !self.signal_everywhere(id, signal, KillFlags::empty()).await {
+        if !self.signal_everywhere(id, signal, flags).await {
             self.kill(Urgency::Killed);
         }
     }

@@ -226,7 +226,6 @@ impl Step {
                 let exit = spawned.exit_with_times().await;
                 self.outlast_children(index, exit.status).await;
                 self.note_exit(index, exit);
-                self.tell_mpi_of_exit(index, exit.status);
                 exited.send((index, exit.status))
             });
         }

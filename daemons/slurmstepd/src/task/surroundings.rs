@@ -89,6 +89,11 @@ impl Surroundings {
         self.inherit(child, namespace)
     }
 
+    /// For a child that must see the tasks' files, but is not to be confined or killed with them.
+    pub fn enter_mounts(&self, child: &Child) -> io::Result<()> {
+        self.inherit(child, self.namespace.as_ref())
+    }
+
     fn inherit(&self, child: &Child, namespace: Option<&Namespace>) -> io::Result<()> {
         match &*self.legacy.borrow() {
             Legacy::Session => {

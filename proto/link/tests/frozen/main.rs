@@ -157,6 +157,9 @@ fn works_are_frozen() {
         ("step-third", work::third_step()),
         ("step-epilog", work::step_with_epilog()),
         ("step-mpi", work::step_with_mpi()),
+        ("step-pmix-mixed", work::step_with_pmix(slurmd_link::FenceAlgorithm::Mixed)),
+        ("step-pmix-tree", work::step_with_pmix(slurmd_link::FenceAlgorithm::Tree)),
+        ("step-pmix-ring", work::step_with_pmix(slurmd_link::FenceAlgorithm::Ring)),
         ("step-bare", work::bare_step()),
     ];
     assert_stored_and_loaded(&Serial(12), "12.work", &samples);

@@ -92,8 +92,30 @@ pub fn step_with_mpi() -> Work {
         tree_width: 127,
         ipv4: true,
         ipv6: false,
+        pmix: None,
     };
     work(Role::Batch, Payload::Step(Step { mpi: Some(mpi), ..no_options(step(FIRST)) }.into()))
+}
+
+pub fn step_with_pmix(fence: FenceAlgorithm) -> Work {
+    let pmix = Pmix {
+        node_numbers: vec![131, 132],
+        mapping: Some("(vector,(0,2,1))".into()),
+        abort_port: Some(133),
+        timeout: Duration::from_secs(134),
+        fence,
+        direct: true,
+        connects_early: false,
+        native_headers: true,
+        ports: Some((135, 136)),
+        scratch_base: "/scratch".into(),
+        shares_topology: false,
+        numbers_components: true,
+        library_environment: vec![("A".into(), "1".into())],
+        task_environment: vec![("B".into(), "2".into())],
+    };
+    let mpi = Some(Mpi { pmix: Some(pmix), ..Mpi::default() });
+    work(Role::Batch, Payload::Step(Step { mpi, ..no_options(step(FIRST)) }.into()))
 }
 
 pub fn bare_step() -> Work {

@@ -1,0 +1,139 @@
+//! mpi.conf: the site's defaults for PMIx steps.
+
+use std::time::Duration;
+
+use crate::Config;
+use crate::diagnostic::{Error, Location, Warning};
+use crate::reader::{Reader, Sink};
+use crate::syntax::{Setting, next_pair};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MpiConf {
+    pub scratch_base: Option<String>,
+    /// `mixed`, `tree` or `ring`.
+    pub fence: Option<&'static str>,
+    pub debug: u32,
+    pub direct: bool,
+    pub connects_early: bool,
+    pub same_architecture: bool,
+    pub shares_topology: bool,
+    pub environment: Vec<(String, String)>,
+    pub timeout: Duration,
+}
+
+impl MpiConf {
+    /// The file is optional.
+    pub fn load(config: &Config) -> Result<(Self, Vec<Warning>), Error> {
+        let conf = Self {
+            scratch_base: None,
+            fence: None,
+            debug: 0,
+            direct: true,
+            connects_early: false,
+            same_architecture: false,
+            shares_topology: false,
+            environment: Vec::new(),
+            timeout: Duration::from_secs(300),
+        };
+        let (mut file, path) = (
+            MpiFile { config, conf, warnings: Vec::new() },
+            config.path.with_file_name("mpi.conf"),
+        );
+        if path.exists() {
+            Reader::read(&path, &mut file)?;
+        }
+        Ok((file.conf, file.warnings))
+    }
+}
+
+struct MpiFile<'a> {
+    config: &'a Config,
+    conf: MpiConf,
+    warnings: Vec<Warning>,
+}
+
+const KEYS: [&str; 13] = [
+    "PMIxCliTmpDirBase",
+    "PMIxCollFence",
+    "PMIxDebug",
+    "PMIxDirectConn",
+    "PMIxDirectConnEarly",
+    "PMIxDirectConnUCX",
+    "PMIxDirectSameArch",
+    "PMIxEnv",
+    "PMIxFenceBarrier",
+    "PMIxNetDevicesUCX",
+    "PMIxShareServerTopology",
+    "PMIxTimeout",
+    "PMIxTlsUCX",
+];
+
+impl Sink for MpiFile<'_> {
+    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
+        while let Some((key, value)) = next_pair(&mut rest, at)? {
+            let known = KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key));
+            let key = known.ok_or_else(|| at.error(format!("unknown key {key}")))?;
+            let (setting, conf) = (Setting::new(key, value, at)?, &mut self.conf);
+            match key {
+                "PMIxCliTmpDirBase" => conf.scratch_base = Some(value.to_owned()),
+                "PMIxCollFence" => {
+                    conf.fence = ["mixed", "tree", "ring"].into_iter().find(|name| *name == value);
+                    let unknown = || setting.warning("is not mixed, tree or ring; using mixed");
+                    self.warnings.extend(conf.fence.is_none().then(unknown));
+                }
+                "PMIxDebug" => conf.debug = setting.number()?,
+                "PMIxDirectConn" => conf.direct = setting.boolean()?,
+                "PMIxDirectConnEarly" => conf.connects_early = setting.boolean()?,
+                "PMIxDirectConnUCX" if setting.boolean()? => self.warnings.push(setting.warning(
+                    "this node connects by TCP, and a step shared with a node that uses UCX fails",
+                )),
+                "PMIxDirectSameArch" => conf.same_architecture = setting.boolean()?,
+                "PMIxEnv" => {
+                    let pairs = value.split(';').filter_map(|entry| entry.split_once('='));
+                    conf.environment =
+                        pairs.map(|(name, value)| (name.into(), value.into())).collect();
+                }
+                "PMIxShareServerTopology" => conf.shares_topology = setting.boolean()?,
+                "PMIxTimeout" => {
+                    conf.timeout = Duration::from_secs(setting.number::<u32>()?.into())
+                }
+                // For UCX, and for a benchmark in stock's developer builds.
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn cluster_name(&self) -> Option<String> {
+        Some(self.config.cluster_name.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> Result<(MpiConf, Vec<Warning>), Error> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("mpi.conf"), text).unwrap();
+        let conf =
+            Config::parse("ClusterName=c\nSlurmctldHost=h\n", folder.path().join("slurm.conf"));
+        MpiConf::load(&conf.unwrap().config)
+    }
+
+    #[test]
+    fn settings_are_read_and_ucx_is_warned_of() {
+        let text = "pmixtimeout=7 PMIxDirectConn=no\nPMIxEnv=A=1;B=x=y\nPMIxDirectConnUCX=yes\n";
+        let (conf, warnings) = load(text).unwrap();
+        assert_eq!((conf.timeout.as_secs(), conf.direct), (7, false));
+        assert_eq!(conf.environment, [("A".into(), "1".into()), ("B".into(), "x=y".into())]);
+        assert!(matches!(&warnings[..], [only] if only.to_string().contains("mpi.conf:3")));
+    }
+
+    #[test]
+    fn mistakes_name_their_line() {
+        for text in ["\nPMIxTimeout=soon\n", "\nPMIxDirectCon=no\n"] {
+            assert!(load(text).unwrap_err().to_string().contains("mpi.conf:2"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A PMIx step's settings: mpi.conf, and the job's variables that override it.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use slurmd_conf::HostList;
+use slurmd_link::{FenceAlgorithm, MpiNode, Pmix, Variable};
+use slurmd_placement::Environment;
+use slurmd_wire::LaunchTasks;
+
+use crate::setup::Setup;
+
+const TRANSPORT_KEY: &str = "OMPI_MCA_orte_precondition_transports";
+
+pub fn pmix(setup: &Setup, launch: &LaunchTasks, nodes: &[MpiNode]) -> Pmix {
+    let (conf, config) = (&setup.mpi_conf, &setup.config);
+    let mut environment = Environment::from_entries(launch.env.iter().map(|entry| &entry[..]));
+    conf.environment.iter().for_each(|(name, value)| environment.set(name, value));
+    let text = |name| environment.get(name).and_then(OsStr::to_str);
+    let flag = |name, default| match text(name).map(str::to_ascii_lowercase).as_deref() {
+        Some("1" | "true" | "yes") => true,
+        Some("0" | "false" | "no") => false,
+        _ => default,
+    };
+    let number = |name| text(name)?.parse::<u32>().ok().filter(|number| *number > 0);
+    let variable = |name: &str, value: &str| -> Variable { (name.into(), value.into()) };
+
+    let site: Vec<_> = conf.environment.iter().map(|(name, value)| variable(name, value)).collect();
+    let (mut library_environment, mut task_environment) = (site.clone(), site);
+    if let Some(level) = number("PMIX_DEBUG").or((conf.debug > 0).then_some(conf.debug)) {
+        library_environment.push(variable("PMIX_DEBUG", &level.to_string()));
+        library_environment.push(variable("PMIX_OUTPUT_REDIRECT", "file"));
+    }
+    if conf.shares_topology {
+        library_environment.push(variable("PMIX_MCA_pmix_hwloc_hole_kind", "none"));
+    }
+    // Omni-Path tells the steps on one adapter apart by it.
+    if environment.get(TRANSPORT_KEY).is_none() {
+        let half = format!("{:08x}{:08x}", launch.job_id(), launch.step_id.step);
+        task_environment.push(variable(TRANSPORT_KEY, &format!("{half}-{half}")));
+    }
+
+    let scratch_base = environment.get("SLURM_PMIX_TMPDIR");
+    let scratch_base = scratch_base.or(conf.scratch_base.as_deref().map(OsStr::new));
+    let tmp_fs = || config.tmp_fs.expand(&setup.node.name, &setup.node.hostname).into();
+    Pmix {
+        node_numbers: node_numbers(text("SLURM_JOB_NODELIST").or(text("SLURM_NODELIST")), nodes),
+        mapping: environment.get("SLURM_PMIX_MAPPING_SERV").map(Into::into),
+        abort_port: number("SLURM_PMIXP_ABORT_AGENT_PORT").and_then(|port| port.try_into().ok()),
+        timeout: number("SLURM_PMIX_TIMEOUT")
+            .map_or(conf.timeout, |seconds| Duration::from_secs(seconds.into())),
+        fence: match text("SLURM_PMIX_FENCE").or(conf.fence) {
+            Some("tree") => FenceAlgorithm::Tree,
+            Some("ring") => FenceAlgorithm::Ring,
+            _ => FenceAlgorithm::Mixed,
+        },
+        direct: flag("SLURM_PMIX_DIRECT_CONN", conf.direct),
+        connects_early: flag("SLURM_PMIX_DIRECT_CONN_EARLY", conf.connects_early),
+        native_headers: flag("SLURM_PMIX_SAMEARCH", conf.same_architecture),
+        ports: config.srun_ports.as_ref().map(|ports| (*ports.start(), *ports.end())),
+        scratch_base: scratch_base.map_or_else(tmp_fs, Into::into),
+        shares_topology: conf.shares_topology,
+        // srun states the sizes from the release on in which stock numbers them.
+        numbers_components: !launch.het.step_task_counts.is_empty(),
+        library_environment,
+        task_environment,
+    }
+}
+
+/// Stock goes by the job's host list in the environment, and cannot run without it.
+fn node_numbers(job_nodes: Option<&str>, nodes: &[MpiNode]) -> Vec<u32> {
+    let job_nodes = job_nodes.and_then(|text| HostList::parse(text).ok()).unwrap_or_default();
+    let mut numbers = HashMap::new();
+    for (name, number) in job_nodes.iter().zip(0..) {
+        numbers.entry(name).or_insert(number);
+    }
+    let found: Option<_> = nodes.iter().map(|node| numbers.get(&node.name).copied()).collect();
+    found.unwrap_or_else(|| (0..).take(nodes.len()).collect())
+}
