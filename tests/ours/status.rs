@@ -158,6 +158,7 @@ fn a_node_says_what_it_lacks_at_boot() {
             until_eq(|| processes("munged"), []);
         }
     };
+    cluster.start_controller();
     munged(false);
     let dns = Dns::start(Zone::Missing);
     cluster.start_configless("n1", "", "");
@@ -165,12 +166,10 @@ fn a_node_says_what_it_lacks_at_boot() {
     dns.serve(Zone::one(std::net::Ipv4Addr::LOCALHOST, 60));
     until_contains(awaited, "munged");
     munged(true);
-    cluster.start_controller();
     cluster.wait_idle();
     until_eq(awaited, "");
 
     cluster.stop_node("n1", Signal::TERM);
-    cluster.stop_controller(Signal::TERM);
     munged(false);
     cluster.start_node("n1", "");
     let kinds = || {
@@ -182,6 +181,7 @@ fn a_node_says_what_it_lacks_at_boot() {
             .collect::<Vec<_>>()
     };
     until_eq(kinds, ["authentication"]);
+    cluster.stop_controller(Signal::KILL);
     munged(true);
     until_eq(kinds, ["controller"]);
     assert_contains(&status(""), "not registered");
@@ -213,7 +213,9 @@ fn the_daemon_is_found_by_its_flags_or_its_absence_explained() {
         let _ = connect().write_all(noise);
     }
     append(CONF, "KillWait=soon\n");
-    assert_eq!(status_json("")["slurmd"]["pid"], pid);
+    kill(pid, Signal::HUP);
+    let shown = until_contains(|| status(""), "a sound configuration; the old one stays");
+    assert_matches(&shown, &format!("(?s)pid {pid},.*KillWait"));
 
     kill(pid, Signal::STOP);
     until_contains(

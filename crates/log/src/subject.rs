@@ -19,7 +19,7 @@ pub struct Subject(String);
 
 /// Lines written inside this span carry the id's job and step as fields.
 pub fn about(id: impl fmt::Display) -> Span {
-    tracing::error_span!("about", slurm_id = %id)
+    tracing::error_span!(parent: None, "about", slurm_id = %id)
 }
 
 /// The same for every line of this process.

@@ -21,6 +21,7 @@ use crate::setup::Setup;
 use crate::startup::{
     self, BOOT_TIME, CONF_CACHE, HANDED_OVER, HANDOVER_VARIABLES, LISTENER, TRIAL, TRIAL_PASSED,
 };
+use crate::status::{Awaited, waits};
 use crate::{Fatal, OrFatal, controller, logging, resources};
 
 /// Where this slurmd came from, and what was there then.
@@ -167,6 +168,10 @@ pub fn apply(node: &'static Node, prepared: Prepared, listener: &mut TcpListener
         && let Err(cause) = prepared.next.and_then(|next| swap(node, next, listener))
     {
         error!("the new configuration is refused, and the old one stays in force: {cause}");
+        waits::begin(
+            Awaited::Configuration,
+            format!("a sound configuration; the old one stays: {cause}"),
+        );
     }
     prepared.successor
 }
@@ -191,6 +196,7 @@ fn swap(node: &'static Node, next: Next, listener: &mut TcpListener) -> Result<(
         *old = settings;
     });
     controller::reconfigured(node, old_pin);
+    waits::end(Awaited::Configuration);
     info!("reconfigured");
     Ok(())
 }

@@ -71,6 +71,9 @@ pub fn run(cli: &Cli) -> Result<(), Fatal> {
 
 fn has_the_job(report: Report, job: Option<u32>) -> Result<Report, Trouble> {
     let Some(job) = job.filter(|_| report.jobs.is_empty()) else { return Ok(report) };
+    if report.slurmd.config.is_none() {
+        return Err(TroubleKind::NoAnswer.because("slurmd is still starting"));
+    }
     let whose = if report.all_jobs { "" } else { " of yours" };
     Err(TroubleKind::NoSuchJob.because(format!("this node knows of no job {job}{whose}")))
 }

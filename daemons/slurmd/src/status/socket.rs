@@ -1,6 +1,6 @@
 //! The daemon's end of `--status`: a line of JSON in, a report out. Any local user may connect.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::os::unix::net::UnixListener as StdListener;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,11 +10,12 @@ use std::{fs, io};
 use nix::sys::stat::{Mode, umask};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use super::report::{Controller, Daemon, FORMAT, Question, Report, Time};
+use super::report::{Awaited, Controller, Daemon, FORMAT, Question, Report, Time};
 use super::{survey, waits};
 use crate::cli::Cli;
 use crate::node::Node;
@@ -23,6 +24,7 @@ use crate::reconfigure::OwnBinary;
 const LONGEST_QUESTION: u64 = 1024;
 /// For the whole exchange.
 const PATIENCE: Duration = Duration::from_secs(10);
+const START_PATIENCE: Duration = Duration::from_secs(4);
 const CALLS_PER_USER: usize = 4;
 /// Root and SlurmUser have as many again, so that users cannot lock them out.
 const CALLS_OF_ALL_USERS: usize = 32;
@@ -50,7 +52,7 @@ struct Clerk {
     binary: OwnBinary,
     started: Time,
     name: Option<String>,
-    node: Cell<Option<&'static Node>>,
+    node: watch::Sender<Option<&'static Node>>,
     /// The uid of each caller being served, and whether it is privileged.
     callers: RefCell<Vec<(u32, bool)>>,
 }
@@ -61,7 +63,7 @@ impl Desk {
             binary: binary.clone(),
             started: Time::now(),
             name: cli.node.as_deref().map(slurmd_log::printable),
-            node: Cell::new(None),
+            node: watch::Sender::new(None),
             callers: RefCell::default(),
         };
         let mut desk = Self { clerk: clerk.into(), sockets: Vec::new() };
@@ -71,7 +73,7 @@ impl Desk {
 
     /// Call once any earlier slurmd is gone, and its jobs are taken up.
     pub async fn serve(&mut self, node: &'static Node) {
-        self.clerk.node.set(Some(node));
+        self.clerk.node.send_replace(Some(node));
         self.listen_by_flags(&node.cli).await;
         let path = beside(&node.setup().pid_file);
         if let Err(cause) = self.listen(&path) {
@@ -125,7 +127,7 @@ impl Clerk {
             self.callers.borrow_mut().push(caller);
             let clerk = Rc::clone(&self);
             spawn_local(async move {
-                let _ = timeout(PATIENCE, clerk.answer(stream, caller)).await;
+                let _ = timeout(PATIENCE, clerk.answer(stream, uid)).await;
                 let mut callers = clerk.callers.borrow_mut();
                 if let Some(place) = callers.iter().position(|other| *other == caller) {
                     callers.swap_remove(place);
@@ -139,17 +141,18 @@ impl Clerk {
             let auth = &node.settings.borrow().auth;
             [auth.slurm_uid, auth.slurmd_uid].contains(&uid)
         };
-        uid == 0 || self.node.get().is_some_and(is_slurm)
+        uid == 0 || self.node.borrow().is_some_and(is_slurm)
     }
 
-    async fn answer(
-        &self,
-        mut stream: UnixStream,
-        (uid, privileged): (u32, bool),
-    ) -> io::Result<()> {
+    async fn answer(&self, mut stream: UnixStream, uid: u32) -> io::Result<()> {
         let mut line = String::new();
         BufReader::new((&mut stream).take(LONGEST_QUESTION)).read_line(&mut line).await?;
         let question: Question = serde_json::from_str(&line)?;
+        // A slurmd that is about to know its jobs must not say that it has none.
+        if !waits::is_on(Awaited::Configuration) {
+            let _ = timeout(START_PATIENCE, self.node.subscribe().wait_for(Option::is_some)).await;
+        }
+        let node = *self.node.borrow();
         let mut report = Report {
             format: FORMAT,
             time: Time::now(),
@@ -163,10 +166,10 @@ impl Clerk {
             },
             controller: Controller::default(),
             waits: waits::all(),
-            all_jobs: privileged,
+            all_jobs: self.is_privileged(uid),
             jobs: Vec::new(),
         };
-        if let Some(node) = self.node.get() {
+        if let Some(node) = node {
             survey::fill(node, &mut report, question, uid).await;
             report.time = Time::now();
         }

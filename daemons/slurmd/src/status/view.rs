@@ -14,7 +14,12 @@ pub fn show(report: &Report) -> Screen {
         screen.line(Plain, "");
     }
     if report.jobs.is_empty() {
-        screen.line(Plain, if report.all_jobs { "No jobs." } else { "No jobs of yours." });
+        let text = match (&report.slurmd.config, report.all_jobs) {
+            (None, _) => "slurmd is still starting, and does not know its jobs yet.",
+            (Some(_), true) => "No jobs.",
+            (Some(_), false) => "No jobs of yours.",
+        };
+        screen.line(Plain, text);
         return screen;
     }
     let mut rows = vec![headings(&["JOB", "USER", "STAGE", "FOR", "PID", "BUILD", "WAITING FOR"])];
