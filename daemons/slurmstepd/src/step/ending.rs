@@ -72,7 +72,7 @@ impl Step {
         .await;
         let unfit = matches!(failure, Failure::Confinement(_));
         if unfit && self.spec.container.is_some() {
-            let reason = format!("Job {}: {failure}", self.id.job);
+            let reason = format!("Prolog error: job {}: {failure}", self.id.job);
             self.deliver(&slurmd_bridge::drain_request(&self.stepd.node, &reason), None).await;
         } else if (unfit || failure.plugin_blames_node()) && self.id.is_batch() {
             let reason = format!("batch job complete failure: job {}: {failure}", self.id.job);

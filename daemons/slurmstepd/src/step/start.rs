@@ -79,6 +79,7 @@ impl Step {
             .open_session(&self.spec, &self.stepd.settings().hostname)
             .await
             .map_err(Failure::Session)?;
+        let _waiting = waiting::on(Awaited::Setup, "its MPI server and X11 display");
         let shares = self.start_mpi().await.map_err(Failure::Mpi)?;
         let display_failure = self.set_up_display().await;
         let login_failure = self.log_in().await.err();
