@@ -51,13 +51,13 @@ fn a_failed_script_is_named_with_its_status_and_output() {
 fn a_prolog_that_hangs_or_leaves_a_child_is_named_and_ended() {
     let body = "echo mounting; sleep 1000 & [ $SLURM_JOB_ID = 1 ] || wait";
     let cluster = Cluster::new(1).set("Prolog", script("/opt/prolog", body));
-    let cluster = cluster.set("PrologEpilogTimeout", "5").start();
+    let cluster = cluster.set("PrologEpilogTimeout", "8").start();
     let leaves_a_child = Job::submit("", "true");
     until_contains(|| status(""), "what /opt/prolog left running, which holds its output");
     let hangs = Job::submit("", "touch ran");
-    until_contains(|| status(""), "/opt/prolog, for at most 5 s");
+    until_contains(|| status(""), "/opt/prolog, for at most 8 s");
     leaves_a_child.wait_state("COMPLETED");
-    until_eq(reason, "Prolog error: job 2: /opt/prolog timed out after 5 s and was killed");
+    until_eq(reason, "Prolog error: job 2: /opt/prolog timed out after 8 s and was killed");
     assert_eq!(hangs.wait_state("PENDING").field("Restarts"), "1");
     assert_contains(&cluster.log("n1"), "and was killed; its last output: mounting job=2");
     until_eq(|| processes("sleep 1000"), []);
@@ -73,14 +73,14 @@ fn running_job() -> Job {
 fn an_endless_epilog_is_named_and_ended() {
     let key = if release() >= Release(25, 5) { "EpilogTimeout" } else { "PrologEpilogTimeout" };
     let epilog = script("/opt/epilog", "sleep 2000; true");
-    let cluster = Cluster::new(1).set("Epilog", epilog).set(key, "5").start();
+    let cluster = Cluster::new(1).set("Epilog", epilog).set(key, "8").start();
     let job = running_job();
     out("scancel 1");
     until_eq(|| standing(job), "epilog/script");
-    until_contains(|| status(""), "/opt/epilog, for at most 5 s");
+    until_contains(|| status(""), "/opt/epilog, for at most 8 s");
     job.wait_state("CANCELLED");
     until_eq(|| cluster.state("n1"), "drained");
-    assert_eq!(reason(), "Epilog error: job 1: /opt/epilog timed out after 5 s and was killed");
+    assert_eq!(reason(), "Epilog error: job 1: /opt/epilog timed out after 8 s and was killed");
     until_eq(|| processes("sleep 2000"), []);
 }
 

@@ -35,10 +35,10 @@ fn by_restart(from: Daemons, to: Daemons) {
     let mut workload = Workload::start();
     restart_into(&cluster, to);
     assert!(from.runs_as(stepd_of("1.batch")));
-    let asked = sh("/opt/tested/slurmd --status -N n1").user("root").run();
-    match to {
-        Daemons::Oldest => assert_contains(&asked.exits(1).stderr, "an older"),
-        _ => assert_matches(&asked.stdout, r"^1\.batch +alice +running .* [0-9.]+ \(replaced\)$"),
+    if to == Daemons::Oldest {
+        assert_contains(&run("/opt/tested/slurmd --status -N n1").exits(1).stderr, "an older");
+    } else {
+        observe::until_shown(r"^1\.batch +alice +running .* [0-9.]+ \(replaced\)$");
     }
     workload.exercise();
     workload.finish(&cluster);

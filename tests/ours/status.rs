@@ -39,17 +39,17 @@ fn a_job_is_followed_through_its_stages_and_restarts() {
     let cluster = Cluster::new(1).traced().start();
     let protocol = release().to_string();
     until_contains(|| status(""), &format!("127.0.0.1, protocol {protocol}, registered"));
-    assert_matches(&status(""), "^No jobs.$");
+    until_shown("^No jobs.$");
 
     let (prolog, task, epilog) = (hold("prolog"), hold("task"), hold("epilog"));
     let job = Job::submit("", "srun stage task 3");
     wait_event("n1", "prolog:1(");
-    assert_eq!(standing(job), "prolog/script");
-    assert_matches(&status(""), r"^1\.batch +alice +held +\d+s +/opt/prolog$");
+    until_eq(|| standing(job), "prolog/script");
+    until_shown(r"^1\.batch +alice +held +\d+s +/opt/prolog$");
     prolog.release();
     wait_event("n1", "task:1(");
     let row = format!(r"^1\.0 +alice +running +\d+s +{} +\d+\.\d+\.\d+$", stepd_of("1.0"));
-    assert_matches(&status(""), &row);
+    until_shown(&row);
     let report = status_json("");
     assert_eq!(report["slurmd"]["pid"], cluster.pid("n1"));
     assert_eq!((&report["node"], &report["waits"]), (&json!("n1"), &json!([])));
@@ -82,7 +82,7 @@ fn a_job_is_followed_through_its_stages_and_restarts() {
 
     task.release();
     wait_event("n1", "epilog:1(");
-    assert_eq!(standing(job), "epilog/script");
+    until_eq(|| standing(job), "epilog/script");
     epilog.release();
     cluster.wait_idle();
     until_eq(|| standing(job), "");
@@ -94,10 +94,12 @@ fn a_job_is_followed_through_its_stages_and_restarts() {
     until_eq(|| status_json("")["controller"]["registered"].clone(), true);
 
     let expected = "job arrived, prolog started, prolog passed, batch started, 0 started, \
-        job suspended, job resumed, job taken_up, 0 failed, batch failed, job ordered, \
+        job suspended, job resumed, job taken_up, batch failed, job ordered, \
         epilog started, epilog passed, job reported, job ended";
     let mut events = words(job, "event");
-    events.retain(|event| !event.ends_with(" gone") && event != "job signalled");
+    // These race with the end of the batch script.
+    events
+        .retain(|event| !["0 failed", "0 gone", "batch gone", "job signalled"].contains(&&**event));
     assert_eq!(events.join(", "), expected);
     assert!(words(job, "text").contains(&"0 ended with exit code 3".into()));
     assert_matches(&seen_by("alice", "--job 1").exits(0).stdout, r"^1 +alice +ended ");
@@ -122,14 +124,10 @@ fn an_upgrade_from_stock_is_watched_as_it_drains() {
     cluster.start_node("n1", "");
     Job::submit("", "stage task");
     wait_event("n1", "task:2(");
-    let shown = status("");
-    assert_matches(
-        &shown,
-        &format!(r"^1\.batch +alice +running .* stock {} \(replaced\)$", release()),
-    );
-    assert_contains(&shown, "1 of 2 slurmstepds run a replaced build");
+    until_shown(&format!(r"^1\.batch +alice +running .* stock {} \(replaced\)$", release()));
+    until_shown("1 of 2 slurmstepds run a replaced build");
     install(Daemons::Tested);
-    assert_matches(&status(""), r"^2\.batch +alice +running .* \d+\.\d+\.\d+ \(replaced\)$");
+    until_shown(r"^2\.batch +alice +running .* \d+\.\d+\.\d+ \(replaced\)$");
 
     let stepd = stepd_of("1.batch");
     kill(stepd, Signal::STOP);

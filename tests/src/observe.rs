@@ -13,6 +13,16 @@ pub fn status(flags: &str) -> String {
     root(&format!("slurmd --status -N n1 {flags}"))
 }
 
+/// Waits until the tables match, since a busy slurmstepd may miss one question.
+#[track_caller]
+pub fn until_shown(pattern: &str) {
+    let regex = regex_lite::Regex::new(&format!("(?m){pattern}")).expect("a valid pattern");
+    crate::wait::retry(|| match status("") {
+        shown if regex.is_match(&shown) => Ok(()),
+        shown => Err(format!("expected /{pattern}/ in:\n{shown}")),
+    })
+}
+
 #[track_caller]
 pub fn status_json(flags: &str) -> Value {
     serde_json::from_str(&status(&format!("--json {flags}"))).expect("JSON")
