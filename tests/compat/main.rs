@@ -14,6 +14,7 @@ mod elastic;
 mod extern_step;
 mod gres;
 mod health;
+mod limits;
 mod lookups;
 mod memory;
 mod mixed_programs;
@@ -78,6 +79,7 @@ fn main() -> std::process::ExitCode {
             extern_step::TESTS,
             gres::TESTS,
             health::TESTS,
+            limits::TESTS,
             lookups::TESTS,
             memory::TESTS,
             pam::TESTS,

@@ -5,6 +5,7 @@ mod binding;
 mod broadcast;
 mod causes;
 mod cgroups;
+mod check;
 mod client_tools;
 mod elastic;
 mod generations;
@@ -58,6 +59,7 @@ fn main() -> std::process::ExitCode {
             binding::TESTS,
             cgroups::TESTS,
             elastic::TESTS,
+            check::TESTS,
             gres::TESTS,
             isolation::TESTS,
         ],

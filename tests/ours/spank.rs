@@ -53,6 +53,21 @@ fn a_plugin_for_another_release_is_skipped_or_named() {
     let start = sh("/usr/sbin/slurmd -D -N n1 -f /etc/slurm/own.conf").user("root").run().fails();
     assert_contains(&start.stderr, versions);
 
+    let check = || sh("slurmd -N n1 -f /etc/slurm/own.conf --check").user("root").run();
+    assert_matches(
+        &check().exits(1).stdout,
+        &format!("^problem +plugins .*node.conf:2: .*{versions}"),
+    );
+    spank::build("tracer", TRACER, "");
+    let stack =
+        "optional /plugins/ancient.so\nrequired /plugins/earlier.so\nrequired /plugins/tracer.so\n";
+    write("/etc/slurm/node.conf", stack);
+    let found = check().exits(0).stdout;
+    assert_matches(&found, "^warning +plugins .*skipped: .*ancient.so");
+    assert_matches(&found, "^warning +plugins .*earlier.so: undefined symbol");
+    assert_matches(&found, "^ok +plugins .*node.conf:3: /plugins/tracer.so loads");
+    assert_eq!(read(TRACE), "");
+
     // A node's plugins need not be rebuilt on the day that the controller is upgraded.
     reconfigure(&cluster, "required /plugins/earlier.so");
     assert_contains(&run("srun true").fails().stderr, "earlier.so: task_init() failed");

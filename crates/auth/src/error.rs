@@ -92,7 +92,9 @@ pub enum CredentialError {
     OtherUser { uid: u32, gid: u32 },
     #[error("the credential differs from what was signed")]
     Altered,
-    #[error("the credential is {age} s old but lives {lifetime} s (AuthInfo=cred_expire)")]
+    #[error(
+        "the credential is {age} s old but lives {lifetime} s (AuthInfo=cred_expire); if it is new, the clocks differ by that much"
+    )]
     Expired { age: u64, lifetime: u64 },
     #[error("the credential is for uid or gid 99, which Slurm reserves for nobody")]
     Nobody,

@@ -38,6 +38,11 @@ pub fn deny_v2(group: &Group, denied: &[DeviceNumber], is_leaf: bool) -> Result<
         .map_err(|cause| group.failure("attach an eBPF device filter to", cause))
 }
 
+/// Whether the kernel lets this process load a filter. None is attached.
+pub fn try_filter() -> std::io::Result<()> {
+    bpf::load_device_filter(&program(&[])).map(drop)
+}
+
 fn program(denied: &[DeviceNumber]) -> Vec<Instruction> {
     let load = |register, offset| Instruction::new(LOAD_WORD, register, REQUEST, offset, 0);
     let unless =

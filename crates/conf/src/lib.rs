@@ -18,6 +18,7 @@ mod network;
 mod nodes;
 mod plugstack;
 mod reader;
+mod registration;
 mod settings;
 mod steps;
 mod syntax;

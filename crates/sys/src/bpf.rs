@@ -52,13 +52,8 @@ struct Attach {
     flags: u32,
 }
 
-/// Makes `program` the cgroup's device filter, in place of any that was attached in the same way.
-/// If it is `overridable`, a filter further down applies instead of it.
-pub fn filter_devices(
-    cgroup: BorrowedFd<'_>,
-    program: &[Instruction],
-    overridable: bool,
-) -> io::Result<()> {
+/// It has no effect until it is attached.
+pub fn load_device_filter(program: &[Instruction]) -> io::Result<OwnedFd> {
     let load = Load {
         program_type: PROG_TYPE_CGROUP_DEVICE,
         instruction_count: program.len().try_into().map_err(io::Error::other)?,
@@ -70,7 +65,17 @@ pub fn filter_devices(
     checked(loaded)?;
     let loaded = loaded.try_into().map_err(io::Error::other)?;
     // SAFETY: the call has just made this descriptor, and nothing else knows of it.
-    let loaded = unsafe { OwnedFd::from_raw_fd(loaded) };
+    Ok(unsafe { OwnedFd::from_raw_fd(loaded) })
+}
+
+/// Makes `program` the cgroup's device filter, in place of any that was attached in the same way.
+/// If it is `overridable`, a filter further down applies instead of it.
+pub fn filter_devices(
+    cgroup: BorrowedFd<'_>,
+    program: &[Instruction],
+    overridable: bool,
+) -> io::Result<()> {
+    let loaded = load_device_filter(program)?;
     let attach = Attach {
         cgroup: cgroup.as_raw_fd(),
         program: loaded.as_raw_fd(),

@@ -17,6 +17,7 @@ pub mod notices;
 pub mod pam;
 pub mod pid_file;
 pub mod processes;
+pub mod scripts;
 pub mod terminal;
 
 use std::io;

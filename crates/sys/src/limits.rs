@@ -48,16 +48,22 @@ pub fn maximise(name: &str) -> io::Result<()> {
     set(name, Limit { soft: hard, hard })
 }
 
-/// Brings another process's soft and hard limit down to `value`, unless the hard one is there.
-pub fn lower_for(pid: u32, name: &str, value: u64) -> io::Result<()> {
+/// Another process's.
+pub fn of(pid: u32, name: &str) -> io::Result<Limit> {
     let (pid, resource) = (pid.cast_signed(), resource(name)? as _);
-    let new = libc::rlimit { rlim_cur: value, rlim_max: value };
-    let mut old = new;
+    let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the kernel writes one `rlimit`, which outlives the call.
     crate::checked(unsafe { libc::prlimit(pid, resource, std::ptr::null(), &raw mut old) })?;
-    if old.rlim_max <= value {
+    Ok(Limit { soft: old.rlim_cur, hard: old.rlim_max })
+}
+
+/// Brings another process's soft and hard limit down to `value`, unless the hard one is there.
+pub fn lower_for(pid: u32, name: &str, value: u64) -> io::Result<()> {
+    if of(pid, name)?.hard <= value {
         return Ok(());
     }
+    let (pid, resource) = (pid.cast_signed(), resource(name)? as _);
+    let new = libc::rlimit { rlim_cur: value, rlim_max: value };
     // SAFETY: the kernel reads one `rlimit`, which outlives the call.
     crate::checked(unsafe { libc::prlimit(pid, resource, &raw const new, std::ptr::null_mut()) })
 }

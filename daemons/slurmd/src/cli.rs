@@ -84,6 +84,10 @@ pub struct Cli {
     #[arg(long, value_name = "KEYS")]
     pub conf: Option<String>,
 
+    /// Say whether this node will work, without disturbing anything, and exit
+    #[arg(long, group = "report")]
+    pub check: bool,
+
     /// Fetch the configuration from these controllers
     #[arg(long, value_name = "HOST[:PORT],...")]
     pub conf_server: Option<String>,

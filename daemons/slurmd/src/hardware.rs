@@ -1,6 +1,7 @@
 //! What this machine has, in the figures and units that Slurm uses.
 
 mod cpus;
+pub mod fit;
 
 use std::ffi::OsStr;
 use std::io;

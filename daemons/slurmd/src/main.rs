@@ -4,6 +4,7 @@
 
 mod authentication;
 mod broadcast;
+mod check;
 mod cli;
 mod configless;
 mod controller;
@@ -79,6 +80,12 @@ fn main() -> ExitCode {
         }
     };
     logging::to_stderr();
+    if cli.check {
+        return check::run(&cli).unwrap_or_else(|error| {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        });
+    }
     let result = match cli.unsupported() {
         Some(feature) => Err(Fatal(format!("{feature} is not supported"))),
         None if cli.describe => describe(cli.parameters.as_deref()),

@@ -138,8 +138,8 @@ impl Resources {
     }
 
     /// Logs, once, where the hardware differs from the configuration.
-    fn explain(&self, node: &slurmd_conf::Node, release: Release) {
-        let view = self.view(release);
+    fn explain(&self, setup: &Setup, release: Release) {
+        let (node, view) = (&setup.node, self.view(release));
         view.explained.get_or_init(|| {
             for difference in &view.topology.warnings {
                 if difference.is_fault() {
@@ -147,6 +147,19 @@ impl Resources {
                 } else {
                     info!("{}: {difference}", node.location);
                 }
+            }
+            let shortfalls = hardware::fit::shortfalls(setup);
+            for short in &shortfalls {
+                if short.is_refused {
+                    error!("{}: {short}", node.location);
+                } else {
+                    info!("{}: {short}", node.location);
+                }
+            }
+            if shortfalls.iter().any(|short| short.is_refused)
+                || view.topology.warnings.iter().any(|difference| difference.is_fault())
+            {
+                warn!("this machine fits {}", hardware::fit::corrected_line(setup, release));
             }
             view.gres
                 .get()
@@ -171,7 +184,7 @@ pub async fn until_complete(node: &Node) {
         match discover(&setup, release).await {
             Ok(()) => {
                 waits::end(Awaited::Devices);
-                return setup.resources.explain(&setup.node, release);
+                return setup.resources.explain(&setup, release);
             }
             Err(Fatal(cause)) if cause != said => {
                 warn!("not registering yet: {cause}");

@@ -41,7 +41,7 @@ pub struct Setup {
     pub pinned: Option<Version>,
     pub warnings: Vec<String>,
     pub slurm_uid: u32,
-    slurmd_uid: u32,
+    pub slurmd_uid: u32,
     pub resources: Resources,
 }
 
@@ -58,7 +58,8 @@ impl Setup {
             .unsupported()
             .into_iter()
             .partition(|finding| finding.severity == Severity::Refuse);
-        if !refusals.is_empty() {
+        // A check names them itself, and goes on.
+        if !refusals.is_empty() && !cli.check {
             return Err(Fatal(
                 refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
             ));
@@ -70,7 +71,7 @@ impl Setup {
             .map(|pin| pin.value.parse().or_fatal(&pin.location))
             .transpose()?;
         let slurmd_uid = user_id(&config, "SlurmdUser", &config.slurmd_user)?;
-        if Uid::effective().as_raw() != slurmd_uid {
+        if Uid::effective().as_raw() != slurmd_uid && !cli.check {
             let (place, user) = (config.location("SlurmdUser"), &config.slurmd_user);
             return Err(Fatal(format!(
                 "{place}: SlurmdUser is {user}, but slurmd runs as uid {}",
@@ -221,20 +222,20 @@ impl Setup {
         Ok(SocketAddr::new(ip, self.node.port))
     }
 
-    /// The addresses of a host, in the families that the cluster uses.
-    pub async fn look_up(&self, host: &str) -> Vec<IpAddr> {
-        let found =
-            tokio::time::timeout(self.config.message_timeout, tokio::net::lookup_host((host, 0)))
-                .await;
-        self.usable(found.into_iter().flatten().flatten())
-    }
-
     pub fn controller_names(&self) -> Vec<&String> {
         let controllers = &self.config.controllers;
         match &controllers.floating_address {
             Some(shared) => vec![shared],
             None => controllers.hosts.iter().map(|host| &host.address).collect(),
         }
+    }
+
+    /// The addresses of a host, in the families that the cluster uses.
+    pub async fn look_up(&self, host: &str) -> Vec<IpAddr> {
+        let found =
+            tokio::time::timeout(self.config.message_timeout, tokio::net::lookup_host((host, 0)))
+                .await;
+        self.usable(found.into_iter().flatten().flatten())
     }
 
     fn usable(&self, found: impl Iterator<Item = SocketAddr>) -> Vec<IpAddr> {

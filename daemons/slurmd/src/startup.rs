@@ -139,7 +139,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
     })
 }
 
-fn block_on<T>(task: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
+pub fn block_on<T>(task: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().max_blocking_threads(64).thread_keep_alive(Duration::from_secs(2));
     LocalSet::new().block_on(&builder.build().or_fatal("cannot start the runtime")?, task)

@@ -1,10 +1,10 @@
 //! The site's prolog or epilog. It runs here so that it outlives slurmd, which finds the result
 //! in the spool.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 use std::{future, io};
 
@@ -12,6 +12,7 @@ use slurmd_cgroup::StepCgroups;
 use slurmd_link::{Progress, Role, Script, StepState, Variable};
 use slurmd_sys::descriptors::Watched;
 use slurmd_sys::processes::signal_group;
+use slurmd_sys::scripts::matches;
 use tokio::time::timeout;
 use tracing::{debug, error};
 
@@ -125,20 +126,6 @@ async fn try_files(
         try_as_root(children, program).await?;
     }
     Ok(())
-}
-
-/// In reverse alphabetical order, as Slurm's manual promises.
-fn matches(pattern: &OsStr) -> Result<Vec<PathBuf>, String> {
-    let text = pattern.to_string_lossy();
-    if !text.starts_with('/') {
-        return Err(format!("{text} is not an absolute path"));
-    }
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
-    let found = glob::glob_with(&text, options).map_err(|error| format!("{text}: {error}"))?;
-    let mut paths =
-        found.collect::<Result<Vec<_>, _>>().map_err(|error| format!("{text}: {error}"))?;
-    paths.sort_by(|left, right| right.as_os_str().cmp(left.as_os_str()));
-    if paths.is_empty() { Err(format!("no file matches {text}")) } else { Ok(paths) }
 }
 
 #[derive(Clone, Copy)]

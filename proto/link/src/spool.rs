@@ -110,13 +110,24 @@ pub struct Spool {
 
 impl Spool {
     pub fn open(spool_dir: &Path, node: &str) -> io::Result<Self> {
-        let path = spool_dir.join(format!("slurmd-rs.{node}"));
+        let path = Self::path(spool_dir, node);
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         Ok(Self { folder: File::open(&path)?, path })
     }
 
     pub fn folder(&self) -> &Path {
         &self.path
+    }
+
+    fn path(spool_dir: &Path, node: &str) -> PathBuf {
+        spool_dir.join(format!("slurmd-rs.{node}"))
+    }
+
+    /// Those that were set aside. It makes no folder.
+    pub fn damaged_records(spool_dir: &Path, node: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(Self::path(spool_dir, node)).into_iter().flatten().flatten();
+        let paths = entries.map(|entry| entry.path());
+        paths.filter(|path| path.extension().is_some_and(|end| end == "damaged")).collect()
     }
 
     fn file<R: Record>(&self, key: &R::Key) -> PathBuf {

@@ -1,6 +1,7 @@
 //! slurmd's part: checking the machine, making a home for jobs, and planning each step's cgroups.
 
 mod bounds;
+mod examine;
 mod needs;
 mod plan;
 mod sweep;

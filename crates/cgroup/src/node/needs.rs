@@ -9,6 +9,9 @@ pub const RAM: &str = "ConstrainRAMSpace";
 pub const SWAP: &str = "ConstrainSwapSpace";
 pub const DEVICES: &str = "ConstrainDevices";
 
+pub const NO_SWAP: &str = "the kernel does not count swap; boot it with swapaccount=1";
+pub const NO_FREEZER: &str = "the kernel has no freezer in cgroup v2";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     pub tracking: bool,

@@ -20,31 +20,37 @@ pub fn prepare(
     });
     let (home, borrowed) = names.in_use(&homes).unwrap_or((homes[0].clone(), false));
     for setting in needs.settings() {
-        let controllers: &[_] = match setting {
-            needs::TRACKING => &[Controller::Freezer],
-            needs::CORES => &[Controller::Cpuset],
-            needs::DEVICES => &[Controller::Devices],
-            needs::MEASURING => &[Controller::Memory, Controller::Cpuacct],
-            _ => &[Controller::Memory],
-        };
-        for &controller in controllers {
+        for &controller in controllers(setting) {
             make_base(&base(&home, controller), controller, setting)?;
         }
     }
     if needs.swap && !base(&home, Controller::Memory).has("memory.memsw.limit_in_bytes") {
-        return Err(defeats(needs::SWAP)(
-            "the kernel does not count swap; boot it with swapaccount=1",
-        ));
+        return Err(defeats(needs::SWAP)(needs::NO_SWAP));
     }
     Ok((home, borrowed))
 }
 
-fn make_base(base: &Group, controller: Controller, setting: &'static str) -> Result<(), Error> {
-    let root = base.parent();
-    if !root.has("tasks") {
-        let (name, root) = (controller.name(), root.0.display());
-        return Err(defeats(setting)(format!("the {name} controller is not mounted at {root}")));
+pub fn controllers(setting: &str) -> &'static [Controller] {
+    match setting {
+        needs::TRACKING => &[Controller::Freezer],
+        needs::CORES => &[Controller::Cpuset],
+        needs::DEVICES => &[Controller::Devices],
+        needs::MEASURING => &[Controller::Memory, Controller::Cpuacct],
+        _ => &[Controller::Memory],
     }
+}
+
+pub fn mounted(root: &Group, controller: Controller) -> Result<(), String> {
+    let (name, path) = (controller.name(), root.0.display());
+    if root.has("tasks") {
+        Ok(())
+    } else {
+        Err(format!("the {name} controller is not mounted at {path}"))
+    }
+}
+
+fn make_base(base: &Group, controller: Controller, setting: &'static str) -> Result<(), Error> {
+    mounted(&base.parent(), controller).map_err(defeats(setting))?;
     let made = base.make().and_then(|()| match controller {
         Controller::Memory => base.write("memory.use_hierarchy", 1),
         Controller::Cpuset => base.inherit_cpuset(),

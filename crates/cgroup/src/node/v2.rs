@@ -73,7 +73,7 @@ async fn ask_systemd(
 
 /// Where the slice may lie, best first: at the top of this machine or container, in a group that
 /// was delegated to slurmd, or where stock puts it.
-fn roots(conf: &CgroupConf, mount: &Group) -> [Group; 3] {
+pub fn roots(conf: &CgroupConf, mount: &Group) -> [Group; 3] {
     let (init, own) = (group_of("1", mount), group_of("self", mount));
     let stock = if init == *mount { init.clone() } else { init.parent() };
     [origin(&init, mount, conf), origin(&own, mount, conf), stock]
@@ -171,16 +171,14 @@ fn check(scope: &Group, needs: Needs, controllers: &[String]) -> Result<(), Erro
         };
         match setting {
             needs::TRACKING if !probe.has("cgroup.freeze") => {
-                Err(defeats(setting)("the kernel has no freezer in cgroup v2"))
+                Err(defeats(setting)(needs::NO_FREEZER))
             }
             needs::DEVICES => deny_v2(&probe, &[], true).map_err(defeats(setting)),
             needs::CORES if missing("cpuset") => not_delegated("cpuset"),
             needs::RAM | needs::SWAP | needs::MEASURING if missing("memory") => {
                 not_delegated("memory")
             }
-            needs::SWAP if !probe.has("memory.swap.max") => {
-                Err(defeats(setting)("the kernel does not count swap; boot it with swapaccount=1"))
-            }
+            needs::SWAP if !probe.has("memory.swap.max") => Err(defeats(setting)(needs::NO_SWAP)),
             _ => Ok(()),
         }
     });

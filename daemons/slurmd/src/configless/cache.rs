@@ -25,16 +25,23 @@ pub fn folder(files: &ConfigFiles, node: &str, hostname: &str) -> Result<PathBuf
 
 /// Returns the path of slurm.conf.
 pub fn fill(folder: &Path, files: &ConfigFiles) -> Result<PathBuf, String> {
-    write_all(folder, &files.files)
-        .map_err(|cause| format!("cannot write to {}: {cause}", folder.display()))?;
+    let spool = folder.parent().unwrap_or(folder);
+    public_folder(spool).map_err(|cause| format!("cannot make {}: {cause}", spool.display()))?;
+    let path = write(folder, files)?;
     if let Err(cause) = link(folder) {
         tracing::warn!("client commands will not find the configuration at {LINK}: {cause}");
     }
+    Ok(path)
+}
+
+/// The same, without offering them to client commands.
+pub fn write(folder: &Path, files: &ConfigFiles) -> Result<PathBuf, String> {
+    write_all(folder, &files.files)
+        .map_err(|cause| format!("cannot write to {}: {cause}", folder.display()))?;
     Ok(folder.join(MAIN_FILE))
 }
 
 fn write_all(folder: &Path, files: &[ConfigFile]) -> io::Result<()> {
-    public_folder(folder.parent().unwrap_or(folder))?;
     public_folder(folder)?;
     for file in files {
         let name = file.name.as_ref().map_or(Path::new(""), |name| name.as_path());

@@ -19,6 +19,7 @@ use tracing::{error, info};
 pub use self::cache::FOLDER_NAME as CACHE_FOLDER;
 use self::servers::{Server, Servers};
 use crate::cli::Cli;
+use crate::controller::diagnosis;
 use crate::node::Node;
 use crate::startup::CONF_CACHE;
 use crate::status::{Awaited, waits};
@@ -125,6 +126,16 @@ pub async fn first_config(source: &Source, cli: &Cli, waiting: impl FnOnce()) ->
     }
 }
 
+/// Puts the controller's files in `folder` and nowhere else. Returns the path of slurm.conf.
+pub async fn copy_to(source: &Source, folder: &Path) -> Result<PathBuf, String> {
+    match source {
+        Source::File(path) => Ok(path.clone()),
+        Source::Controller { servers, auth, .. } => {
+            cache::write(folder, &fetch(auth, &servers.find().await?.0).await?)
+        }
+    }
+}
+
 /// Only the configuration says which `AuthType` the controller wants, so each that may be is tried.
 async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<ConfigFiles, String> {
     let mut causes = Vec::new();
@@ -132,7 +143,7 @@ async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<Confi
         let outcome = match backend {
             Ok(backend) => {
                 let settings = slurmd_auth::Settings { backend, ..Default::default() };
-                fetch_with(Authenticator::new(settings), addresses).await
+                fetch_with(settings, addresses).await
             }
             Err(cause) => Err(cause.to_string()),
         };
@@ -146,17 +157,19 @@ async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<Confi
 }
 
 async fn fetch_with(
-    auth: Authenticator,
+    settings: slurmd_auth::Settings,
     addresses: &[ControllerAddress],
 ) -> Result<ConfigFiles, String> {
+    let auth = Authenticator::new(settings.clone());
     let controller =
         Controller::new(auth, addresses.to_vec(), Timeouts::default(), VersionChoice::Unknown);
     let request =
         Message::ConfigRequest(ConfigRequest { flags: ConfigRequestFlags::SLURMD, port: 0 });
-    match controller.call(&request).await.map_err(|cause| cause.to_string())? {
-        Answer::Reply(Message::ConfigResponse(files)) => Ok(files),
-        Answer::Reply(Message::ReturnCode(code)) => Err(code.to_string()),
-        other => Err(format!("the controller answered {other:?}")),
+    match controller.call(&request).await {
+        Ok(Answer::Reply(Message::ConfigResponse(files))) => Ok(files),
+        Ok(Answer::Reply(Message::ReturnCode(code))) => Err(code.to_string()),
+        Ok(other) => Err(format!("the controller answered {other:?}")),
+        Err(cause) => Err(diagnosis::explain(&cause, settings, addresses.to_vec()).await),
     }
 }
 

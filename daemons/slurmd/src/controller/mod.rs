@@ -1,6 +1,7 @@
 //! The node's side of its conversation with the controller. While that is away, one task looks
 //! out for it, and everything else on the node sleeps until that task has news.
 
+pub mod diagnosis;
 mod registration;
 mod reports;
 
@@ -158,7 +159,7 @@ pub async fn insist(node: &Node, mut message: impl FnMut() -> Option<Message>) -
             Err(cause) => {
                 node.complaints
                     .error(format_args!("{} waits for the controller: {cause}", message.name()));
-                note_trouble(&cause);
+                note_trouble(&cause, &cause.to_string());
             }
         }
         node.uplink.note_lost();
@@ -189,8 +190,9 @@ async fn look_out(node: &Node) {
                 pause += PAUSE_AFTER_REFUSAL;
             }
             if std::mem::replace(&mut said, cause.to_string()) != said {
-                node.complaints.error(format_args!("the node waits for the controller: {cause}"));
-                note_trouble(&cause);
+                let words = explained(node, &cause).await;
+                node.complaints.error(format_args!("the node waits for the controller: {words}"));
+                note_trouble(&cause, &words);
             }
             uplink.missing.notify_one();
         }
@@ -200,14 +202,19 @@ async fn look_out(node: &Node) {
     }
 }
 
-fn note_trouble(cause: &ControllerError) {
+fn note_trouble(cause: &ControllerError, words: &str) {
     if matches!(cause, ControllerError::Local(error) if matches!(**error, CallError::Sign(_))) {
         waits::end(Awaited::Controller);
-        waits::begin(Awaited::Authentication, format!("authentication: {cause}"));
+        waits::begin(Awaited::Authentication, format!("authentication: {words}"));
     } else {
         waits::end(Awaited::Authentication);
-        waits::begin(Awaited::Controller, format!("the controller: {cause}"));
+        waits::begin(Awaited::Controller, format!("the controller: {words}"));
     }
+}
+
+async fn explained(node: &Node, cause: &ControllerError) -> String {
+    let addresses = slurmd_bridge::controller_addresses(&node.settings.borrow().controller);
+    diagnosis::explain(cause, node.setup().auth_settings(&node.cli), addresses).await
 }
 
 fn choose_version(node: &Node) {

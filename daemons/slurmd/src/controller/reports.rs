@@ -105,7 +105,7 @@ async fn drain_for_script(node: &Node, job: u32, script: &str) {
         else {
             return;
         };
-        super::note_trouble(&cause);
+        super::note_trouble(&cause, &cause.to_string());
         node.uplink.note_lost();
         let _ = back.changed().await;
     }

@@ -31,7 +31,7 @@ use self::confinement::Grant;
 pub use self::confinement::{job_namespace, measured_resources};
 pub use self::options::{STEPMGR, lacks};
 use self::plugins::Origin;
-pub use self::scripts::{epilog_owed, has_script, script, script_variables};
+pub use self::scripts::{epilog_owed, has_script, script, script_patterns, script_variables};
 pub use self::user::{user, user_name, user_of};
 use crate::job::LaunchFailure;
 use crate::node::Node;

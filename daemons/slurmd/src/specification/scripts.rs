@@ -29,19 +29,22 @@ pub fn script(
     environment: impl FnOnce() -> Vec<Variable>,
 ) -> Option<Script> {
     let scripts = has_script(node, stage).then_some(configured(host.config, stage))?;
-    let last = scripts.patterns.len().saturating_sub(1);
-    let counted =
-        scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
     Some(Script {
-        // A script that the controller distributes is named without a folder.
-        patterns: counted
-            .map(|pattern| host.config.path.with_file_name("").join(pattern).into())
-            .collect(),
+        patterns: script_patterns(host, scripts),
         environment: environment(),
         timeout: scripts.timeout,
         cgroups: None,
         plugins: node.facilities().plugins.for_script(stage),
     })
+}
+
+/// Those that count in the host's release.
+pub fn script_patterns(host: &Host<'_>, scripts: &Scripts) -> Vec<std::ffi::OsString> {
+    let last = scripts.patterns.len().saturating_sub(1);
+    let counted =
+        scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
+    // A script that the controller distributes is named without a folder.
+    counted.map(|pattern| host.config.path.with_file_name("").join(pattern).into()).collect()
 }
 
 pub fn script_variables(

@@ -137,6 +137,47 @@ pub struct BuildInfo {
 layout!(BuildInfo: loaded, rest => Codec::rest);
 
 impl BuildInfo {
+    /// The whole version number among its strings, such as "24.11.5".
+    pub fn release(&self) -> Option<String> {
+        let is_version = |text: &&[u8]| match **text {
+            [b'2'..=b'9', b'0'..=b'9', b'.', b'0' | b'1', b'0'..=b'9', b'.', ref last @ ..] => {
+                !last.is_empty() && !last.contains(&b'.')
+            }
+            _ => false,
+        };
+        let mut strings = (0..self.rest.len()).rev().filter_map(|at| self.string_at(at));
+        strings.find(is_version).map(|text| String::from_utf8_lossy(text).into())
+    }
+
+    /// `SlurmUser`'s uid, which follows slurm.conf's path and precedes that user's name, and then
+    /// `SlurmdUser`'s uid and name.
+    pub fn slurm_uid(&self) -> Option<u32> {
+        let after = |at: usize| Some(at + 4 + self.string_at(at)?.len() + 1);
+        let paths = (0..self.rest.len())
+            .filter(|at| self.string_at(*at).is_some_and(|text| text.ends_with(b".conf")));
+        let uid = paths
+            .rev()
+            .filter_map(after)
+            .find(|uid| after(uid + 4).and_then(|next| after(next + 4)).is_some())?;
+        self.number_at(uid)
+    }
+
+    /// True only if the controller's slurm.conf surely has another hash.
+    pub fn lacks_hash(&self, hash: u32) -> bool {
+        !self.rest.is_empty() && (0..self.rest.len()).all(|at| self.number_at(at) != Some(hash))
+    }
+
+    fn number_at(&self, at: usize) -> Option<u32> {
+        self.rest.get(at..)?.first_chunk().map(|bytes| u32::from_be_bytes(*bytes))
+    }
+
+    /// What reads as a short string of printable characters at this offset.
+    fn string_at(&self, at: usize) -> Option<&[u8]> {
+        let length = self.number_at(at).filter(|length| (2..4096).contains(length))?;
+        let text = self.rest.get(at + 4..)?.get(..length as usize)?.strip_suffix(&[0])?;
+        text.iter().all(|byte| !byte.is_ascii_control()).then_some(text)
+    }
+
     /// Whether one of its strings is a version number of this release, such as "24.11.5".
     pub fn is_from(&self, release: Version) -> bool {
         let start = format!("{release}.");

@@ -1,0 +1,110 @@
+//! Getting the configuration, and what is wrong or lacking in it.
+
+use std::path::{Path, PathBuf};
+
+use slurmd_conf::{Config, NodeKind, Severity};
+use tempfile::TempDir;
+
+use super::report::Report;
+use super::report::Subject::{self, Authentication, Features};
+use crate::cli::Cli;
+use crate::configless::{self, Source};
+use crate::setup::Setup;
+use crate::{Fatal, authentication};
+
+const CONFIG: Subject = Subject::Config;
+
+pub struct Place {
+    pub path: PathBuf,
+    /// Holds a controller's files, and goes with this value.
+    _folder: Option<TempDir>,
+}
+
+pub async fn locate(cli: &Cli, folder: &Path, report: &mut Report) -> Option<Place> {
+    let source = Source::choose(cli, folder)
+        .map_err(|cause| report.problem(CONFIG, cause).advise("Correct slurmd's options."))
+        .ok()?;
+    let at_hand = source.at_hand().map(|path| Place { path, _folder: None });
+    if !source.is_controller() {
+        return at_hand;
+    }
+    let cause = match fetch(&source, report).await {
+        Ok(place) => return Some(place),
+        Err(cause) => cause,
+    };
+    let advice = "Give the check slurmd's own -f or --conf-server. The controller must be up, with \
+                  SlurmctldParameters=enable_configless.";
+    let text = format!("the controller gives no configuration: {cause}");
+    report.fault(at_hand.is_none(), CONFIG, text).advise(advice);
+    at_hand.or_else(|| nothing_more(report))
+}
+
+/// A running slurmd's cache is left alone.
+async fn fetch(source: &Source, report: &mut Report) -> Result<Place, String> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let made = tempfile::Builder::new().prefix("slurmd-check.").permissions(private).tempdir();
+    let scratch = made.map_err(|cause| format!("there is no room for it: {cause}"))?;
+    let folder = scratch.path().join(configless::CACHE_FOLDER);
+    report.hide_folder(&folder);
+    let path = configless::copy_to(source, &folder).await?;
+    Ok(Place { path, _folder: Some(scratch) })
+}
+
+pub fn load(cli: &Cli, folder: &Path, path: &Path, report: &mut Report) -> Option<Setup> {
+    let config = match Config::load(path) {
+        Ok(loaded) => loaded.config,
+        Err(cause) => return unusable(report, cause.into()),
+    };
+    let mut said = Vec::new();
+    for lack in config.unsupported() {
+        let stops = lack.severity == Severity::Refuse;
+        report.fault(stops, Features, &lack).advise(if stops {
+            "Remove the setting, or keep the stock slurmd on this node."
+        } else {
+            "If the site needs that, keep the stock slurmd on this node."
+        });
+        said.push(lack.to_string());
+    }
+    if let Some(feature) = cli.unsupported() {
+        let advice = "Remove the option, or keep the stock slurmd on this node.";
+        report.problem(Features, format!("{feature} is not supported")).advise(advice);
+    }
+    report.otherwise_ok(Features, "all that is configured is supported");
+    if let Err(cause) = authentication::Authentication::load(&config) {
+        let advice = "Copy the controller's key here, for root or SlurmUser alone; check as root.";
+        report.problem(Authentication, cause).advise(advice);
+        return nothing_more(report);
+    }
+    let setup = match Setup::load(cli, folder, path) {
+        Ok(setup) => setup,
+        Err(cause) => return unusable(report, cause),
+    };
+    report.node = Some(setup.node.name.clone());
+    report.ok(
+        CONFIG,
+        match setup.node.kind {
+            NodeKind::Dynamic => format!("{} is sound, and this node is dynamic", path.display()),
+            _ => format!("{} describes this node", setup.node.location),
+        },
+    );
+    for doubt in setup.authentication.doubts(setup.slurm_uid) {
+        report.warning(Authentication, &doubt).advise("Correct the key file.");
+        said.push(doubt);
+    }
+    for warning in setup.warnings.iter().filter(|warning| !said.contains(warning)) {
+        report.warning(CONFIG, warning).advise("Correct or remove that setting.");
+    }
+    Some(setup)
+}
+
+fn unusable(report: &mut Report, cause: Fatal) -> Option<Setup> {
+    let advice = "Correct that. Until then slurmd does not start, and a running one keeps its \
+                  old configuration.";
+    report.problem(CONFIG, cause).advise(advice);
+    nothing_more(report)
+}
+
+fn nothing_more<T>(report: &mut Report) -> Option<T> {
+    report.skipped(Subject::Daemon, "the rest depends on the above").advise("Then check again.");
+    None
+}

@@ -1,0 +1,177 @@
+//! What slurmd needs of its host: its slurmstepd, its port, its limits and its folders.
+
+use std::fs;
+use std::net::{SocketAddr, UdpSocket};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
+use slurmd_sys::error_text;
+use slurmd_sys::limits::{self, UNLIMITED};
+use slurmd_sys::processes::Status;
+use tokio::net::TcpSocket;
+
+use super::report::Report;
+use super::report::Subject::{Daemon, Network, Spool};
+use crate::cli::Cli;
+use crate::programs::Program;
+use crate::setup::Setup;
+
+/// Slurm lets one batch script have 4 MiB.
+const LITTLE_ROOM_MIB: u64 = 64;
+
+/// Returns the slurmstepd that steps would run under.
+pub async fn daemons(
+    cli: &Cli,
+    folder: &Path,
+    setup: &Setup,
+    report: &mut Report,
+) -> Option<Program> {
+    let running = running_slurmd(setup);
+    match running {
+        Some(pid) => {
+            report.ok(Daemon, format!("a slurmd is running, as pid {pid}"));
+            locked_memory(pid, report);
+        }
+        None => report.ok(Daemon, "no slurmd is running"),
+    }
+    network(setup, running.is_some(), report).await;
+    let beside = || std::env::current_exe().unwrap_or_default().with_file_name("slurmstepd");
+    let path = cli.stepd.as_ref().map_or_else(beside, |path| folder.join(path));
+    let advice = "Install slurmd and slurmstepd together, or name the latter with -d.";
+    Program::open(path).await.map_err(|cause| report.problem(Daemon, cause).advise(advice)).ok()
+}
+
+fn running_slurmd(setup: &Setup) -> Option<u32> {
+    let pid = fs::read_to_string(&setup.pid_file).ok()?.trim().parse().ok()?;
+    Status::of(pid).filter(|found| found.is_alive() && found.name.contains("slurmd")).map(|_| pid)
+}
+
+/// Jobs can have no more than slurmd's hard limit.
+fn locked_memory(slurmd: u32, report: &mut Report) {
+    let Some(most) = limits::of(slurmd, "MEMLOCK").ok().map(|limit| limit.hard) else { return };
+    if most == UNLIMITED {
+        return;
+    }
+    let text = format!("that slurmd lets jobs lock at most {} KiB of memory", most >> 10);
+    if Path::new("/dev/infiniband").exists() {
+        let advice = "MPI over RDMA needs more. Start slurmd with LimitMEMLOCK=infinity.";
+        report.warning(Daemon, text).advise(advice);
+    } else {
+        report.ok(Daemon, text);
+    }
+}
+
+async fn network(setup: &Setup, is_running: bool, report: &mut Report) {
+    let address = match setup.listen_address() {
+        Ok(address) => address,
+        Err(cause) => return report.problem(Network, cause).advise("Correct NodeAddr, or DNS."),
+    };
+    if !is_running && let Err(cause) = try_port(address) {
+        let text = format!("slurmd cannot listen on {address}: {}", error_text(&cause));
+        report.problem(Network, text).advise("End what has the port, or change SlurmdPort.");
+    }
+    let (name, port) = (&setup.node.address, address.port());
+    let found = setup.look_up(name).await;
+    let is_local = |ip: &&std::net::IpAddr| UdpSocket::bind((**ip, 0)).is_ok();
+    let doubt = match (found.iter().find(is_local), found.first()) {
+        (Some(_), _) => {
+            return report
+                .otherwise_ok(Network, format!("{name} is this machine; the port is {port}"));
+        }
+        (None, Some(ip)) => {
+            format!("the node's address {name} is {ip}, which this machine does not have")
+        }
+        (None, None) => format!("the node's address {name} does not resolve here"),
+    };
+    report.warning(Network, doubt).advise("See that NodeAddr leads here from the other hosts.");
+}
+
+/// It never listens, so a slurmd that starts just now is not kept out.
+fn try_port(address: SocketAddr) -> std::io::Result<()> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)
+}
+
+pub fn folders(setup: &Setup, report: &mut Report) {
+    spool(setup, report);
+    for (key, file) in
+        [("SlurmdLogFile", setup.log_file.as_ref()), ("SlurmdPidFile", Some(&setup.pid_file))]
+    {
+        let Some(file) = file else { continue };
+        let target = if file.exists() { file } else { file.parent().unwrap_or(file) };
+        if let Err(cause) = access(target, Access::WRITE_OK) {
+            let text = format!(
+                "{key} {} cannot be written: {}",
+                file.display(),
+                error_text(&cause.into())
+            );
+            report.warning(Daemon, text).advise("Make its folder, or change the path.");
+        }
+    }
+    if let Some(mounts) = &setup.container {
+        let base = &mounts.base_path;
+        let fault = match mounts.auto_base_path || base.exists() {
+            true => home_of(base).err(),
+            false => Some("it does not exist".into()),
+        };
+        if let Some(fault) = fault {
+            let text = format!("BasePath {} cannot be used: {fault}", base.display());
+            report
+                .problem(Spool, text)
+                .advise("Make it on a writable file system, or set AutoBasePath=true.");
+        }
+    }
+}
+
+fn spool(setup: &Setup, report: &mut Report) {
+    const MOVE: &str = "Change that, or put SlurmdSpoolDir elsewhere on a local file system.";
+    let spool = &setup.spool_dir;
+    let name = spool.display();
+    let home = match home_of(spool) {
+        Ok(home) => home,
+        Err(fault) => {
+            return report.problem(Spool, format!("{name} cannot be used: {fault}")).advise(MOVE);
+        }
+    };
+    // Each user runs their batch script from here. slurmd sets the mode of the spool itself.
+    let is_closed = |folder: &&Path| folder.metadata().is_ok_and(|found| found.mode() & 0o011 == 0);
+    if let Some(closed) =
+        spool.ancestors().skip(1).find(is_closed).filter(|_| setup.slurmd_uid == 0)
+    {
+        let text = format!("users cannot enter {}, so no batch script can run", closed.display());
+        report.problem(Spool, text).advise(MOVE);
+    }
+    let Ok(volume) = statvfs(home) else { return };
+    if volume.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        report
+            .problem(Spool, format!("{name} is mounted noexec, so no batch script can run"))
+            .advise(MOVE);
+    }
+    let room = volume.f_bfree.saturating_mul(volume.f_frsize) >> 20;
+    if volume.f_blocks > 0 && volume.f_bfree == 0 || volume.f_files > 0 && volume.f_ffree == 0 {
+        report
+            .problem(Spool, format!("{name} is full"))
+            .advise("Make room. A launch would drain the node.");
+    } else if volume.f_blocks > 0 && room < LITTLE_ROOM_MIB {
+        report.warning(Spool, format!("{name} has only {room} MiB free")).advise("Make room.");
+    }
+    let state = if home == spool { "is writable" } else { "can be made" };
+    report.otherwise_ok(Spool, format!("{name} {state}, with {room} MiB free"));
+    for record in slurmd_link::Spool::damaged_records(spool, &setup.node.name) {
+        let text = format!("{} was found damaged, and set aside", record.display());
+        report
+            .warning(Spool, text)
+            .advise("slurmd's log has the cause. Delete the file when you have looked.");
+    }
+}
+
+/// The folder itself or, where slurmd would have to make it, the nearest above it that exists.
+fn home_of(folder: &Path) -> Result<&Path, String> {
+    let home = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(folder);
+    if !home.is_dir() {
+        return Err(format!("{} is not a folder", home.display()));
+    }
+    access(home, Access::WRITE_OK).map(|()| home).map_err(|cause| error_text(&cause.into()))
+}

@@ -1,0 +1,80 @@
+//! What the machine has, against what is configured: CPUs, memory, devices and cgroups.
+
+use slurmd_cgroup::NodeCgroups;
+use slurmd_conf::GresAmount;
+use slurmd_placement::{GeometryWarning, Release};
+use slurmd_wire::GresConfig;
+
+use super::report::Report;
+use super::report::Subject::{Cgroups, Devices, Hardware};
+use crate::hardware::{Vitals, fit};
+use crate::setup::Setup;
+
+pub fn hardware(setup: &Setup, release: Release, report: &mut Report) {
+    let topology = setup.topology(release);
+    let cpus = topology.warnings.iter().map(|warning| {
+        (matches!(warning, GeometryWarning::TooFewCpus { .. }), warning.to_string())
+    });
+    let sizes =
+        fit::shortfalls(setup).into_iter().map(|short| (short.is_refused, short.to_string()));
+    for (stops, text) in cpus.chain(sizes) {
+        let advice = format!(
+            "Give the node these figures at {}, and keep its other keys:",
+            setup.node.location
+        );
+        report.fault(stops, Hardware, text).correct(advice, fit::corrected_line(setup, release));
+    }
+    let (cpus, memory) = (topology.detected.cpus, Vitals::now().real_memory_mb);
+    report.otherwise_ok(Hardware, format!("{cpus} CPUs and {memory} MiB cover the NodeName line"));
+}
+
+pub fn devices(setup: &Setup, release: Release, report: &mut Report) {
+    let found = match setup.gres(release) {
+        Ok(found) => found,
+        Err(cause @ slurmd_gres::Error::Waiting(_)) => {
+            let advice = "Load the driver, or correct gres.conf.";
+            return report
+                .problem(Devices, format!("the node does not register while {cause}"))
+                .advise(advice);
+        }
+        Err(cause) => return report.problem(Devices, cause).advise("Correct that line."),
+    };
+    for warning in &found.warnings {
+        report.warning(Devices, warning).advise("Make gres.conf and the node's Gres agree.");
+    }
+    let records = found.inventory.registration();
+    let amounts = setup.config.gres_of(&setup.node).map(|gres| gres.amounts).unwrap_or_default();
+    for GresAmount { name, type_name, count } in amounts {
+        let fits = |record: &&GresConfig| {
+            let own = record.type_name.as_deref().unwrap_or_default();
+            record.name.eq_ignore_ascii_case(&name)
+                && type_name
+                    .as_ref()
+                    .is_none_or(|wanted| wanted.as_bytes().eq_ignore_ascii_case(own))
+        };
+        let present =
+            records.iter().filter(fits).fold(0, |sum, record| record.count.saturating_add(sum));
+        let title =
+            type_name.as_ref().map_or_else(|| name.clone(), |kind| format!("{name}:{kind}"));
+        let text = format!("{present} of {count} {title} found");
+        if present >= count {
+            report.ok(Devices, text);
+        } else {
+            let advice = "Name each device in gres.conf, or lower the node's Gres. The controller \
+                          drains a node that has too few.";
+            report.fault(!setup.node.parameters.config_overrides, Devices, text).advise(advice);
+        }
+    }
+    report.otherwise_ok(Devices, "none are configured");
+}
+
+pub fn cgroups(setup: &Setup, report: &mut Report) {
+    match NodeCgroups::examine(&setup.config, &setup.cgroup_conf) {
+        Ok(None) => report.ok(Cgroups, "nothing is configured to use them"),
+        Ok(Some(offer)) => report.ok(Cgroups, offer),
+        Err(cause) => {
+            let advice = "Mount or delegate what is missing, or turn that setting off.";
+            report.problem(Cgroups, cause).advise(advice);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! `slurmd --check`: whether this node will work. It only looks, so any slurmd may be running.
+
+mod cluster;
+mod configuration;
+mod host;
+mod machine;
+mod plugins;
+mod report;
+mod scripts;
+
+use std::env;
+use std::process::ExitCode;
+
+use slurmd_placement::Release;
+use slurmd_wire::Version;
+
+use self::report::{Report, Subject};
+use crate::cli::Cli;
+use crate::setup::Setup;
+use crate::{Fatal, startup};
+
+pub fn run(cli: &Cli) -> Result<ExitCode, Fatal> {
+    let report = startup::block_on(async {
+        let mut report = Report::default();
+        examine(cli, &mut report).await;
+        Ok(report)
+    })?;
+    report.print(cli.json)
+}
+
+async fn examine(cli: &Cli, report: &mut Report) {
+    let folder = env::current_dir().unwrap_or_else(|_| "/".into());
+    let Some(place) = configuration::locate(cli, &folder, report).await else { return };
+    let Some(setup) = configuration::load(cli, &folder, &place.path, report) else { return };
+    let spoken = cluster::examine(cli, &setup, report).await;
+    let release = Release::new(setup.pinned.or(spoken).unwrap_or(Version::NEWEST));
+    if let Some(cause) = crate::dynamic::unreachable(&setup, release) {
+        report.problem(Subject::Network, cause).advise("Leave Port out of --conf.");
+    }
+    machine::hardware(&setup, release, report);
+    machine::devices(&setup, release, report);
+    scripts::examine(&setup, release, report);
+    let stepd = host::daemons(cli, &folder, &setup, report).await;
+    if is_slurmd_user(&setup) {
+        machine::cgroups(&setup, report);
+        plugins::examine(&setup, stepd.as_ref(), report).await;
+        host::folders(&setup, report);
+    } else {
+        let user = &setup.config.slurmd_user;
+        for subject in [Subject::Cgroups, Subject::Plugins, Subject::Spool] {
+            report.skipped(subject, "not checked").advise(format!("Run the check as {user}."));
+        }
+    }
+}
+
+fn is_slurmd_user(setup: &Setup) -> bool {
+    nix::unistd::Uid::effective().as_raw() == setup.slurmd_uid
+}

@@ -1,0 +1,79 @@
+//! The site's code and the libraries that steps load.
+
+use std::path::Path;
+
+use slurmd_spank::Verdict;
+
+use super::report::Report;
+use super::report::Subject::Plugins;
+use crate::programs::Program;
+use crate::setup::Setup;
+
+const XAUTH: &str = "/usr/bin/xauth";
+const PAM_SERVICES: [&str; 2] = ["/etc/pam.d/slurm", "/usr/lib/pam.d/slurm"];
+
+pub async fn examine(setup: &Setup, stepd: Option<&Program>, report: &mut Report) {
+    let Some(stepd) = stepd else {
+        return report
+            .skipped(Plugins, "only a slurmstepd can try them")
+            .advise("Then check again.");
+    };
+    spank(setup, stepd, report).await;
+    if setup.config.use_pam {
+        pam(report);
+    }
+    if setup.config.prolog_flags.x11 {
+        x11(report);
+    }
+    report.otherwise_ok(Plugins, "none are configured");
+}
+
+async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
+    const REPLACE: &str = "Install or rebuild the plugin, or remove that line.";
+    let verdicts = match crate::plugins::check(&setup.config, stepd).await {
+        Ok(verdicts) => verdicts,
+        Err(cause) => {
+            let text = format!("cannot try SPANK plugins: {cause}");
+            return report.problem(Plugins, text).advise("See that slurmstepd can be started.");
+        }
+    };
+    for (line, verdict) in verdicts {
+        let (at, name) = (&line.at, line.paths.last().cloned().unwrap_or_default());
+        match verdict {
+            Verdict::Loads { unresolved: None, .. } => {
+                report.ok(Plugins, format!("{at}: {} loads", name.display()));
+            }
+            Verdict::Loads { unresolved: Some(cause), .. } => report
+                .warning(Plugins, format!("{at}: {cause}; the plugin crashes if it calls that"))
+                .advise("Try a job that uses the plugin before relying on this node."),
+            Verdict::Refused(cause) | Verdict::Broken(cause) => {
+                let fate = if line.required {
+                    "a required plugin fails"
+                } else {
+                    "an optional plugin is skipped"
+                };
+                report
+                    .fault(line.required, Plugins, format!("{at}: {fate}: {cause}"))
+                    .advise(REPLACE);
+            }
+        }
+    }
+}
+
+fn pam(report: &mut Report) {
+    match PAM_SERVICES.into_iter().find(|path| Path::new(path).exists()) {
+        Some(service) => report.ok(Plugins, format!("UsePAM has {service}")),
+        None => report.warning(Plugins, "UsePAM is set, but PAM has no service `slurm`").advise(
+            "Write /etc/pam.d/slurm. The service `other`, which stands in, often denies all.",
+        ),
+    }
+}
+
+fn x11(report: &mut Report) {
+    match super::scripts::fault(Path::new(XAUTH), true) {
+        None => report.ok(Plugins, format!("X11 forwarding has {XAUTH}")),
+        Some((fault, _)) => report
+            .warning(Plugins, format!("jobs with --x11 will fail: {XAUTH} {fault}"))
+            .advise("Install xauth."),
+    }
+}
