@@ -198,6 +198,7 @@ async fn enter_tasks(
     let caller =
         Caller { address: request.origin.ip(), uid: sender.uid(), version: request.version };
     let step = specification::step(node, launch, user.clone(), caller).await?;
+    super::leader::confirm(node, id.job, &step).await?;
     // The request's sluid is the user's word.
     let id = StepId { sluid: credential.step_id.sluid, ..id };
     let task_ids = step.tasks.iter().map(|task| task.id).collect();

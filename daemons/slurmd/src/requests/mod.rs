@@ -6,6 +6,7 @@ mod daemon;
 mod ending;
 mod forward_data;
 mod launch;
+mod leader;
 mod memory;
 mod steps;
 

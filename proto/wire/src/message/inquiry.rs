@@ -100,6 +100,7 @@ layout!(JobInfo: count, time, last_backfill, records => Codec::rest);
 /// How a job came to run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct JobOrigin {
+    pub uid: u32,
     pub is_batch: bool,
     pub submitted: i64,
     pub started: i64,
@@ -107,15 +108,16 @@ pub struct JobOrigin {
     pub accrued: bool,
 }
 
-/// The four wanted fields lie among some ninety, which are only stepped over. So the record is
+/// The five wanted fields lie among some ninety, which are only stepped over. So the record is
 /// given by shape: a digit is a number of that many bytes, `s` a string, `a` an array of 32-bit
-/// numbers, `m` a bitmap, `f` the federation part, and `B`, `S`, `A` and `T` are the batch flag and
-/// the times of submission, accrual and start. Each run is there from the first version to the last.
+/// numbers, `m` a bitmap, `f` the federation part, and `U`, `B`, `S`, `A` and `T` are the user, the
+/// batch flag and the times of submission, accrual and start. Each run is there from the first
+/// version to the last.
 const JOB_RECORD: [(Version, Version, &str); 14] = {
     use Version as V;
     [
-        (V::V22_05, V::V22_05, "44s44s4 4444s44 4B2112 284 444S8AT"),
-        (V::V23_02, V::V24_05, "44s44ss4s 4444s44 4B4112 284 444S8AT"),
+        (V::V22_05, V::V22_05, "44s44s4 4U44s44 4B2112 284 444S8AT"),
+        (V::V23_02, V::V24_05, "44s44ss4s 4U44s44 4B4112 284 444S8AT"),
         (V::V25_11, V::NEWEST, "8444"),
         (V::V24_11, V::NEWEST, "sss4444sBs8ss8sss"),
         (V::V26_05, V::NEWEST, "s"),
@@ -123,7 +125,7 @@ const JOB_RECORD: [(Version, Version, &str); 14] = {
         (V::V24_11, V::V25_05, "4"),
         (V::V24_11, V::NEWEST, "48s"),
         (V::V25_05, V::NEWEST, "s"),
-        (V::V24_11, V::NEWEST, "2sssss88441482sss42s48s4ssssssss4s4s"),
+        (V::V24_11, V::NEWEST, "2sssss88441482sss42s48s4ssssssssUs4s"),
         (V::V24_11, V::NEWEST, "s44T8as ssss s8 44m"),
         (V::V24_11, V::NEWEST, "1 A8s444sm4222"),
         (V::V25_05, V::NEWEST, "2"),
@@ -148,6 +150,7 @@ fn step_over(bytes: &mut &[u8], shape: &str, origin: &mut JobOrigin) -> Option<(
     }
     for field in shape.chars() {
         match field {
+            'U' => origin.uid = number(bytes, 4)?.try_into().ok()?,
             'B' => origin.is_batch = number(bytes, 2)? != 0,
             'S' => origin.submitted = number(bytes, 8)?.cast_signed(),
             'A' => origin.accrued = number(bytes, 8)? != 0,
