@@ -125,8 +125,18 @@ mod tests {
     }
 
     #[test]
+    fn the_keys_that_the_manual_calls_ignored_are_so() {
+        let manual = include_str!("../../../docs/compatibility.md");
+        let (_, rest) = manual.split_once("### Ignored").unwrap();
+        let (section, _) = rest.split_once("\n#").unwrap();
+        for key in section.split('`').skip(1).step_by(2) {
+            assert_eq!(find(key), Some((key, Role::Foreign)));
+        }
+    }
+
+    #[test]
     fn the_manual_names_every_key_that_is_read() {
-        let manual = include_str!("../../../docs/configuration.md");
+        let manual = include_str!("../../../docs/compatibility.md");
         for key in SINGLE.split(' ').chain(SINGLE_UPKEEP.split(' ')).chain(REPEATED.split(' ')) {
             assert!(manual.contains(&format!("`{key}`")), "{key}");
         }

@@ -100,7 +100,7 @@ const TABLE: &[Row] = &[
         Key("AcctGatherProfileType", |c| !c.plugins.acct_gather_profile.is_empty())),
     warn("NodeFeaturesPlugins other than helpers", "its features are neither reported nor set",
         Key("NodeFeaturesPlugins", |c| c.plugins.node_features.iter().any(|name| name != "helpers"))),
-    warn("MpiDefault other than none, pmi2 or pmix", "a step fails unless it chooses another `--mpi`",
+    warn("MpiDefault other than none, pmi2 or pmix", "a step fails unless it chooses another MPI type",
         Key("MpiDefault", |c| c.plugins.mpi_default.as_ref().is_some_and(|name| name != "pmi2" && !name.starts_with("pmix")))),
     warn("GpuFreqDef", "the clocks of GPUs stay as they are",
         Key("GpuFreqDef", |c| c.settings.get("GpuFreqDef").is_some())),
@@ -112,7 +112,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_the_table() {
-        let manual = include_str!("../../../docs/configuration.md");
+        let manual = include_str!("../../../docs/compatibility.md");
         for (heading, severity) in
             [("### Refused", Severity::Refuse), ("### Warned", Severity::Warn)]
         {

@@ -3,6 +3,7 @@
 mod hostlist;
 mod include;
 mod job_container;
+mod manual;
 mod network;
 mod nodes;
 mod plugstack;

@@ -1,0 +1,50 @@
+//! Keeps the manual's list of requests true to slurmd's one `match` on them.
+
+use std::collections::BTreeSet;
+
+const MANUAL: &str = include_str!("../../../docs/compatibility.md");
+const HANDLERS: &str = include_str!("../src/requests/mod.rs");
+const MESSAGES: &str = include_str!("../../../proto/wire/src/message/mod.rs");
+
+/// The request types that stock's slurmd takes in some release from 22.05 to 26.05.
+const STOCK_REQUESTS: usize = 47;
+
+/// The names in the table rows below `heading`.
+fn listed(heading: &str) -> BTreeSet<&'static str> {
+    let section = MANUAL.lines().skip_while(|line| *line != heading).skip(1);
+    let rows =
+        section.take_while(|line| !line.starts_with('#')).filter(|line| line.starts_with('|'));
+    let quoted = rows.flat_map(|row| row.split('`').skip(1).step_by(2));
+    quoted.filter(|name| name.starts_with("REQUEST_") || name.starts_with("SRUN_")).collect()
+}
+
+fn identifier(text: &str) -> &str {
+    text.split(|letter: char| !letter.is_alphanumeric()).next().unwrap_or_default()
+}
+
+fn handled() -> BTreeSet<&'static str> {
+    let body = HANDLERS.lines().skip_while(|line| !line.starts_with("async fn handle("));
+    let arms = body
+        .take_while(|line| *line != "}")
+        .filter_map(|line| line.strip_prefix("        Message::"));
+    let patterns =
+        arms.flat_map(|arm| arm.split("=>").take(1).flat_map(|arm| arm.split("| Message::")));
+    let variants: BTreeSet<_> = patterns.map(identifier).collect();
+    let name = |line: &'static str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [number, name, _since, variant] if number.parse::<u16>().is_ok() => {
+            variants.contains(identifier(variant)).then_some(name)
+        }
+        _ => None,
+    };
+    let names: BTreeSet<_> = MESSAGES.lines().filter_map(name).collect();
+    assert_eq!(names.len(), variants.len(), "not all of {variants:?} are in the table of messages");
+    names
+}
+
+#[test]
+fn each_request_is_listed_as_served_or_refused() {
+    let (served, refused) = (listed("### Served"), listed("### Not served"));
+    assert_eq!(served, handled());
+    assert!(served.is_disjoint(&refused));
+    assert_eq!(served.len() + refused.len(), STOCK_REQUESTS);
+}
