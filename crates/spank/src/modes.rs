@@ -174,11 +174,11 @@ pub fn run_script(
     let number = |wanted: &str| {
         environment.iter().find(|(name, _)| name == wanted)?.1.to_str()?.parse().ok()
     };
-    let owner = || {
-        let (job, uid) = (number("SLURM_JOB_ID")?, number("SLURM_JOB_UID")?);
-        Some(Owner { job, uid, gid: number("SLURM_JOB_GID")? })
-    };
-    state().owner = owner();
+    if let [Some(job), Some(uid), Some(gid)] =
+        ["SLURM_JOB_ID", "SLURM_JOB_UID", "SLURM_JOB_GID"].map(number)
+    {
+        state().owner = Some(Owner { job, uid, gid });
+    }
     let stack = Stack::load(line, Context::JobScript, &plugins.stack)?;
     stack.call(if plugins.epilog { Callback::JobEpilog } else { Callback::JobProlog }, None)?;
     stack.unload();
