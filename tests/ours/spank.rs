@@ -8,6 +8,7 @@ const COMPILER: &[Debian] = &[Debian::Trixie];
 pub const TESTS: &[Test] = &[
     test!(a_cancel_ends_a_step_whose_plugin_hangs).with(COMPILER),
     test!(a_plugin_for_another_release_is_skipped_or_named).with(COMPILER),
+    test!(a_plugin_can_bring_its_own_libslurm).on(COMPILER),
     test!(a_crash_costs_only_its_step).with(COMPILER),
     test!(a_users_text_neither_overflows_nor_reaches_roots_variables).with(COMPILER),
     test!(plugins_outlive_slurmd_and_follow_the_step_into_its_cgroups).with(COMPILER),
@@ -71,6 +72,25 @@ fn a_plugin_for_another_release_is_skipped_or_named() {
     // A node's plugins need not be rebuilt on the day that the controller is upgraded.
     reconfigure(&cluster, "required /plugins/earlier.so");
     assert_contains(&run("srun true").fails().stderr, "earlier.so: task_init() failed");
+}
+
+fn a_plugin_can_bring_its_own_libslurm() {
+    let source = r#"
+        #include <slurm/slurm.h>
+        #include <slurm/spank.h>
+        SPANK_PLUGIN(asker, 1);
+        int slurm_spank_user_init(spank_t spank, int count, char **words) {
+            uint32_t id;
+            job_info_msg_t *jobs;
+            slurm_init(NULL);
+            if (spank_get_item(spank, S_JOB_ID, &id) || slurm_load_job(&jobs, id, 0))
+                return -1;
+            return spank_setenv(spank, "ASKED", jobs->job_array[0].name, 1);
+        }"#;
+    spank::build("asker", source, "-lslurm");
+    spank::stack("required /plugins/asker.so");
+    Cluster::new(1).start();
+    assert_eq!(out("srun -J hello printenv ASKED"), "hello");
 }
 
 fn a_crash_costs_only_its_step() {

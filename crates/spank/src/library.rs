@@ -93,6 +93,7 @@ impl Library {
         if !Callback::known_symbols().any(|name| address(&handle, &name).is_some()) {
             return Err(refusal("it has no SPANK callback"));
         }
+        share_own_libslurm(&handle);
         let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let identity = Identity { name: name.unwrap_or_default().to_vec(), file, version };
         Ok(Self { identity: Box::leak(Box::new(identity)), handle })
@@ -122,6 +123,19 @@ impl Library {
         // SAFETY: the table ends with an entry that has no name, and nothing after that is read.
         let entry = move |index| table.map(|table| unsafe { &*table.add(index) });
         (0..usize::MAX).map_while(entry).take_while(|option| !option.name.is_null())
+    }
+}
+
+/// A plugin may bring libslurm with it, whose own plugins look for its symbols in the whole process.
+fn share_own_libslurm(plugin: &unix::Library) {
+    let Some(function) = address(plugin, "slurm_init") else { return };
+    // SAFETY: all zeros is a valid `Dl_info`, whose file name lasts as long as the library.
+    // `RTLD_NOLOAD` runs no code.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(function, &raw mut found) != 0 {
+            libc::dlopen(found.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_GLOBAL);
+        }
     }
 }
 

@@ -121,10 +121,10 @@ static int trace(spank_t spank, const char *callback, int count, char **words)
     spank_get_item(spank, S_TASK_ID, &task);
     line[0] = 0;
     note("%d/%d/%u %s %d", context, (int) step, node, callback, task);
-    note(" ids=%d,%d", getuid(), geteuid());
-    /* Stock ends an extern step while another thread has the user's groups. */
-    if (step != 0xfffffffc)
-        note(",%d,%d user_groups=%d", getgid(), getegid(), group_member(2000));
+    note(" ids=%d", getuid());
+    /* Stock ends an extern step while another thread is acting as the user. */
+    if (step != 0xfffffffc || strcmp(callback, "exit"))
+        note(",%d,%d,%d user_groups=%d", geteuid(), getgid(), getegid(), group_member(2000));
     note(" words=%d,%s", count, words[count - 1]);
     note(" register=%d history=%s", registered, history);
     if (context == S_CTX_JOB_SCRIPT)
