@@ -22,6 +22,7 @@ fn jobs_span_a_stock_node_and_tokens_name_their_caller() {
     until("the socket is served", || run("scontrol ping").stdout.contains("is UP"));
     basics::check(&cluster);
     assert_eq!(out("srun -N3 id -un"), "alice\nalice\nalice");
+    assert_eq!(out("salloc -Q -N3 srun -N1 -n1 echo part : -N2 -n2 echo part"), "part\npart\npart");
     assert_contains(&out("SLURMD_NODENAME=n3 scontrol show slurmd"), "Slurmd PID");
 
     let (alice, bob) = (uid_of("alice"), uid_of("bob"));

@@ -28,6 +28,7 @@ mod step_options;
 mod stopped_srun;
 mod switch;
 mod workload;
+mod wrong_user;
 
 use slurmd_tests::{Suite, run_tests};
 
@@ -56,6 +57,7 @@ fn main() -> std::process::ExitCode {
             pmix::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
+            wrong_user::TESTS,
             binding::TESTS,
             cgroups::TESTS,
             elastic::TESTS,

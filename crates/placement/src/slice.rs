@@ -96,9 +96,8 @@ fn own_tasks(launch: &LaunchTasks, nodes: usize, index: u32) -> Result<Vec<u32>,
 
 fn check_claims(launch: &LaunchTasks) -> Result<(), LaunchError> {
     let (requested, granted) = (launch.step_id, launch.credential.step_id);
-    if (requested.job, requested.step) != (granted.job, granted.step)
-        || !requested.same_job(granted)
-    {
+    // With another component, a used credential would pass for a new one.
+    if requested.without_sluid() != granted.without_sluid() || !requested.same_job(granted) {
         return Err(LaunchError::WrongStep { requested, granted });
     }
     let Some(claim) = &launch.claimed_user else { return Ok(()) };
@@ -185,13 +184,14 @@ mod tests {
     #[test]
     fn contradictions_are_named() {
         type Change = fn(&mut LaunchTasks);
-        let cases: [(Change, &str); 10] = [
+        let cases: [(Change, &str); 11] = [
             (|l| l.nodes = "n[1-2]".into(), "node n3 is not in the request's host list"),
             (|l| l.nodes = "n[2-".into(), "the request's host list cannot be read"),
             (|l| l.nodes = "n[1-3]".into(), "tasks for 2 nodes, but its host list names 3"),
             (|l| l.task_ids[1].clear(), "no task for this node"),
             (|l| l.task_ids[1][0] = 4, "task 4, but the step has only 4 tasks"),
             (|l| l.task_ids[1][0] = 3, "task 3 twice"),
+            (|l| l.step_id.het_component = Some(1), "but its credential is for 7.2"),
             (|l| l.step_id.step = 5, "for step 7.5, but its credential is for 7.2"),
             (
                 |l| l.claimed_user = Some(ClaimedUser::default()),

@@ -73,7 +73,7 @@ macro_rules! messages {
             }
 
             /// A message of this type with a default body, to read into.
-            pub(crate) fn blank(msg_type: MsgType, version: Version) -> Result<Self> {
+            pub fn blank(msg_type: MsgType, version: Version) -> Result<Self> {
                 let message = match msg_type {
                     $(MsgType::$name => Self::$variant $((<$body>::default()))?,)+
                     _ => return Err(Error::UnknownType(msg_type)),

@@ -157,7 +157,7 @@ impl Request {
     }
 
     /// One of each kind, for decoding to fill in.
-    fn blanks() -> [Self; 27] {
+    pub fn blanks() -> [Self; 27] {
         [
             Self::State,
             Self::DaemonPid,
