@@ -25,8 +25,6 @@ pub struct Settings {
     pub slurmd_uid: u32,
     /// `HashPlugin`: what we sign with. Every suite is accepted.
     pub suite: Suite,
-    /// Refuse tokens with no payload.
-    pub block_null_hash: bool,
     /// Refuse tokens that cover only the message's type.
     pub block_zero_hash: bool,
     /// How long a step's credential is good.
@@ -46,7 +44,6 @@ impl Default for Settings {
             slurm_uid: 0,
             slurmd_uid: 0,
             suite: Suite::default(),
-            block_null_hash: false,
             block_zero_hash: false,
             cred_expire: Duration::from_secs(120),
             shared_host: false,

@@ -52,8 +52,8 @@ pub enum AuthError {
     Nobody { uid: u32, gid: u32 },
     #[error("from uid {uid}: {cause}")]
     Binding { uid: u32, cause: BindingError },
-    #[error("uid {uid} sent no hash, which CommunicationParameters={setting} forbids")]
-    Unhashed { uid: u32, setting: &'static str },
+    #[error("uid {uid} sent no hash, which CommunicationParameters=block_zero_hash forbids")]
+    Unhashed { uid: u32 },
     #[error("the token of uid {uid} is no slurmstepd's introduction")]
     NoIntroduction { uid: u32 },
 }

@@ -71,7 +71,6 @@ impl Authenticator {
             Reader::Uid(requester.uid)
         };
         let binding = match (requester.binding, predates_digests(frame.header.version)) {
-            (Binding::Empty, true) => KIND_IN_HOST_ORDER,
             (binding, true) | (binding @ Binding::Hashed(_), false) => binding,
             (_, false) => Binding::Hashed(settings.suite),
         };
@@ -118,11 +117,11 @@ impl Authenticator {
                 Err(AuthError::Binding { uid, cause: BindingError::Mismatch })
             }
             Binding::KindOnly | Binding::KindOnlySwapped if settings.block_zero_hash => {
-                Err(AuthError::Unhashed { uid, setting: "block_zero_hash" })
+                Err(AuthError::Unhashed { uid })
             }
-            Binding::Empty if settings.block_null_hash => {
-                Err(AuthError::Unhashed { uid, setting: "block_null_hash" })
-            }
+            // No release that we serve sends one. But stock's PMIx and other users of MUNGE make
+            // them as root, and whoever got hold of one could send anything.
+            Binding::Empty => Err(AuthError::Binding { uid, cause: BindingError::Mismatch }),
             _ => Ok(Sender { uid, gid, privileged: settings.is_privileged(uid), binding }),
         }
     }

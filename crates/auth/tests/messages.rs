@@ -82,21 +82,22 @@ async fn a_frame_needs_a_token_of_our_plugin() {
 }
 
 #[tokio::test]
-async fn unhashed_forms_pass_only_where_stock_lets_them() {
+async fn a_token_names_at_least_the_type_of_its_message() {
     let (munged, auth) = start();
-    // The version, the form, and its fate by default, with block_null_hash and with block_zero_hash.
+    // The version, the form, and its fate by default and with block_zero_hash.
     let cases = [
-        (Version::NEWEST, Binding::Empty, [true, false, true]),
-        (Version::NEWEST, Binding::KindOnly, [true, true, false]),
-        (Version::V22_05, Binding::KindOnlySwapped, [false, false, false]),
-        (Version::V21_08, Binding::KindOnlySwapped, [true, true, false]),
-        (Version::V20_11, Binding::KindOnly, [true, true, false]),
-        (Version::NEWEST, Binding::Hashed(Suite::Sha3), [true, true, true]),
+        (Version::NEWEST, Binding::Empty, [false, false]),
+        (Version::V20_11, Binding::Empty, [false, false]),
+        (Version::NEWEST, Binding::KindOnly, [true, false]),
+        (Version::V22_05, Binding::KindOnlySwapped, [false, false]),
+        (Version::V21_08, Binding::KindOnlySwapped, [true, false]),
+        (Version::V20_11, Binding::KindOnly, [true, false]),
+        (Version::NEWEST, Binding::Hashed(Suite::Sha3), [true, true]),
     ];
     for (version, binding, fates) in cases {
         for (column, fate) in fates.into_iter().enumerate() {
-            let (block_null_hash, block_zero_hash) = (column == 1, column == 2);
-            auth.reconfigure(Settings { block_null_hash, block_zero_hash, ..munged.settings() });
+            let block_zero_hash = column == 1;
+            auth.reconfigure(Settings { block_zero_hash, ..munged.settings() });
             let verdict = auth.verify(&ping_with(&munged, version, binding).await).await;
             assert_eq!(verdict.is_ok(), fate, "{version} {binding:?} {column}");
         }

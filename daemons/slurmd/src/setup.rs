@@ -185,7 +185,6 @@ impl Setup {
         slurmd_auth::Settings {
             backend: self.authentication.messages.clone(),
             credential_backend: Some(self.authentication.credentials.clone()),
-            block_null_hash: self.config.communication.block_null_hash,
             block_zero_hash: self.config.communication.block_zero_hash,
             cred_expire: self.config.auth_info.cred_expire,
             shared_host: cli.node.is_some(),

@@ -59,7 +59,6 @@ pub struct CommunicationParameters {
     pub ipv4: bool,
     /// On with `EnableIPv6`.
     pub ipv6: bool,
-    pub block_null_hash: bool,
     pub block_zero_hash: bool,
     pub disable_http: bool,
     /// Listen on the node's own address, not on all.
@@ -83,7 +82,6 @@ impl CommunicationParameters {
         Ok(Self {
             ipv4,
             ipv6,
-            block_null_hash: has("block_null_hash"),
             block_zero_hash: has("block_zero_hash"),
             disable_http: has("disable_http"),
             no_in_addr_any: has("NoInAddrAny") || settings.has("TopologyParam", "NoInAddrAny"),

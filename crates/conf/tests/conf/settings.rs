@@ -86,15 +86,14 @@ fn auth_info() {
 #[test]
 fn option_lists() {
     let c = config(
-        "CommunicationParameters=\"enableipv6, DisableIPv4 block_null_hash,keepalivetime=5,novel\"\n\
+        "CommunicationParameters=\"enableipv6, DisableIPv4 block_zero_hash,keepalivetime=5,novel\"\n\
          KeepAliveTime=9\nTopologyParam=NoInAddrAny\nPrivateData=usage,job\n\
          SlurmdParameters=config_override,protocol=24.05\nLaunchParameters=slurmstepd_memlock_all",
     );
     let expected = CommunicationParameters {
         ipv4: false,
         ipv6: true,
-        block_null_hash: true,
-        block_zero_hash: false,
+        block_zero_hash: true,
         disable_http: false,
         no_in_addr_any: true,
         keepalive_time: Some(secs(5)),
