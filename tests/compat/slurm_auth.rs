@@ -5,6 +5,7 @@ use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
     test!(jobs_span_a_stock_node_and_tokens_name_their_caller).on(KEYED),
+    test!(files_are_broadcast_side_by_side).on(KEYED),
     test!(keys_rotate_under_a_running_step).on(KEYED),
     test!(a_user_whom_the_controller_does_not_know_runs_jobs).on(KEYED),
     test!(one_of_the_two_plugins_may_stay_with_munge).on(&[Debian::Trixie]),
@@ -37,6 +38,18 @@ fn jobs_span_a_stock_node_and_tokens_name_their_caller() {
     let (theirs, ours) = (roots.rsplit_once('.'), token.rsplit_once('.'));
     let forged = theirs.zip(ours).map(|(theirs, ours)| format!("{}.{}", theirs.0, ours.1));
     assert!(sack_accepts(bob, &roots) && !sack_accepts(bob, &forged.expect("two tokens")));
+}
+
+fn files_are_broadcast_side_by_side() {
+    let _cluster = Cluster::new(1).keyed().set("BcastExclude", "none").start();
+    root("install -dm770 -gproject /srv/project");
+    // Those that start in the same second get the same credential.
+    out("salloc --no-shell; head -c 300k /dev/urandom >data
+         printf '%s\\n' a b c d | xargs -P4 -I@ sbcast -j1 -s 16k data /srv/project/@ &&
+         for copy in a b c d; do cmp data /srv/project/$copy || exit; done");
+    sh("sbcast -j1 /etc/hostname /tmp/bobs").user("bob").run().fails();
+    assert_eq!(out("srun --jobid=1 --bcast=/tmp/sent --send-libs /bin/echo fine"), "fine");
+    assert!(exists("/tmp/sent_libs/libc.so.6"));
 }
 
 fn keys_rotate_under_a_running_step() {

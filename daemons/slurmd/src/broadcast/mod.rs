@@ -12,7 +12,9 @@ use std::time::Duration;
 use slurmd_auth::{Sender, VerifiedBroadcast};
 use slurmd_conf::HostList;
 use slurmd_link::{Identity, Role};
-use slurmd_wire::{BroadcastFlags, FileBlock, FileBroadcast, Message, NO_VAL, ReturnCode, StepId};
+use slurmd_wire::{
+    BroadcastFlags, FileBlock, FileBroadcast, Message, NO_VAL, ReturnCode, StepId, Text,
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio::time::timeout;
@@ -34,6 +36,8 @@ pub struct Broadcasts(RefCell<Vec<Rc<Broadcast>>>);
 
 struct Broadcast {
     credential: VerifiedBroadcast,
+    /// The first file's, as it was sent.
+    destination: Option<Text>,
     blocks: mpsc::Sender<Delivery>,
     is_writing: Cell<bool>,
     /// The folder for the libraries of the executable that came first.
@@ -89,11 +93,18 @@ async fn find_or_begin(
     message: &FileBroadcast,
 ) -> Result<Rc<Broadcast>, Failure> {
     let all = &node.broadcasts.0;
-    let covers = |known: &&Rc<Broadcast>| known.credential.covers(sender, &message.credential);
+    // Under cred/slurm, a user's transfers that begin in one second have equal credentials.
+    let block = &message.block;
+    let is_library = block.flags.contains(BroadcastFlags::LIBRARY);
+    let first_file = if is_library { &block.executable } else { &block.destination };
+    let covers = |known: &&Rc<Broadcast>| {
+        known.credential.covers(sender, &message.credential)
+            && (first_file.is_none() || *first_file == known.destination)
+    };
     if let Some(known) = all.borrow().iter().find(covers) {
         return Ok(Rc::clone(known));
     }
-    if message.block.number != 1 {
+    if block.number != 1 {
         return Err(Failure::new(ReturnCode::ERROR, "no such transfer is under way"));
     }
     let credential = node.auth.verify_broadcast(sender, message.credential.clone()).await?;
@@ -104,7 +115,8 @@ async fn find_or_begin(
     }
     let (blocks, deliveries) = mpsc::channel(1);
     let (is_writing, libraries) = Default::default();
-    let broadcast = Rc::new(Broadcast { credential, blocks, is_writing, libraries });
+    let destination = block.destination.clone();
+    let broadcast = Rc::new(Broadcast { credential, destination, blocks, is_writing, libraries });
     all.borrow_mut().push(Rc::clone(&broadcast));
     spawn_local(Rc::clone(&broadcast).serve(node, deliveries));
     Ok(broadcast)
