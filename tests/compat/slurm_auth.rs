@@ -6,6 +6,7 @@ use slurmd_tests::*;
 pub const TESTS: &[Test] = &[
     test!(jobs_span_a_stock_node_and_tokens_name_their_caller).on(KEYED),
     test!(files_are_broadcast_side_by_side).on(KEYED),
+    test!(cloud_nodes_are_reached_by_signed_addresses).on(KEYED),
     test!(keys_rotate_under_a_running_step).on(KEYED),
     test!(a_user_whom_the_controller_does_not_know_runs_jobs).on(KEYED),
     test!(one_of_the_two_plugins_may_stay_with_munge).on(&[Debian::Trixie]),
@@ -50,6 +51,15 @@ fn files_are_broadcast_side_by_side() {
     sh("sbcast -j1 /etc/hostname /tmp/bobs").user("bob").run().fails();
     assert_eq!(out("srun --jobid=1 --bcast=/tmp/sent --send-libs /bin/echo fine"), "fine");
     assert!(exists("/tmp/sent_libs/libc.so.6"));
+}
+
+fn cloud_nodes_are_reached_by_signed_addresses() {
+    let cluster = elastic::cloud(3).keyed().set("TreeWidth", "1");
+    cluster.start_controller();
+    elastic::names(3).iter().for_each(|node| cluster.start_node(node, ""));
+    elastic::wait_for_nodes("n1,n2,n3");
+    assert_eq!(sorted_lines(&out("srun -N3 printenv SLURMD_NODENAME")), elastic::names(3));
+    assert!(!cluster.log("n1").contains("ignoring the node addresses"));
 }
 
 fn keys_rotate_under_a_running_step() {

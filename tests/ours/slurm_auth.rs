@@ -68,7 +68,7 @@ fn holds_the_key(pid: i32) -> bool {
 fn a_step_waits_for_slurmd_and_never_holds_the_key() {
     let cluster = Cluster::new(1).keyed().set("SlurmdDebug", "debug5").set("MessageTimeout", "2");
     let cluster = cluster.start().without_controller_sack();
-    let step = spawn("srun sh -c 'echo up; await go; exit 5'");
+    let step = spawn("srun -Q sh -c 'echo up; await go; exit 5'");
     let job = Job::submit("", "echo up; await go; exit 3");
     job.wait_output("up");
     until_eq(|| step.stdout(), "up\n");
