@@ -93,9 +93,9 @@ fn a_small_step_has_real_fences_and_keeps_its_keys() {
 
     // A crash ends the step, whether or not its node has other tasks. A mere omission does not.
     run("srun -N2 ./ranks collect desert").exits(137);
-    let crashed = run("srun -N2 -n4 ./ranks collect desert").exits(137);
+    let crashed = run("srun -N2 --ntasks-per-node=2 ./ranks collect desert").exits(137);
     assert_contains(&crashed.stderr, "has failed without finalizing");
-    assert_eq!(out("srun -N2 -n4 ./ranks collect quit pause sum"), "sum 60");
+    assert_eq!(out("srun -N2 --ntasks-per-node=2 ./ranks collect quit pause sum"), "sum 60");
     let silent =
         run("SLURM_PMIX_TIMEOUT=3 srun -K -N2 -w n[1-2] ./ranks hold=never collect").fails();
     assert_contains(&silent.stderr, "a fence has failed: no word from node n2 in 3 s");
