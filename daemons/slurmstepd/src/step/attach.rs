@@ -73,7 +73,10 @@ impl Step {
         let patience = self.stepd.settings().controller.message_timeout;
         let serving = async {
             match seat.serve(stdio, init, patience).await {
-                Err(cause) => Err(warn!("an sattach is given up: {cause}")),
+                Err(cause) => {
+                    warn!("an sattach is given up: {cause}");
+                    Err(())
+                }
                 Ok(()) if self.onlookers.audience.is_over() => Ok(()),
                 // It has died, and wants no exits either.
                 Ok(()) => Err(()),
