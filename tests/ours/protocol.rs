@@ -37,8 +37,18 @@ fn pinned_to(pin: Release) {
     if pin > Release(23, 2) {
         attach_to_a_step();
     }
+    run_a_heterogeneous_step();
     expect_speaking(&cluster, pin);
     assert!(!cluster.log("n1").contains(&format!("speaking protocol {}", release())));
+}
+
+/// With the options whose place or meaning in a launch differs by release.
+fn run_a_heterogeneous_step() {
+    let part = "-l --slurmd-debug=debug --cpu-freq=high printenv SLURM_PROCID";
+    let step = format!("salloc -N2 --ntasks-per-node=2 srun -n1 {part} : -n2 {part}");
+    let done = sh(&step).user("root").run().exits(0);
+    assert_eq!(sorted_lines(&done.stdout), ["0: 0", "1: 1", "2: 2"]);
+    assert_matches(&done.stderr, "^1: .*debug: ");
 }
 
 /// sattach speaks its step's version.
