@@ -5,7 +5,7 @@ use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
     test!(a_sound_node_passes_and_nothing_is_disturbed).on(Debian::ALL),
-    test!(each_fault_is_named_with_what_to_do),
+    test!(each_fault_is_named_with_what_to_do).on(&[Debian::Trixie]),
     test!(low_memory_gets_both_figures_and_a_line).on(Debian::ALL),
     test!(key_clock_and_user_each_read_differently).on(&[Debian::Trixie]),
     test!(key_clock_and_user_each_read_differently)
@@ -135,6 +135,13 @@ fn each_fault_is_named_with_what_to_do() {
     assert_matches(&found, "^problem devices: 0 of 2 gpu found");
     write("/etc/slurm/gres.conf", "NodeName=n2 Name=gpu File=/dev/late[0-1]\n");
     assert_matches(&other("Gres=gpu:2"), "^problem devices: .*waiting for .*/dev/late");
+    let flag = own_conf("MpiDefault=pmix");
+    assert_matches(&check(&flag, 0), r"^ok plugins: --mpi=pmix has PMIx \d");
+    let lost = findings(&format!("SLURMD_LIBPMIX=/no/such slurmd -N n1 {flag}"), 1);
+    assert_matches(
+        &lost,
+        "^problem plugins: MpiDefault is pmix, but cannot load libpmix: /no/such",
+    );
     root("chmod -x /usr/bin/xauth");
     assert_matches(
         &check(&own_conf("PrologFlags=X11"), 0),

@@ -42,7 +42,13 @@ struct Host {
 }
 
 /// Returns at once, and leaves the work to a child, which is thus no child of the slurmstepd.
+/// With `--try`, it only says whether libpmix loads: `PMIx <major>`, or why not.
 pub fn main() -> ExitCode {
+    if env::args_os().nth(2).is_some_and(|flag| flag == "--try") {
+        let found = find_library(0).map(|library| format!("PMIx {}", library.major));
+        println!("{}", found.unwrap_or_else(|cause| cause));
+        return ExitCode::SUCCESS;
+    }
     match child::fork(|child| serve(child).is_err().into()) {
         Ok(_) => ExitCode::SUCCESS,
         Err(_) => ExitCode::FAILURE,

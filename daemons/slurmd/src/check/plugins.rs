@@ -6,7 +6,7 @@ use slurmd_spank::Verdict;
 
 use super::report::Report;
 use super::report::Subject::Plugins;
-use crate::programs::Program;
+use crate::programs::{self, Program};
 use crate::setup::Setup;
 
 const XAUTH: &str = "/usr/bin/xauth";
@@ -19,13 +19,13 @@ pub async fn examine(setup: &Setup, stepd: Option<&Program>, report: &mut Report
             .advise("Then check again.");
     };
     spank(setup, stepd, report).await;
+    pmix(setup, stepd, report).await;
     if setup.config.use_pam {
         pam(report);
     }
     if setup.config.prolog_flags.x11 {
         x11(report);
     }
-    report.otherwise_ok(Plugins, "none are configured");
 }
 
 async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
@@ -57,6 +57,21 @@ async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
                     .advise(REPLACE);
             }
         }
+    }
+}
+
+/// Most sites that never asked for PMIx do not have it.
+async fn pmix(setup: &Setup, stepd: &Program, report: &mut Report) {
+    let said = programs::output(stepd.command().args(["pmix", "--try"])).await;
+    let said = said.unwrap_or_else(|cause| format!("cannot try libpmix: {cause}"));
+    let default = setup.config.plugins.mpi_default.as_ref();
+    if said.starts_with("PMIx ") {
+        report.ok(Plugins, format!("--mpi=pmix has {said}"));
+    } else if default.is_some_and(|name| name.starts_with("pmix")) {
+        let advice = "Install libpmix, or set SLURMD_LIBPMIX to its path for slurmd and the check.";
+        report.problem(Plugins, format!("MpiDefault is pmix, but {said}")).advise(advice);
+    } else {
+        report.ok(Plugins, "no libpmix loads, which only --mpi=pmix needs");
     }
 }
 
