@@ -9,6 +9,7 @@ pub const TESTS: &[Test] = &[
     test!(callbacks_see_what_they_see_under_stock).on(Debian::ALL).with(COMPILER),
     test!(tasks_inherit_what_plugins_make_of_their_process).with(COMPILER),
     test!(tasks_with_plugins_keep_their_terminal_and_pmi_and_nothing_else).with(COMPILER),
+    test!(a_change_of_the_stack_needs_no_reconfigure).with(COMPILER),
     test!(contain_spank_runs_callbacks_in_the_jobs_mounts).with(COMPILER),
     test!(a_required_plugins_refusal_stops_the_step).on(Debian::ALL).with(COMPILER),
     test!(a_refusal_in_a_batch_job_or_a_script_drains_the_node).with(COMPILER),
@@ -39,6 +40,16 @@ fn traced_run(cluster: Cluster) -> (Cluster, Vec<String>, String) {
     let batch_output = read(format!("slurm-{batch}_7.out"));
     let seen = seen + batch_output.lines().last().unwrap_or_default();
     (cluster, sorted_lines(&read(TRACE)), sorted_lines(&seen).join("\n"))
+}
+
+fn a_change_of_the_stack_needs_no_reconfigure() {
+    spank::build("actor", ACTOR, "");
+    misbehave("step:task_init", "-1");
+    Cluster::new(1).start();
+    spank::stack("required /plugins/actor.so");
+    assert_contains(&run("srun true").fails().stderr, "actor.so");
+    spank::stack("");
+    out("srun true");
 }
 
 fn callbacks_see_what_they_see_under_stock() {

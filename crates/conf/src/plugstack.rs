@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Allowance, MAX_DEPTH};
 
@@ -20,6 +21,13 @@ fn usual_folders() -> String {
     let arch = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
     let upstream = "/usr/lib64/slurm:/usr/lib/slurm:/usr/local/lib/slurm:/usr/local/lib64/slurm";
     format!("/usr/lib/{arch}-linux-gnu/slurm-wlm:{upstream}")
+}
+
+impl Config {
+    /// Reads plugstack.conf again.
+    pub fn spank_lines_now(&self) -> Result<Vec<SpankLine>, Error> {
+        read(&self.plug_stack_config, self.settings.text("PluginDir"), &mut Vec::new())
+    }
 }
 
 /// A missing file has no lines. `folders` is `PluginDir`.

@@ -1,6 +1,7 @@
 //! The site's SPANK plugins. slurmd loads none itself: a slurmstepd tries them, and runs those that
 //! have something to do in slurmd's context.
 
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
@@ -8,9 +9,10 @@ use std::time::Duration;
 use slurmd_conf::{Config, SpankLine};
 use slurmd_link::{Plugin, ScriptPlugins};
 use slurmd_spank::{Abilities, Fault, Host, Mode, Request, Verdict};
+use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
-use tracing::{error, warn};
+use tracing::{error, info, warn};
 
 use crate::programs::{self, Program};
 use crate::{Fatal, OrFatal};
@@ -27,8 +29,10 @@ pub enum Stage {
 
 #[derive(Default)]
 pub struct Plugins {
-    stack: Vec<(Plugin, Abilities)>,
-    host: std::cell::Cell<Option<Host>>,
+    stack: RefCell<Vec<(Plugin, Abilities)>>,
+    /// What plugstack.conf said when it was last read.
+    listed: Mutex<Vec<Plugin>>,
+    host: Cell<Option<Host>>,
 }
 
 fn plugin(line: &SpankLine) -> Plugin {
@@ -57,11 +61,11 @@ fn start_host(stepd: &Program, mode: Mode, plugins: &[Plugin]) -> io::Result<Hos
 /// Whether each configured plugin would load. Each is tried in a process of its own, which calls
 /// none of its callbacks.
 pub async fn check<'a>(
-    config: &'a Config,
+    lines: &'a [SpankLine],
     stepd: &Program,
 ) -> io::Result<Vec<(&'a SpankLine, Verdict)>> {
     let mut verdicts = Vec::new();
-    for line in &config.spank_lines {
+    for line in lines {
         let trial = start_host(stepd, Mode::Trial, &[plugin(line)])?;
         verdicts.push((line, Verdict::of(&trial, START_PATIENCE).await));
     }
@@ -69,11 +73,39 @@ pub async fn check<'a>(
 }
 
 impl Plugins {
-    /// Fails only if a required plugin cannot be loaded, or says no. One that crashes or hangs
-    /// stays in the stack, so that no job runs without it.
+    /// Fails only if a required plugin cannot be loaded, or says no.
     pub async fn start(config: &Config, stepd: &Program) -> Result<Self, Fatal> {
-        let mut plugins = Self::default();
-        for (line, verdict) in check(config, stepd).await.or_fatal("cannot try SPANK plugins")? {
+        let mut plugins = Self {
+            stack: Self::sift(&config.spank_lines, stepd).await?.into(),
+            listed: Vec::from_iter(config.spank_lines.iter().map(plugin)).into(),
+            host: Cell::default(),
+        };
+        plugins.init(stepd).await?;
+        Ok(plugins)
+    }
+
+    /// Clients and stock nodes follow plugstack.conf at once, so steps and scripts must too.
+    pub async fn follow_file(&self, config: &Config, stepd: &Program) {
+        let mut listed = self.listed.lock().await;
+        // A reconfigure says what is wrong with the file.
+        let Ok(lines) = config.spank_lines_now() else { return };
+        let now: Vec<_> = lines.iter().map(plugin).collect();
+        if now != *listed {
+            match Self::sift(&lines, stepd).await {
+                Ok(stack) => {
+                    info!("{} has changed", config.plug_stack_config.display());
+                    self.stack.replace(stack);
+                }
+                Err(Fatal(cause)) => error!("{cause}; the plugins stay as they were"),
+            }
+            *listed = now;
+        }
+    }
+
+    /// A required plugin that crashes or hangs is kept, so that no job runs without it.
+    async fn sift(lines: &[SpankLine], stepd: &Program) -> Result<Vec<(Plugin, Abilities)>, Fatal> {
+        let mut stack = Vec::new();
+        for (line, verdict) in check(lines, stepd).await.or_fatal("cannot try SPANK plugins")? {
             let at = &line.at;
             let abilities = match verdict {
                 Verdict::Loads { abilities, unresolved } => {
@@ -94,16 +126,16 @@ impl Plugins {
                     continue;
                 }
             };
-            plugins.stack.push((plugin(line), abilities));
+            stack.push((plugin(line), abilities));
         }
-        plugins.init(stepd).await?;
-        Ok(plugins)
+        Ok(stack)
     }
 
     async fn init(&mut self, stepd: &Program) -> Result<(), Fatal> {
         loop {
-            let places = (0..self.stack.len()).filter(|place| self.stack[*place].1.node);
-            let (places, stack) = (Vec::from_iter(places), self.those(|abilities| abilities.node));
+            let stack = self.those(|abilities| abilities.node);
+            let all = self.stack.get_mut();
+            let places: Vec<_> = (0..all.len()).filter(|place| all[*place].1.node).collect();
             if stack.is_empty() {
                 return Ok(());
             }
@@ -119,12 +151,12 @@ impl Plugins {
                         return Ok(());
                     };
                     // The others start again, since what they had set up is gone with it.
-                    if self.stack[place].0.required {
+                    if all[place].0.required {
                         error!("{text}; steps still load it");
-                        self.stack[place].1.node = false;
+                        all[place].1.node = false;
                     } else {
                         warn!("an optional plugin is skipped: {text}");
-                        self.stack.remove(place);
+                        all.remove(place);
                     }
                     continue;
                 }
@@ -135,7 +167,8 @@ impl Plugins {
     }
 
     fn those(&self, wanted: impl Fn(Abilities) -> bool) -> Vec<Plugin> {
-        let stack = self.stack.iter().filter(|(_, abilities)| wanted(*abilities));
+        let all = self.stack.borrow();
+        let stack = all.iter().filter(|(_, abilities)| wanted(*abilities));
         stack.map(|(plugin, _)| plugin.clone()).collect()
     }
 

@@ -97,6 +97,11 @@ async fn answer(responder: Responder, code: ReturnCode) {
 }
 
 async fn handle(node: &'static Node, request: Request, responder: Responder) {
+    if let Message::LaunchTasks(_) | Message::BatchLaunch(_) | Message::LaunchProlog(_) =
+        request.message
+    {
+        node.facilities().plugins.follow_file(&node.setup().config, &node.stepd).await;
+    }
     let reply = match &request.message {
         Message::LaunchTasks(tasks) => {
             return launch::tasks(node, &request, tasks, responder).await;
