@@ -30,7 +30,7 @@ pub async fn examine(setup: &Setup, stepd: Option<&Program>, report: &mut Report
 
 async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
     const REPLACE: &str = "Install or rebuild the plugin, or remove that line.";
-    let verdicts = match crate::plugins::check(&setup.config, stepd).await {
+    let verdicts = match crate::plugins::check(&setup.config.spank_lines, stepd).await {
         Ok(verdicts) => verdicts,
         Err(cause) => {
             let text = format!("cannot try SPANK plugins: {cause}");
