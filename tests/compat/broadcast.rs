@@ -73,14 +73,13 @@ fn files_land_in_the_jobs_own_tmp_whoever_made_it() {
 }
 
 fn relays_go_by_bcast_addr() {
-    let cluster = Cluster::new(2).node_keys("BcastAddr=127.0.0.[3-4]").start();
+    Cluster::new(2).node_keys("BcastAddr=127.0.0.3,192.0.2.4").start();
     write("data", "content\n");
-    let connections =
-        || out(&format!("ss -Htan | grep -c '127.0.0.4:{} ' || true", cluster.port("n2")));
     out("salloc --no-shell -N2; srun --jobid=1 true");
-    assert_eq!(connections(), "0");
-    out("sbcast -j1 -f -F1 data /tmp/copy");
-    assert_ne!(connections(), "0");
+    let through_n1 = "sbcast -j1 -f -F1 data /tmp/copy";
+    run(through_n1).fails();
+    root("ip address add 192.0.2.4/32 dev lo");
+    out(through_n1);
 }
 
 fn root_needs_no_job() {

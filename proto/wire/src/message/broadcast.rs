@@ -116,6 +116,8 @@ pub struct SignedBroadcastCredential {
     pub content: BroadcastCredential,
     /// `content` as it was received. Empty under cred/slurm, whose token has it as claims.
     pub signed_bytes: Vec<u8>,
+    /// That of `signed_bytes`.
+    pub version: Version,
     /// As on the wire, with its NUL.
     pub signature: Vec<u8>,
 }
@@ -132,10 +134,12 @@ impl Layout for SignedBroadcastCredential {
         if let Some(token) = Token::leading(c.left()) {
             let content = token.claims().and_then(BroadcastCredential::from_claims);
             self.content = content.map_err(|problem| c.error(problem))?;
+        } else if !c.is_reading() && !self.signed_bytes.is_empty() && self.version == c.version {
+            c.rest(&mut self.signed_bytes)?;
         } else if Token::split(self.token()).is_none() {
             let start = c.done().len();
             c.value(&mut self.content)?;
-            self.signed_bytes = c.done()[start..].to_vec();
+            (self.signed_bytes, self.version) = (c.done()[start..].to_vec(), c.version);
         }
         fields!(c, self; signature => Codec::blob);
         Ok(())
