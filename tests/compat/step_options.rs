@@ -35,11 +35,13 @@ fn interactive_step() {
     assert_eq!(shell.wait(), 3);
 }
 
+/// Stock's node does not always tell srun of the step's end, so the script does not wait for that.
 fn resize() {
     let job = Job::submit(
         "-N2",
-        "srun -r1 -N1 -n1 sleep 1000 & await shrink
-         scontrol update job=$SLURM_JOB_ID numnodes=1; wait
+        "srun -r1 -N1 -n1 sleep 1000 &>/dev/null & await shrink
+         scontrol update job=$SLURM_JOB_ID numnodes=1
+         while pgrep -fx 'sleep 1000' >/dev/null; do sleep 0.1; done
          . ./slurm_job_${SLURM_JOB_ID}_resize.sh; srun printenv SLURMD_NODENAME SLURM_JOB_NODELIST",
     );
     until_eq(|| processes("sleep 1000").len(), 1);

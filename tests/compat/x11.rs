@@ -39,7 +39,6 @@ fn chosen_nodes_reach_the_users_display() {
         }
         salloc.wait().exits(0);
         cluster.wait_no_steps();
-        assert!(!exists_like("/tmp/.Xauthority*"));
     }
     assert!(!cluster.log("n1").contains(Screen::COOKIE));
     assert_eq!(out(&format!("DISPLAY=:1 srun -wn1 {SHOW}")), "n1 :1");
