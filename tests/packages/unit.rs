@@ -140,11 +140,15 @@ fn a_trial_before_the_switch_tells_what_would_fail() {
     let node = Node::stock(Tool::Dpkg, Cluster::new(1));
     let pid = node.show("MainPID");
     root(&format!("dpkg-deb -x {} /tmp/new", node.tool.ours(OLDER)));
-    let trial = "SLURMD_RS_TRIAL=1 /tmp/new/usr/sbin/slurmd -N n1";
-    assert_eq!(root(trial), "fit to take over");
+    let trial = "/tmp/new/usr/sbin/slurmd -N n1 --check";
+    for found in [root(trial), out(trial)] {
+        assert_contains(&found, "a slurmd is running");
+    }
+    let status = sh("/tmp/new/usr/sbin/slurmd -N n1 --status").user("root").run().fails();
+    assert_contains(&status.stderr, "runs the stock slurmd");
     assert_eq!((node.running(), node.show("MainPID")), ("stock", pid));
     assert_eq!(out("srun echo ran"), "ran");
 
     append(CONF, "SwitchType=switch/hpe_slingshot\n");
-    assert_contains(&sh(trial).user("root").run().stdout, "SwitchType");
+    assert_contains(&sh(trial).user("root").run().fails().stdout, "SwitchType");
 }

@@ -1,29 +1,39 @@
-//! Which processes hold a TCP connection.
+//! Which processes hold a TCP connection or listen on a port.
 
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 /// The processes that have the connection from `local` to `remote` open. Reads all of /proc.
 pub fn holders(local: SocketAddr, remote: SocketAddr) -> Vec<u32> {
     let wanted = [local, remote].map(|end| (end.ip().to_canonical(), end.port()));
-    let inode = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().find_map(|table| {
+    let Some(socket) = find_socket(|ends| ends == wanted) else { return Vec::new() };
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| holds(*pid, &socket).unwrap_or(false)).collect()
+}
+
+/// The one of `candidates` that listens on `port`. One that we may not look into is believed to.
+pub fn listener(port: u16, candidates: impl IntoIterator<Item = u32>) -> Option<u32> {
+    let socket = find_socket(|[(_, local), (_, remote)]| (local, remote) == (port, 0))?;
+    candidates.into_iter().find(|pid| {
+        holds(*pid, &socket).unwrap_or_else(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+    })
+}
+
+/// Its name in a process's list of descriptors.
+fn find_socket(has_ends: impl Fn([(IpAddr, u16); 2]) -> bool) -> Option<PathBuf> {
+    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().find_map(|table| {
         fs::read_to_string(table).ok()?.lines().filter_map(row).find_map(|(ends, inode)| {
             // A closed connection lingers in the table without an inode.
-            (ends == wanted && inode != 0).then_some(inode)
+            (has_ends(ends) && inode != 0).then(|| format!("socket:[{inode}]").into())
         })
-    });
-    let Some(inode) = inode else { return Vec::new() };
-    let socket = format!("socket:[{inode}]");
-    let entries = |folder: &str| fs::read_dir(folder).into_iter().flatten().flatten();
-    let holds = |pid: &u32| {
-        entries(&format!("/proc/{pid}/fd"))
-            .any(|fd| fs::read_link(fd.path()).is_ok_and(|target| target == Path::new(&socket)))
-    };
-    entries("/proc")
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(holds)
-        .collect()
+    })
+}
+
+fn holds(pid: u32, socket: &Path) -> io::Result<bool> {
+    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+    Ok(descriptors.any(|fd| fs::read_link(fd.path()).is_ok_and(|target| target == socket)))
 }
 
 fn row(line: &str) -> Option<([(IpAddr, u16); 2], u64)> {

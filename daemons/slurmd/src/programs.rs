@@ -14,6 +14,8 @@ use std::time::Duration;
 
 use slurmd_link::VERSIONS;
 use slurmd_sys::child::{self, Reaped};
+use slurmd_sys::pid_file::PidFile;
+use slurmd_sys::processes::Table;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, oneshot};
@@ -87,6 +89,14 @@ impl Program {
     pub fn command(&self) -> Command {
         by_descriptor(&self.good.borrow())
     }
+}
+
+/// Any slurmd of this node. Under systemd, stock's writes no pid file.
+pub fn running_slurmd(pid_file: &Path, port: u16) -> Option<u32> {
+    PidFile::inspect(pid_file).and_then(|file| file.holder()).ok().flatten().or_else(|| {
+        let slurmds = Table::read().0.into_iter().filter(|process| process.name.contains("slurmd"));
+        slurmd_sys::connections::listener(port, slurmds.map(|process| process.pid))
+    })
 }
 
 fn by_descriptor(file: &File) -> Command {

@@ -1,6 +1,5 @@
 //! What slurmd needs of its host: its slurmstepd, its port, its limits and its folders.
 
-use std::fs;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,13 +7,12 @@ use std::path::Path;
 use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
 use slurmd_sys::error_text;
 use slurmd_sys::limits::{self, UNLIMITED};
-use slurmd_sys::processes::Status;
 use tokio::net::TcpSocket;
 
 use super::report::Report;
 use super::report::Subject::{Daemon, Network, Spool};
 use crate::cli::Cli;
-use crate::programs::Program;
+use crate::programs::{Program, running_slurmd};
 use crate::setup::Setup;
 
 /// Slurm lets one batch script have 4 MiB.
@@ -27,7 +25,7 @@ pub async fn daemons(
     setup: &Setup,
     report: &mut Report,
 ) -> Option<Program> {
-    let running = running_slurmd(setup);
+    let running = running_slurmd(&setup.pid_file, setup.node.port);
     match running {
         Some(pid) => {
             report.ok(Daemon, format!("a slurmd is running, as pid {pid}"));
@@ -40,11 +38,6 @@ pub async fn daemons(
     let path = cli.stepd.as_ref().map_or_else(beside, |path| folder.join(path));
     let advice = "Install slurmd and slurmstepd together, or name the latter with -d.";
     Program::open(path).await.map_err(|cause| report.problem(Daemon, cause).advise(advice)).ok()
-}
-
-fn running_slurmd(setup: &Setup) -> Option<u32> {
-    let pid = fs::read_to_string(&setup.pid_file).ok()?.trim().parse().ok()?;
-    Status::of(pid).filter(|found| found.is_alive() && found.name.contains("slurmd")).map(|_| pid)
 }
 
 /// Jobs can have no more than slurmd's hard limit.

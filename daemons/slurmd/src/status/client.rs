@@ -9,7 +9,6 @@ use nix::unistd::{Uid, User};
 use serde::Serialize;
 use slurmd_conf::Config;
 use slurmd_log::printable;
-use slurmd_sys::pid_file::PidFile;
 use slurmd_sys::processes::Status;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -52,6 +51,7 @@ impl TroubleKind {
 struct Home {
     node: String,
     pid_file: PathBuf,
+    port: u16,
 }
 
 pub fn run(cli: &Cli) -> Result<(), Fatal> {
@@ -84,7 +84,7 @@ fn home(cli: &Cli) -> Result<Home, Fatal> {
     let config = Config::load(&path.ok_or_else(|| Fatal("there is no slurm.conf".into()))?)?.config;
     let node = setup::find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;
     let pid_file = folder.join(config.pid_file.expand(&node.name, &node.hostname));
-    Ok(Home { node: node.name, pid_file })
+    Ok(Home { node: node.name, pid_file, port: node.port })
 }
 
 async fn find(cli: &Cli) -> Result<Report, Trouble> {
@@ -150,7 +150,7 @@ async fn ask(path: &Path, question: Question) -> Result<io::Result<Report>, Trou
 }
 
 fn explain_absence(cli: &Cli, home: Result<Home, Fatal>) -> Trouble {
-    let Home { node, pid_file } = match home {
+    let Home { node, pid_file, port } = match home {
         Ok(home) => home,
         Err(cause) => {
             let path = socket::by_flags(cli);
@@ -160,7 +160,7 @@ fn explain_absence(cli: &Cli, home: Result<Home, Fatal>) -> Trouble {
             ));
         }
     };
-    let Ok(Some(pid)) = PidFile::inspect(&pid_file).and_then(|file| file.holder()) else {
+    let Some(pid) = crate::programs::running_slurmd(&pid_file, port) else {
         return TroubleKind::NotRunning.because(format!("no slurmd is running for node {node}"));
     };
     // Only root may look.
