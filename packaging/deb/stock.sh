@@ -60,7 +60,8 @@ process_field() {
     sed 's/.*) //' "/proc/$1/stat" | cut -d' ' -f"$2"
 }
 
-# journal_of_this_run MATCH...: the messages since apt, or else dpkg, was started.
+# journal_of_this_run MATCH...: the messages since apt, or else dpkg, was started. Reading two
+# clocks makes that a moment too early, never too late.
 journal_of_this_run() {
     manager=$PPID
     [ -z "${DPKG_FRONTEND_LOCKED:-}" ] || manager=$(process_field $manager 2)

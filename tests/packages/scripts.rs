@@ -46,7 +46,8 @@ fn keeps_the_units_state(tool: Tool) {
     node.roll_back();
     node.expect("stock", "disabled");
 
-    node.systemd.out("systemctl enable slurmd; systemctl stop slurmd");
+    // The deb takes a stop in the instant before dpkg's start for the work of stock's script.
+    node.systemd.out("systemctl enable slurmd; systemctl stop slurmd; sleep 2");
     for version in [OLDER, NEWER] {
         node.install(version);
         node.expect("none", "enabled");
