@@ -7,6 +7,7 @@ mod causes;
 mod cgroups;
 mod check;
 mod client_tools;
+mod crowds;
 mod elastic;
 mod generations;
 mod gres;
@@ -57,6 +58,7 @@ fn main() -> std::process::ExitCode {
             pmix::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
+            crowds::TESTS,
             wrong_user::TESTS,
             binding::TESTS,
             cgroups::TESTS,

@@ -188,7 +188,8 @@ async fn a_process_without_the_key_finds_a_served_socket() {
     let folder = tempfile::tempdir().unwrap();
     let sockets = ["absent", "dead", "served"].map(|name| folder.path().join(name));
     drop(UnixListener::bind(&sockets[1]).unwrap());
-    let (listener, server) = (UnixListener::bind(&sockets[2]).unwrap(), SackServer::new(node()));
+    let (listener, server) =
+        (UnixListener::bind(&sockets[2]).unwrap(), SackServer::new(node(), 1024));
     tokio::spawn(async move {
         loop {
             let _ = server.answer(listener.accept().await.unwrap().0).await;

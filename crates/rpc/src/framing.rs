@@ -7,6 +7,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
+use crate::{Evicted, Place};
+
 /// The room that a peer gets on its word alone. It fits most messages.
 const FIRST_ALLOCATION: usize = 4096;
 
@@ -20,6 +22,8 @@ pub enum FrameError {
     TooLarge { len: u32, limit: u32 },
     #[error("timed out")]
     TimedOut,
+    #[error(transparent)]
+    Evicted(#[from] Evicted),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -44,13 +48,14 @@ pub(crate) async fn receive(
     limit: u32,
     deadline: Instant,
 ) -> Result<Vec<u8>, FrameError> {
-    timeout_at(deadline, read_frame(stream, limit)).await.unwrap_or(Err(FrameError::TimedOut))
+    timeout_at(deadline, read_frame(stream, limit, None)).await.unwrap_or(Err(FrameError::TimedOut))
 }
 
-/// Memory grows only with the bytes that really arrive.
-async fn read_frame(
+/// Memory grows only with the bytes that really arrive. A stranger's counts against its `place`.
+pub(crate) async fn read_frame(
     stream: &mut (impl AsyncRead + Unpin),
     limit: u32,
+    place: Option<&Place>,
 ) -> Result<Vec<u8>, FrameError> {
     let mut prefix = [0; 4];
     let got = match stream.read(&mut prefix).await {
@@ -69,6 +74,11 @@ async fn read_frame(
     let mut frame = Vec::with_capacity(FIRST_ALLOCATION.min(len as usize));
     let mut rest = stream.take(len.into());
     while rest.limit() > 0 {
+        if frame.len() == frame.capacity() {
+            let more = frame.len().min(len as usize - frame.len());
+            place.map(|place| place.reserve(more)).transpose()?;
+            frame.reserve_exact(more);
+        }
         if rest.read_buf(&mut frame).await? == 0 {
             return Err(FrameError::Truncated);
         }
@@ -105,7 +115,7 @@ mod tests {
     }
 
     async fn read(bytes: &[u8], limit: u32) -> Result<Vec<u8>, FrameError> {
-        read_frame(&mut Dribble { bytes, most_room: 0 }, limit).await
+        read_frame(&mut Dribble { bytes, most_room: 0 }, limit, None).await
     }
 
     #[tokio::test]
@@ -125,10 +135,21 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_strangers_frame_must_fit_in_the_lobby() {
+        let lobby = crate::Lobby::new(1, 6000);
+        for (len, fits) in [(FIRST_ALLOCATION + 6000, true), (FIRST_ALLOCATION + 6001, false)] {
+            let bytes = [&u32::try_from(len).unwrap().to_be_bytes()[..], &vec![7; len]].concat();
+            let place = lobby.enter([10, 0, 0, 1].into());
+            let frame = read_frame(&mut &bytes[..], Frame::MAX_LENGTH, Some(&place)).await;
+            assert_eq!(frame.is_ok(), fits);
+        }
+    }
+
+    #[tokio::test]
     async fn a_claimed_length_reserves_nothing() {
         let mut peer = Dribble { bytes: b"\x40\0\0\0abc", most_room: 0 };
         assert!(matches!(
-            read_frame(&mut peer, Frame::MAX_LENGTH).await,
+            read_frame(&mut peer, Frame::MAX_LENGTH, None).await,
             Err(FrameError::Truncated)
         ));
         assert!(peer.most_room <= FIRST_ALLOCATION);

@@ -3,20 +3,24 @@
 //!
 //! Nothing here starts a thread or looks up a name.
 
+mod admission;
 mod backoff;
 mod client;
 mod controller;
 mod framing;
+mod lobby;
 mod relay;
 mod responder;
 mod server;
 
 use std::time::Duration;
 
+pub use admission::{Admission, Visitor};
 pub use backoff::Backoff;
 pub use client::{CallError, Client, Peer};
 pub use controller::{Answer, Controller, ControllerAddress, ControllerError, VersionChoice};
 pub use framing::FrameError;
+pub use lobby::{Evicted, Lobby, Place};
 pub use relay::{NodeListError, NodeResolver};
 pub use responder::{Delivery, Responder};
 pub use server::{ReceiveError, Request, Server, ServerSettings};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use slurmd_auth::{Authenticator, Sender, TokenError};
@@ -10,6 +11,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use crate::admission::Share;
 use crate::framing;
 
 /// Dropping it closes the connection without an answer. The relay still runs to its end.
@@ -24,6 +26,7 @@ pub struct Responder {
     pub(crate) flags: HeaderFlags,
     pub(crate) timeout: Duration,
     pub(crate) relay: Option<JoinHandle<Vec<NodeReply>>>,
+    pub(crate) share: Option<Arc<Share>>,
 }
 
 /// A reply on its way. It goes out whether or not this is kept, and a failure is logged.

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use slurmd_auth::{AuthError, Authenticator, Sender};
 use slurmd_wire::{Frame, HeaderFlags, Message, MsgType, ReturnCode, Version};
 use tokio::net::TcpStream;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::framing::{self, FrameError};
 use crate::relay::{self, NodeListError, NodeResolver};
-use crate::{Responder, Timeouts};
+use crate::{Place, Responder, Timeouts, Visitor};
 
+const EAGAIN: ReturnCode = ReturnCode(11);
 const EINVAL: ReturnCode = ReturnCode(22);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,11 +58,15 @@ pub enum ReceiveError {
     Version(u16),
     /// The caller may answer it. `start` has been read from the stream.
     #[error("the peer speaks HTTP, not Slurm's protocol")]
-    Http { start: [u8; 4], stream: TcpStream },
+    Http { start: [u8; 4], stream: TcpStream, place: Place },
     #[error("malformed message: {0}")]
     Header(slurmd_wire::Error),
     #[error("{msg_type} is not authentic: {cause}")]
     Auth { msg_type: MsgType, cause: AuthError },
+    #[error(
+        "{msg_type} from uid {uid}: that user, or all users together, have too many requests under way"
+    )]
+    Busy { msg_type: MsgType, uid: u32 },
     #[error("cannot relay {msg_type} from uid {uid}: {cause}")]
     NodeList { msg_type: MsgType, uid: u32, cause: NodeListError },
     #[error("cannot read a request of Slurm {version} from uid {uid}: {cause}")]
@@ -93,23 +98,19 @@ impl<R: NodeResolver> Server<R> {
     }
 
     /// Reads and authenticates one request, and starts relaying it if it names other nodes.
-    pub async fn receive(
-        &self,
-        mut stream: TcpStream,
-    ) -> Result<(Request, Responder), ReceiveError> {
-        let arrived = Instant::now();
-        let peer = stream.peer_addr()?;
-        // On a dual-stack socket an IPv4 peer has a mapped address, useless to IPv4-only nodes.
-        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let (mut frame, sender) = match self.read_authentic(&mut stream, arrived).await {
+    pub async fn receive(&self, visitor: Visitor) -> Result<(Request, Responder), ReceiveError> {
+        let (Visitor { peer, mut stream, place, admission }, arrived) = (visitor, Instant::now());
+        let read = place.unless_evicted(self.read_authentic(&mut stream, &place, arrived)).await;
+        let (mut frame, sender) = match read.map_err(FrameError::from)? {
             // As a length, the start of any HTTP method is beyond every limit.
             Err(ReceiveError::Frame(FrameError::TooLarge { len, .. }))
                 if len.to_be_bytes()[..3].iter().all(u8::is_ascii_uppercase) =>
             {
-                return Err(ReceiveError::Http { start: len.to_be_bytes(), stream });
+                return Err(ReceiveError::Http { start: len.to_be_bytes(), stream, place });
             }
             other => other?,
         };
+        drop(place);
 
         let (version, msg_type, uid) = (frame.header.version, frame.header.msg_type, sender.uid());
         let origin = *frame.header.orig_addr.get_or_insert(peer);
@@ -123,10 +124,18 @@ impl<R: NodeResolver> Server<R> {
             flags: frame.header.flags,
             timeout: self.settings.timeouts.message,
             relay: None,
+            share: None,
         };
+        if !sender.is_privileged() {
+            responder.share = admission.share(uid, frame.body.len()).map(Arc::new);
+            if responder.share.is_none() {
+                responder.reply_code(EAGAIN);
+                return Err(ReceiveError::Busy { msg_type, uid });
+            }
+        }
         let message = frame.message();
         if let Some(forward) = frame.header.forward.take() {
-            match relay::start(self, frame, forward, arrived) {
+            match relay::start(self, frame, forward, arrived, responder.share.clone()) {
                 Ok(relay) => responder.relay = Some(relay),
                 Err(cause) => {
                     responder.reply_code(EINVAL);
@@ -150,10 +159,13 @@ impl<R: NodeResolver> Server<R> {
     async fn read_authentic(
         &self,
         stream: &mut TcpStream,
+        place: &Place,
         arrived: Instant,
     ) -> Result<(Frame, Sender), ReceiveError> {
         let deadline = arrived + self.settings.timeouts.message;
-        let bytes = framing::receive(stream, self.settings.max_frame_len, deadline).await?;
+        let read = framing::read_frame(stream, self.settings.max_frame_len, Some(place));
+        let bytes = timeout_at(deadline, read).await.map_err(|_| FrameError::TimedOut)??;
+        place.has_spoken();
         if let Some(theirs) = Frame::peek_version(&bytes)
             && Version::from_wire(theirs).is_err()
         {
@@ -164,8 +176,10 @@ impl<R: NodeResolver> Server<R> {
             self.refuse(stream, nearest, ReturnCode::PROTOCOL_VERSION_ERROR).await;
             return Err(ReceiveError::Version(theirs));
         }
-        let frame = Frame::decode(&bytes).map_err(ReceiveError::Header)?;
+        let mut frame = Frame::decode(&bytes).map_err(ReceiveError::Header)?;
         drop(bytes);
+        // They mean nothing in a request, and would hold memory that nobody counts.
+        frame.header.replies = Vec::new();
         match self.auth.verify(&frame).await {
             Ok(sender) => Ok((frame, sender)),
             Err(cause) => {

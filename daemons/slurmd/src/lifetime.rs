@@ -1,8 +1,9 @@
 //! The main loop: connections and signals, until it is time to stop or to become another slurmd.
 
-use std::io;
 use std::time::Duration;
+use std::{io, iter};
 
+use slurmd_rpc::Admission;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_local};
@@ -12,7 +13,9 @@ use tracing::{error, info};
 use crate::node::Node;
 use crate::reconfigure::{self, OwnBinary};
 use crate::status::{Awaited, waits};
-use crate::{controller, cred_state, health, logging, programs, reboot, requests, systemd};
+use crate::{
+    controller, cred_state, health, logging, programs, reboot, requests, startup, systemd,
+};
 
 /// How long requests that are under way get to finish when slurmd leaves.
 const GRACE: Duration = Duration::from_secs(1);
@@ -53,6 +56,7 @@ pub async fn serve(
     spawn_local(cred_state::keep_written(node));
     controller::start(node);
     spawn_local(reboot::carry_out_requests(node));
+    let admission = Admission::new(startup::most_descriptors());
     let mut requests = JoinSet::new();
     let mut reconfiguring = JoinSet::new();
     let (mut job_news, mut handing_back) = (node.job_news.subscribe(), false);
@@ -61,7 +65,9 @@ pub async fn serve(
     while !handing_back || busy() {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => drop(requests.spawn_local(requests::serve(node, stream))),
+                Ok((stream, peer)) => {
+                    requests.spawn_local(requests::serve(node, admission.admit(stream, peer).await));
+                }
                 Err(cause) => {
                     node.complaints.error(format_args!("cannot accept a connection: {cause}"));
                     sleep(Duration::from_millis(20)).await;
@@ -104,8 +110,10 @@ pub async fn serve(
     systemd::stopping();
     // Callers try a refused connection again, but not one that was taken and then reset.
     if let Ok(listener) = listener.into_std() {
-        while let Ok(stream) = listener.accept().and_then(|(stream, _)| adopt(stream)) {
-            requests.spawn_local(requests::serve(node, stream));
+        let queue = iter::from_fn(|| listener.accept().ok()).take(startup::BACKLOG as usize);
+        for (stream, peer) in queue {
+            let Ok(stream) = adopt(stream) else { break };
+            requests.spawn_local(requests::serve(node, admission.admit(stream, peer).await));
         }
     }
     wind_down(node, &mut requests).await;

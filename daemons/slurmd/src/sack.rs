@@ -47,7 +47,7 @@ struct Door {
 impl Sack {
     pub fn new(auth: Authenticator) -> Self {
         Self {
-            server: SackServer::new(auth),
+            server: SackServer::new(auth, startup::most_descriptors()),
             public: RefCell::default(),
             private: RefCell::default(),
             paused: watch::Sender::new(false),

@@ -51,6 +51,9 @@ pub const HANDOVER_VARIABLES: [&str; 6] =
 pub const TRIAL: &str = "SLURMD_RS_TRIAL";
 pub const TRIAL_PASSED: &str = "fit to take over";
 
+/// The connections that the kernel holds until slurmd takes them.
+pub const BACKLOG: u32 = 4096;
+
 pub fn run(cli: Cli) -> Result<(), Fatal> {
     let start_folder = env::current_dir().unwrap_or_else(|_| "/".into());
     let binary = OwnBinary::find().or_fatal("cannot find slurmd's own file")?;
@@ -188,6 +191,11 @@ fn tune_process(cli: &Cli, setup: &Setup, handed_over: bool) {
     }
 }
 
+/// The limit of which those who connect get their shares.
+pub fn most_descriptors() -> usize {
+    limits::get("NOFILE").map_or(1024, |limit| limit.soft.try_into().unwrap_or(usize::MAX))
+}
+
 /// Waits until no other slurmd holds the pid file, ending it unless it is already on its way out.
 fn displace(path: &Path, handed_over: bool) -> io::Result<PidFile> {
     let file = PidFile::open(path)?;
@@ -217,7 +225,7 @@ pub fn listen(
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
-            socket.listen(4096)
+            socket.listen(BACKLOG)
         }
     };
     open().or_fatal(format_args!("cannot listen on {address}"))

@@ -14,11 +14,10 @@ use tokio::time::timeout;
 
 use super::{account, read_body};
 use crate::backend::Purpose;
-use crate::{Authenticator, TokenError, lock};
+use crate::{Authenticator, Rations, TokenError, lock};
 
 /// Enough for a command in each task of a large node at once.
 const CONNECTIONS_PER_USER: usize = 512;
-/// A user with subordinate ids is many users.
 const CONNECTIONS_OF_ALL_USERS: usize = 2048;
 /// A user's longer requests are read one at a time.
 const USUAL_BODY: usize = 8 << 10;
@@ -53,16 +52,18 @@ pub struct SackServer {
     auth: Authenticator,
     /// Each user's turn to send a long request. Each of their connections holds a reference.
     users: Mutex<HashMap<u32, Arc<Semaphore>>>,
-    places: Semaphore,
+    places: Rations,
     lookups: Arc<Semaphore>,
 }
 
 impl SackServer {
-    pub fn new(auth: Authenticator) -> Self {
+    /// Ordinary users get at most an eighth of the process's `descriptors`.
+    pub fn new(auth: Authenticator, descriptors: usize) -> Self {
+        let together = CONNECTIONS_OF_ALL_USERS.min(descriptors / 8);
         Self {
             auth,
             users: Mutex::default(),
-            places: Semaphore::new(CONNECTIONS_OF_ALL_USERS),
+            places: Rations::new(CONNECTIONS_PER_USER.min(together / 2), together),
             lookups: Arc::new(Semaphore::new(CONCURRENT_LOOKUPS)),
         }
     }
@@ -77,11 +78,8 @@ impl SackServer {
             Arc::clone(users.entry(uid).or_insert_with(|| Arc::new(Semaphore::new(1))))
         };
         let is_daemon = settings.is_privileged(uid) || uid == settings.slurmd_uid;
-        let place = (!is_daemon).then(|| self.places.try_acquire());
-        let crowded = |place: &Result<_, _>| {
-            place.is_err() || Arc::strong_count(&turn) > CONNECTIONS_PER_USER + 1
-        };
-        let outcome = if place.as_ref().is_some_and(crowded) {
+        let place = (!is_daemon).then(|| self.places.take(uid, 1));
+        let outcome = if let Some(None) = place {
             Err(SackError::Crowded)
         } else {
             timeout(settings.timeout, self.converse(&mut stream, uid, peer.gid(), &turn))

@@ -5,9 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use slurmd_link::{Mpi, Pmix};
+use slurmd_rpc::{Lobby, Place};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::{JoinSet, spawn_local};
+use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
@@ -18,7 +19,7 @@ use crate::channel::{LONGEST_DATA, read_exactly};
 /// Anyone can connect, so those who have not shown a token get little room and time.
 const LONGEST_GREETING: u32 = 64 << 10;
 const GREETING_PATIENCE: Duration = Duration::from_secs(30);
-const SPARE_GREETINGS: usize = 64;
+const SPARE_GREETINGS: usize = 256;
 const BACKLOG: u32 = 4096;
 
 pub fn listen(layout: &Mpi, settings: &Pmix) -> io::Result<TcpListener> {
@@ -134,30 +135,31 @@ impl Network {
     }
 
     pub(super) async fn accept(&'static self, listener: TcpListener) {
-        let mut greetings = JoinSet::new();
+        let lobby = Lobby::new(self.peers.len() + SPARE_GREETINGS, 0);
         loop {
-            let has_room = greetings.len() < self.peers.len() + SPARE_GREETINGS;
-            tokio::select! {
-                Some(_) = greetings.join_next() => {}
-                accepted = listener.accept(), if has_room => match accepted {
-                    Ok((stream, address)) => drop(greetings.spawn_local(self.admit(stream, address))),
-                    Err(cause) => {
-                        warn!("cannot accept a PMIx connection: {cause}");
-                        sleep(Duration::from_secs(1)).await;
-                    }
-                },
+            match listener.accept().await {
+                Ok((stream, address)) => {
+                    spawn_local(self.admit(stream, address, lobby.enter(address.ip())));
+                    lobby.let_the_evicted_leave().await;
+                }
+                Err(cause) => {
+                    warn!("cannot accept a PMIx connection: {cause}");
+                    sleep(Duration::from_secs(1)).await;
+                }
             }
         }
     }
 
-    async fn admit(&'static self, mut stream: TcpStream, address: SocketAddr) {
+    async fn admit(&'static self, mut stream: TcpStream, address: SocketAddr, waiting: Place) {
         let identify = async {
             let Message { sender, body, .. } = read(&mut stream, LONGEST_GREETING).await?;
+            waiting.has_spoken();
             let (Body::Greeting(token), Some(&place)) = (body, self.places.get(&sender)) else {
                 return Err(io::Error::other("it is no greeting from a node of the step"));
             };
             self.auth.check_introduction(&token).await.map(|()| place).map_err(io::Error::other)
         };
+        let identify = async { waiting.unless_evicted(identify).await.map_err(io::Error::other)? };
         match timeout(GREETING_PATIENCE, identify).await {
             Ok(Ok(place)) if *self.peers[place].contact.borrow() == Contact::Offered => {
                 self.peers[place].contact.send_replace(Contact::Connecting);

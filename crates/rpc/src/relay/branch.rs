@@ -101,7 +101,7 @@ impl<R: NodeResolver> Relay<R> {
             FrameError::TimedOut => ReturnCode::SOCKET_TIMEOUT,
             FrameError::Closed | FrameError::Truncated => ReturnCode::ZERO_BYTES_SENT,
             FrameError::TooLarge { .. } => ReturnCode::INSANE_MESSAGE_LENGTH,
-            FrameError::Io(_) => ReturnCode::RECEIVE_ERROR,
+            FrameError::Io(_) | FrameError::Evicted(_) => ReturnCode::RECEIVE_ERROR,
         })?;
         // The reply's token is not checked: only the first sender may be able to open it.
         let reply = Frame::decode(&bytes).and_then(|frame| Ok((frame.message()?, frame.header)));

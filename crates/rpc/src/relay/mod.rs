@@ -16,10 +16,13 @@ use tokio::time::Instant;
 
 use self::branch::{AddressTable, Relay};
 use self::shape::Plan;
+use crate::admission::Share;
 use crate::{Server, ServerSettings};
 
 /// The most connections that one request holds open.
 const MAX_FAN_OUT: usize = 256;
+/// The sender chooses how long to wait for other nodes, up to this.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// Finds other nodes' slurmd. The relay puts a deadline on each look-up.
 pub trait NodeResolver: Send + Sync + 'static {
@@ -47,13 +50,13 @@ pub enum NodeListError {
 /// `frame` is authentic, and `forward` was taken from its header.
 pub(crate) fn start<R: NodeResolver>(
     server: &Server<R>,
-    mut frame: Frame,
+    frame: Frame,
     forward: Forward,
     arrived: Instant,
+    share: Option<Arc<Share>>,
 ) -> Result<JoinHandle<Vec<NodeReply>>, NodeListError> {
     let nodes = distinct_nodes(&forward.nodes)?;
     let server = server.clone();
-    frame.header.replies.clear();
     Ok(tokio::spawn(async move {
         let version = frame.header.version;
         let route = server.resolver.route(&nodes);
@@ -68,7 +71,7 @@ pub(crate) fn start<R: NodeResolver>(
             table: address_table(&server.auth, &forward, version).await,
             resolver: server.resolver,
             settings: server.settings,
-            deadline: arrived + plan.budget,
+            deadline: arrived + plan.budget.min(LONGEST_WAIT),
             forward: Forward {
                 timeout_ms: plan.timeout.as_millis().try_into().unwrap_or(u32::MAX),
                 tree_width,
@@ -79,7 +82,7 @@ pub(crate) fn start<R: NodeResolver>(
             plan,
             frame,
         };
-        gather(Arc::new(relay), branches).await
+        gather(Arc::new(relay), branches, share.as_deref()).await
     }))
 }
 
@@ -133,15 +136,22 @@ async fn address_table(auth: &Authenticator, forward: &Forward, version: Version
 async fn gather<R: NodeResolver>(
     relay: Arc<Relay<R>>,
     mut waiting: VecDeque<Vec<String>>,
+    share: Option<&Share>,
 ) -> Vec<NodeReply> {
     let mut replies = Vec::new();
     let mut running = JoinSet::new();
     loop {
-        while running.len() < MAX_FAN_OUT
-            && let Some(branch) = waiting.pop_front()
-        {
-            let relay = Arc::clone(&relay);
-            running.spawn(async move { relay.serve(branch).await });
+        while running.len() < MAX_FAN_OUT && !waiting.is_empty() {
+            // A user who has no connections to spare is relayed one branch at a time.
+            let ration = share.map(|share| share.connection.another());
+            if matches!(ration, Some(None)) && !running.is_empty() {
+                break;
+            }
+            let (relay, branch) = (Arc::clone(&relay), waiting.pop_front().unwrap_or_default());
+            running.spawn(async move {
+                let _ration = ration;
+                relay.serve(branch).await
+            });
         }
         let Some(finished) = running.join_next().await else { break };
         if let Ok(outcome) = finished {

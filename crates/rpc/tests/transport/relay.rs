@@ -1,15 +1,17 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use slurmd_auth::Reader;
 use slurmd_auth::testing::FakeMunged;
 use slurmd_conf::HostList;
-use slurmd_rpc::{Request, Server, ServerSettings};
+use slurmd_rpc::{Admission, ReceiveError, Request, Server, ServerSettings};
 use slurmd_wire::{
     Forward, Frame, HeaderFlags, Message, MsgType, NodeAddresses, ReturnCode, ReturnCodeWithText,
     Version, Wire,
 };
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
@@ -33,8 +35,9 @@ impl Cluster {
                 Server::new(daemon_auth(&munged), addresses.clone(), ServerSettings::default());
             let report = report.clone();
             tokio::spawn(async move {
-                while let Ok((stream, _)) = listener.accept().await {
-                    let Ok((request, responder)) = server.receive(stream).await else { continue };
+                loop {
+                    let visitor = accept(&listener).await;
+                    let Ok((request, responder)) = server.receive(visitor).await else { continue };
                     match request.message {
                         Message::Reconfigure => drop(responder),
                         Message::HealthCheck => drop(responder.reply(with_text(number, "text"))),
@@ -190,6 +193,49 @@ async fn a_stuck_child_times_out_and_does_not_hold_up_the_handler() {
     (forward.timeout_ms, forward.tree_depth) = (100_000, 1000);
     // On a starved machine the same short wait can end the attempt to connect.
     assert!(matches!(cluster.results(&request).await["n1"], Err(5004 | 1001)));
+}
+
+#[tokio::test]
+async fn no_sender_makes_a_relay_wait_beyond_an_hour() {
+    let cluster = Cluster::start(1).await;
+    let (child, address) = listen().await;
+    cluster.place("n1", address);
+    let mut request = cluster.request(Version::NEWEST, &Message::Ping, "n1").await;
+    request.header.forward.as_mut().unwrap().timeout_ms = u32::MAX;
+    let _stream = cluster.send(&request).await;
+    let mut silent = child.accept().await.unwrap().0;
+    read(&mut silent).await.unwrap();
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(3601)).await;
+    tokio::time::resume();
+    assert_eq!(tokio::time::timeout(PATIENCE, silent.read(&mut [0])).await.unwrap().unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_user_at_their_limit_is_relayed_in_turn_and_then_refused() {
+    let cluster = Cluster::start(9).await;
+    let server =
+        Server::new(daemon_auth(&cluster.munged), cluster.addresses.clone(), Default::default());
+    // That is one connection for each user.
+    let ((listener, address), admission) = (listen().await, Admission::new(8));
+    let call = async |uid| {
+        cluster.munged.act_as(uid, uid);
+        let request = cluster.request(Version::NEWEST, &Message::Ping, "n[1-8]").await;
+        let caller = send(address, &request.encode_with_length()).await;
+        let (stream, peer) = listener.accept().await.unwrap();
+        (caller, server.receive(admission.admit(stream, peer).await).await)
+    };
+    let (mut first, held) = call(1000).await;
+    let (mut second, refused) = call(1000).await;
+    assert!(matches!(refused, Err(ReceiveError::Busy { uid: 1000, .. })));
+    assert_eq!(read(&mut second).await.unwrap().message().unwrap(), code(11));
+    let others = [call(1001).await, call(0).await, call(0).await];
+    assert!(others.iter().all(|(_, received)| received.is_ok()));
+
+    assert!(held.unwrap().1.reply(code(0)).sent().await);
+    let replies = read(&mut first).await.unwrap().header.replies;
+    assert_eq!(replies.iter().filter(|reply| reply.error == ReturnCode::SUCCESS).count(), 8);
+    assert!(call(1000).await.1.is_ok());
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ fn server(munged: &FakeMunged, settings: ServerSettings) -> Server<Addresses> {
 async fn refusal(server: Server<Addresses>, bytes: &[u8]) -> (ReceiveError, Option<Frame>) {
     let (listener, address) = listen().await;
     let mut stream = send(address, bytes).await;
-    let error = server.receive(listener.accept().await.unwrap().0).await.unwrap_err();
+    let error = server.receive(accept(&listener).await).await.unwrap_err();
     (error, read(&mut stream).await)
 }
 
@@ -33,8 +33,7 @@ async fn a_call_is_answered_in_its_own_version() {
     for version in [Version::V20_11, Version::V21_08].into_iter().chain(Version::ALL) {
         for reply in [code(3), load.clone()] {
             let serve = async {
-                let stream = listener.accept().await.unwrap().0;
-                let (request, responder) = server.receive(stream).await.unwrap();
+                let (request, responder) = server.receive(accept(&listener).await).await.unwrap();
                 assert_eq!((request.version, request.message), (version, Message::Ping));
                 assert_eq!(request.origin, request.peer);
                 assert!(responder.reply(reply.clone()).sent().await);
@@ -60,7 +59,7 @@ async fn only_status_replies_from_23_02_go_without_a_token() {
         let mut request = signed(&munged, version, &Message::Ping).await;
         request.header.flags = HeaderFlags::NO_AUTH;
         let mut stream = send(address, &request.encode_with_length()).await;
-        server.receive(listener.accept().await.unwrap().0).await.unwrap().1.reply(reply);
+        server.receive(accept(&listener).await).await.unwrap().1.reply(reply);
         let frame = read(&mut stream).await.unwrap();
         assert_eq!(frame.auth.is_some(), has_token);
         assert_eq!(frame.header.flags.contains(HeaderFlags::NO_AUTH), !has_token);
@@ -132,7 +131,7 @@ async fn a_client_tells_its_failures_apart() {
 
     let (listener, address) = listen().await;
     let stranger = server(&foreign, ServerSettings::default());
-    let serve = async { stranger.receive(listener.accept().await.unwrap().0).await };
+    let serve = async { stranger.receive(accept(&listener).await).await };
     let (answer, _) = tokio::join!(call(address, Version::NEWEST), serve);
     assert!(matches!(answer, Err(CallError::Refused(ReturnCode::AUTHENTICATION_ERROR))));
 
@@ -162,6 +161,6 @@ async fn send_returns_without_a_reply() {
     let peer = Peer { address, version: Version::NEWEST, reader: Reader::Any };
     Client::new(daemon_auth(&munged)).send(peer, &code(9), PATIENCE).await.unwrap();
     let server = server(&munged, ServerSettings::default());
-    let (request, _) = server.receive(listener.accept().await.unwrap().0).await.unwrap();
+    let (request, _) = server.receive(accept(&listener).await).await.unwrap();
     assert_eq!(request.message, code(9));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use slurmd_auth::testing::FakeMunged;
 use slurmd_auth::{Authenticator, Reader, Settings};
-use slurmd_rpc::NodeResolver;
+use slurmd_rpc::{Admission, NodeResolver, Visitor};
 use slurmd_wire::{Frame, Message, ReturnCode, Version};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -34,6 +34,11 @@ pub async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)
+}
+
+pub async fn accept(listener: &TcpListener) -> Visitor {
+    let (stream, peer) = listener.accept().await.unwrap();
+    Admission::new(1024).admit(stream, peer).await
 }
 
 /// A port that refuses connections, and that nobody else can take while the socket lives.

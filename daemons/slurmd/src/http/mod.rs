@@ -5,6 +5,7 @@ pub mod metrics;
 
 use std::io;
 
+use slurmd_rpc::Place;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -30,7 +31,7 @@ struct Response {
 }
 
 /// Answers one request, of which `start` has been read already, and closes.
-pub async fn serve(node: &Node, start: &[u8], mut stream: TcpStream) {
+pub async fn serve(node: &Node, start: &[u8], mut stream: TcpStream, place: &Place) {
     let exchange = async {
         let request = read_head(start.into(), &mut stream).await?;
         let (minor_version, response) = match &request {
@@ -43,7 +44,7 @@ pub async fn serve(node: &Node, start: &[u8], mut stream: TcpStream) {
         // Closing with bytes unread would reset the connection, and could lose the answer.
         tokio::io::copy(&mut (&mut stream).take(LONGEST_HEAD as u64), &mut tokio::io::sink()).await
     };
-    let _ = timeout(node.setup().config.message_timeout, exchange).await;
+    let _ = timeout(node.setup().config.message_timeout, place.unless_evicted(exchange)).await;
 }
 
 /// The inner error is the status that refuses the request.

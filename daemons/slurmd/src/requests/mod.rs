@@ -13,9 +13,8 @@ mod steps;
 use std::sync::Arc;
 
 use slurmd_conf::DebugFlags;
-use slurmd_rpc::{FrameError, ReceiveError, Request, Responder, Server};
+use slurmd_rpc::{FrameError, ReceiveError, Request, Responder, Server, Visitor};
 use slurmd_wire::{Message, ReturnCode, StepId, Version, signal};
-use tokio::net::TcpStream;
 use tracing::{Instrument, Span, debug, info};
 
 use self::ending::Cause;
@@ -23,20 +22,19 @@ use crate::http::metrics::{self, Failure};
 use crate::node::Node;
 use crate::peers::Peers;
 
-pub async fn serve(node: &'static Node, stream: TcpStream) {
-    let peer =
-        stream.peer_addr().map_or_else(|_| "a vanished peer".into(), |address| address.to_string());
+pub async fn serve(node: &'static Node, visitor: Visitor) {
+    let peer = visitor.peer;
     let (setup, arrived) = (node.setup(), std::time::Instant::now());
     let has_http = !setup.config.communication.disable_http;
     let peers = Arc::new(Peers::of(node));
     let settings = setup.server_settings(node.release(Version::NEWEST));
     let (request, responder) =
-        match Server::new(node.auth.clone(), peers, settings).receive(stream).await {
+        match Server::new(node.auth.clone(), peers, settings).receive(visitor).await {
             Ok(received) => received,
             // Load balancers and monitors do this all day.
             Err(ReceiveError::Frame(FrameError::Closed)) => return,
-            Err(ReceiveError::Http { start, stream }) if has_http => {
-                return crate::http::serve(node, &start, stream).await;
+            Err(ReceiveError::Http { start, stream, place }) if has_http => {
+                return crate::http::serve(node, &start, stream, &place).await;
             }
             Err(cause) => {
                 metrics::record(node, |totals| totals.count_failure(Failure::Request));
@@ -56,7 +54,8 @@ pub async fn serve(node: &'static Node, stream: TcpStream) {
     });
     match access::check(node, &request) {
         Ok(()) => {
-            handle(node, request, responder).instrument(about).await;
+            // Boxed, so that a connection that only idles does not pay for every handler's state.
+            Box::pin(handle(node, request, responder)).instrument(about).await;
             metrics::record(node, |totals| totals.time_request(name, arrived.elapsed()));
         }
         Err(denial) => {

@@ -1,6 +1,5 @@
 //! The daemon's end of `--status`: a line of JSON in, a report out. Any local user may connect.
 
-use std::cell::RefCell;
 use std::os::unix::net::UnixListener as StdListener;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -8,6 +7,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use nix::sys::stat::{Mode, umask};
+use slurmd_auth::Rations;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
@@ -53,8 +53,8 @@ struct Clerk {
     started: Time,
     name: Option<String>,
     node: watch::Sender<Option<&'static Node>>,
-    /// The uid of each caller being served, and whether it is privileged.
-    callers: RefCell<Vec<(u32, bool)>>,
+    users: Rations,
+    privileged: Rations,
 }
 
 impl Desk {
@@ -64,7 +64,8 @@ impl Desk {
             started: Time::now(),
             name: cli.node.as_deref().map(slurmd_log::printable),
             node: watch::Sender::new(None),
-            callers: RefCell::default(),
+            users: Rations::new(CALLS_PER_USER, CALLS_OF_ALL_USERS),
+            privileged: Rations::new(CALLS_OF_ALL_USERS, CALLS_OF_ALL_USERS),
         };
         let mut desk = Self { clerk: clerk.into(), sockets: Vec::new() };
         desk.listen_by_flags(cli).await;
@@ -120,18 +121,12 @@ impl Clerk {
                 continue;
             };
             let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
-            let caller = (uid, self.is_privileged(uid));
-            if !has_room(&self.callers.borrow(), caller) {
-                continue;
-            }
-            self.callers.borrow_mut().push(caller);
+            let rations = if self.is_privileged(uid) { &self.privileged } else { &self.users };
+            let Some(ration) = rations.take(uid, 1) else { continue };
             let clerk = Rc::clone(&self);
             spawn_local(async move {
                 let _ = timeout(PATIENCE, clerk.answer(stream, uid)).await;
-                let mut callers = clerk.callers.borrow_mut();
-                if let Some(place) = callers.iter().position(|other| *other == caller) {
-                    callers.swap_remove(place);
-                }
+                drop(ration);
             });
         }
     }
@@ -174,24 +169,5 @@ impl Clerk {
             report.time = Time::now();
         }
         stream.write_all(&serde_json::to_vec(&report)?).await
-    }
-}
-
-fn has_room(callers: &[(u32, bool)], caller: (u32, bool)) -> bool {
-    let peers = callers.iter().filter(|(_, privileged)| *privileged == caller.1).count();
-    let own = callers.iter().filter(|other| **other == caller).count();
-    peers < CALLS_OF_ALL_USERS && (caller.1 || own < CALLS_PER_USER)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_user_locks_out_another_and_no_crowd_locks_out_root() {
-        let one_user = [(1000, false); CALLS_PER_USER];
-        assert!(!has_room(&one_user, (1000, false)) && has_room(&one_user, (1001, false)));
-        let crowd: Vec<_> = (1000..).zip([false; CALLS_OF_ALL_USERS]).collect();
-        assert!(!has_room(&crowd, (2000, false)) && has_room(&crowd, (0, true)));
     }
 }

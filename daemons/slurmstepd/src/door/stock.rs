@@ -1,10 +1,9 @@
 //! The stock step socket, for `scontrol` and for a stock slurmd after a rollback.
 
-use std::collections::HashMap;
 use std::os::fd::AsFd;
-use std::rc::Rc;
 use std::time::Duration;
 
+use slurmd_auth::Rations;
 use slurmd_link::{
     Command, ControllerSettings, Measurement, MemoryLimit, Notice, RanksDone, Reply, StepState,
 };
@@ -18,29 +17,33 @@ use super::{accept, obey};
 use crate::step::Step;
 use crate::stepd::Stepd;
 
-/// Any local user can connect, so all but Slurm's own get only a few connections each.
+/// Enough for each task of a large node to look up a name at once.
+const OWNER_CONNECTIONS: usize = 512;
+/// Any local user can connect, so the others get only a few connections each.
 const USER_CONNECTIONS: usize = 16;
+const CONNECTIONS_OF_ALL_USERS: usize = 128;
 const USER_PATIENCE: Duration = Duration::from_secs(10);
 const SLURM_PATIENCE: Duration = Duration::from_secs(300);
 
 pub async fn serve(stepd: &'static Stepd, step: &'static Step, listener: UnixListener) {
-    let mut users: HashMap<u32, Rc<()>> = HashMap::new();
+    let owner = Rations::new(OWNER_CONNECTIONS, OWNER_CONNECTIONS);
+    let others = Rations::new(USER_CONNECTIONS, CONNECTIONS_OF_ALL_USERS);
     loop {
         let stream = accept(&listener).await;
         let Ok(Peer { uid, .. }) = Peer::of(&stream) else { continue };
-        users.retain(|_, places| Rc::strong_count(places) > 1);
-        let place = Rc::clone(users.entry(uid).or_default());
-        let rights = match uid {
-            _ if stepd.is_privileged(uid) => Access::Privileged,
-            _ if Rc::strong_count(&place) > USER_CONNECTIONS + 1 => continue,
-            _ if uid == stepd.identity.uid => Access::Owner,
-            _ => Access::Anyone,
+        let (rights, ration) = match uid {
+            _ if stepd.is_privileged(uid) => (Access::Privileged, None),
+            _ if uid == stepd.identity.uid => (Access::Owner, owner.take(uid, 1)),
+            _ => (Access::Anyone, others.take(uid, 1)),
         };
+        if rights != Access::Privileged && ration.is_none() {
+            continue;
+        }
         spawn_local(async move {
             if let Err(error) = converse(stepd, step, stream, rights).await {
                 debug!("{error}");
             }
-            drop(place);
+            drop(ration);
         });
     }
 }

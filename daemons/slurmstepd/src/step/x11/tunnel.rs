@@ -8,9 +8,9 @@ use std::time::Duration;
 use slurmd_auth::Reader;
 use slurmd_link::X11;
 use slurmd_log::RateLimit;
-use slurmd_rpc::Peer;
+use slurmd_rpc::{Lobby, Peer, Place};
 use slurmd_wire::{Message, NetForward, ReturnCode, StepId, Version};
-use tokio::io::copy_bidirectional_with_sizes;
+use tokio::io::{AsyncWriteExt, BufReader, copy_buf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
@@ -21,6 +21,8 @@ const PORT_OF_DISPLAY_ZERO: u16 = 6000;
 const NUMBERS: Range<u16> = 20..100;
 /// An X server takes no more clients by default.
 const MOST_TUNNELS: usize = 256;
+/// Any local user can connect, and is a stranger until the X server has answered.
+const MOST_STRANGERS: usize = 64;
 const BUFFER: usize = 32 << 10;
 
 pub struct Listeners {
@@ -62,10 +64,14 @@ impl Listeners {
 
     pub async fn serve(self, step: &'static Step, x11: &'static X11) {
         let (mut tunnels, complaints) = (JoinSet::new(), RateLimit::default());
+        let lobby = Lobby::new(MOST_STRANGERS, 0);
         loop {
             tokio::select! {
                 accepted = self.accept(), if tunnels.len() < MOST_TUNNELS => match accepted {
-                    Ok((client, _)) => drop(tunnels.spawn_local(tunnel(step, x11, client))),
+                    Ok((client, address)) => {
+                        tunnels.spawn_local(tunnel(step, x11, client, lobby.enter(address.ip())));
+                        lobby.let_the_evicted_leave().await;
+                    }
                     // Out of descriptors, the connection stays queued until some are free.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 },
@@ -81,7 +87,33 @@ fn is_taken<T>(bound: &io::Result<T>) -> bool {
     bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
 }
 
-async fn tunnel(step: &Step, x11: &X11, mut client: TcpStream) -> Result<(), String> {
+async fn tunnel(step: &Step, x11: &X11, mut client: TcpStream, place: Place) -> Result<(), String> {
+    let opened = place.unless_evicted(reach_display(step, x11)).await;
+    let mut server = opened.map_err(|evicted| evicted.to_string())??;
+    let _ = client.set_nodelay(true);
+    let _ = rustix::net::sockopt::set_socket_keepalive(&server, true);
+    let ((from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let requests = async {
+        copy_buf(&mut BufReader::with_capacity(BUFFER, from_client), &mut to_server).await?;
+        to_server.shutdown().await
+    };
+    let answers = async {
+        if let Ok(Ok(_)) = place.unless_evicted(from_server.peek(&mut [0])).await {
+            drop(place);
+            let _ =
+                copy_buf(&mut BufReader::with_capacity(BUFFER, from_server), &mut to_client).await;
+        }
+    };
+    // A client that the server has sent away must not keep its tunnel by staying.
+    tokio::select! {
+        Err(_) = requests => {}
+        () = answers => {}
+    }
+    Ok(())
+}
+
+async fn reach_display(step: &Step, x11: &X11) -> Result<TcpStream, String> {
     let version = Version::from_wire(x11.protocol).map_err(|cause| cause.to_string())?;
     let request = Message::NetForward(NetForward {
         job_id: step.id.with_step(StepId::WHOLE_JOB),
@@ -94,13 +126,7 @@ async fn tunnel(step: &Step, x11: &X11, mut client: TcpStream) -> Result<(), Str
     for &address in &x11.client {
         let peer = Peer { address, version, reader: Reader::Uid(step.spec.user.uid) };
         failure = match step.stepd.peers.client.call_and_keep(peer, &request, patience).await {
-            Ok((Message::ReturnCode(ReturnCode::SUCCESS), mut server)) => {
-                let _ = client.set_nodelay(true);
-                let _ = rustix::net::sockopt::set_socket_keepalive(&server, true);
-                let _ =
-                    copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER).await;
-                return Ok(());
-            }
+            Ok((Message::ReturnCode(ReturnCode::SUCCESS), server)) => return Ok(server),
             Ok(_) => format!("the salloc or srun at {address} cannot reach the user's display"),
             Err(cause) => format!("the salloc or srun at {address}: {cause}"),
         };
