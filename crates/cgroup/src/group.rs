@@ -12,6 +12,7 @@ use slurmd_sys::processes;
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
+use crate::text::Table;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group(pub PathBuf);
@@ -190,14 +191,5 @@ impl Group {
             sleep(pause).await;
             pause *= 2;
         }
-    }
-}
-
-pub struct Table(String);
-
-impl Table {
-    pub fn get(&self, key: &str) -> u64 {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-        value.and_then(|value| value.parse().ok()).unwrap_or(0)
     }
 }

@@ -10,6 +10,7 @@ mod layout;
 mod memory;
 mod node;
 mod step;
+pub mod text;
 
 pub use error::Error;
 pub use node::{Allocation, Bounds, Host, NodeCgroups};

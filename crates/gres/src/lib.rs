@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 
 use slurmd_wire::Version;
 
-pub use discovery::{Found, Sighting, discover, survey};
+pub use discovery::{Found, Sighting, System, discover, survey};
 pub use inventory::{Device, DeviceKind, Inventory};
 pub use plan::{DeviceRule, Plan, TaskPlan};
 pub use variables::Change;

@@ -49,7 +49,7 @@ pub struct MailboxName {
 
 impl MailboxName {
     /// The folder in `address` is the sender's word, and is ignored.
-    fn in_address(address: &[u8]) -> Option<Self> {
+    pub fn in_address(address: &[u8]) -> Option<Self> {
         let file = str::from_utf8(address.rsplit(|byte| *byte == b'/').next()?).ok()?;
         let number = |text: &str| text.parse().or(text.parse().map(i32::cast_unsigned)).ok();
         [Protocol::Pmi2, Protocol::Pmix, Protocol::OwnPmix].into_iter().find_map(|protocol| {

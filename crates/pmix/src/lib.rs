@@ -5,7 +5,7 @@
 //! slurmstepd, on the caller's `LocalSet`, and carries the host's fences and fetches to the step's
 //! other nodes in stock's messages.
 
-mod channel;
+pub mod channel;
 mod fence;
 mod fetch;
 mod group;
@@ -15,6 +15,7 @@ mod network;
 mod server;
 mod spool;
 
+pub use network::message;
 pub use server::{Event, Server, Start};
 pub use spool::remove_leftovers;
 
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 /// A result in PMIx's numbers, which are the same in every version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Status(i32);
+pub struct Status(i32);
 
 impl Status {
     const SUCCESS: Self = Self(0);
@@ -34,7 +35,7 @@ impl Status {
 
 /// A rank, or all ranks, of a namespace. A step is one namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Process {
+pub struct Process {
     namespace: String,
     rank: u32,
 }

@@ -27,5 +27,5 @@ pub use host::{Ends, Fault, Host};
 pub use line::Line;
 pub use log::{log_error, show_errors};
 pub use modes::{Abilities, Mode, Verdict, run_helper, run_script};
-pub use packet::{Refusal, Request};
+pub use packet::{Note, Refusal, Request};
 pub use stack::Stack;

@@ -33,7 +33,7 @@ pub enum Request {
 }
 
 impl Request {
-    pub(crate) fn encode(self) -> Vec<u8> {
+    pub fn encode(self) -> Vec<u8> {
         let numbers = match self {
             Self::Exit => [1, 0, 0],
             Self::UserInit => [2, 0, 0],
@@ -44,7 +44,7 @@ impl Request {
         numbers.map(u32::to_ne_bytes).concat()
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
         let number =
             |place: usize| Some(u32::from_ne_bytes(*bytes.get(place * 4..)?.first_chunk()?));
         let (task, other) = (number(1)?, number(2)?);
@@ -76,7 +76,7 @@ impl From<std::io::Error> for Refusal {
 
 /// From the plugins' process: a tag, a number and a text.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Note {
+pub enum Note {
     Done {
         value: u32,
         remark: String,

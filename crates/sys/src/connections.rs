@@ -36,7 +36,8 @@ fn holds(pid: u32, socket: &Path) -> io::Result<bool> {
     Ok(descriptors.any(|fd| fs::read_link(fd.path()).is_ok_and(|target| target == socket)))
 }
 
-fn row(line: &str) -> Option<([(IpAddr, u16); 2], u64)> {
+/// The two ends and the inode, from a line of `/proc/net/tcp`.
+pub fn row(line: &str) -> Option<([(IpAddr, u16); 2], u64)> {
     let mut columns = line.split_whitespace().skip(1);
     Some(([end(columns.next()?)?, end(columns.next()?)?], columns.nth(6)?.parse().ok()?))
 }

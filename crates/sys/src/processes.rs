@@ -30,7 +30,7 @@ impl Status {
         Self::parse(pid, &String::from_utf8_lossy(text.get(..len)?))
     }
 
-    fn parse(pid: u32, text: &str) -> Option<Self> {
+    pub fn parse(pid: u32, text: &str) -> Option<Self> {
         // The name is the process's own choice, and may hold brackets and spaces.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
         let field = |number: usize| rest.split(' ').nth(number - 3);

@@ -7,7 +7,7 @@ mod limits;
 mod merge;
 mod meter;
 mod plan;
-mod process;
+pub mod process;
 mod wire;
 
 pub use limits::{Excess, allowance, resident_bytes};

@@ -61,7 +61,7 @@ impl Process {
         Some(process)
     }
 
-    fn parse(stat: &str) -> Option<Self> {
+    pub fn parse(stat: &str) -> Option<Self> {
         // The name is the process's own choice, and may hold brackets and spaces.
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
         let field = |number: usize| fields.get(number - 3)?.trim_end().parse::<u64>().ok();
@@ -78,7 +78,7 @@ impl Process {
     }
 }
 
-fn sum_of(text: &str, key: &str) -> u64 {
+pub fn sum_of(text: &str, key: &str) -> u64 {
     let values = text.lines().filter_map(|line| line.strip_prefix(key)?.split_whitespace().next());
     values.filter_map(|value| value.parse().ok()).fold(0, u64::saturating_add)
 }

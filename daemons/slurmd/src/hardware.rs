@@ -4,27 +4,16 @@ mod cpus;
 pub mod fit;
 
 use std::ffi::OsStr;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::system::{sysinfo, uname};
 use slurmd_gres::Sighting;
 use slurmd_placement::{Counting, Geometry};
 
-pub use cpus::machine;
+pub use cpus::{HardwareError, machine};
 
 const MIB: u64 = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum HardwareError {
-    #[error("cannot read {}: {source}", path.display())]
-    Read { path: PathBuf, source: io::Error },
-    #[error("{} holds {text:?}, which is not a list of numbers", path.display())]
-    Malformed { path: PathBuf, text: String },
-    #[error("{} describes {count} usable CPUs; Slurm needs 1 to 65535", path.display())]
-    CpuCount { path: PathBuf, count: usize },
-}
 
 pub fn geometry(root: &Path, counting: Counting) -> Result<Geometry, HardwareError> {
     machine(root, counting).map(|found| found.geometry)

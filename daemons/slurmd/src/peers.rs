@@ -9,7 +9,9 @@ use slurmd_auth::Authenticator;
 use slurmd_conf::{Config, DebugFlags, HostList, NodeKind, SwitchRoute};
 use slurmd_placement::Release;
 use slurmd_rpc::{Answer, Controller, ControllerError, NodeResolver};
-use slurmd_wire::{Credential, Message, NodeAddresses, NodeInfo, NodeInfoRequest, Version};
+use slurmd_wire::{
+    Credential, Message, NodeAddresses, NodeInfo, NodeInfoRequest, Version, parse_aliases,
+};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{debug, info};
@@ -61,14 +63,6 @@ fn pair_up(nodes: &str, addresses: &[Option<SocketAddr>]) -> Places {
 
 fn port_of(config: &Config, name: &str) -> u16 {
     config.nodes.by_name(name).map_or(config.slurmd_port, |node| node.port)
-}
-
-/// `name:[address]:hostname,...`. While nodes power up, the list is `TBD`.
-fn parse_aliases(list: &str) -> impl Iterator<Item = (&str, &str)> {
-    list.split(',').filter_map(|entry| {
-        let (name, rest) = entry.split_once(':')?;
-        Some((name, rest.rsplit_once(':')?.0.trim_matches(['[', ']'])))
-    })
 }
 
 pub struct Peers {

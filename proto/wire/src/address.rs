@@ -32,6 +32,15 @@ impl Layout for Option<SocketAddr> {
     }
 }
 
+/// Each name and address of an `alias_list`: `name:[address]:hostname,...`.
+/// While nodes power up, the list is `TBD`.
+pub fn parse_aliases(list: &str) -> impl Iterator<Item = (&str, &str)> {
+    list.split(',').filter_map(|entry| {
+        let (name, rest) = entry.split_once(':')?;
+        Some((name, rest.rsplit_once(':')?.0.trim_matches(['[', ']'])))
+    })
+}
+
 /// The payload of a `net_cred`, in the version of the header that carries it.
 /// Read and write it through [`Wire`](crate::Wire).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

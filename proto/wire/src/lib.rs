@@ -36,7 +36,7 @@ pub mod token;
 mod version;
 
 pub use accounting::*;
-pub use address::NodeAddresses;
+pub use address::{NodeAddresses, parse_aliases};
 pub use bitmap::Bitmap;
 pub use codec::Wire;
 pub use codes::*;

@@ -1,7 +1,7 @@
 //! A node with the unified hierarchy: a scope for the stepds, from systemd or made by hand.
 
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, PathBuf};
 
 use slurmd_conf::CgroupConf;
 use slurmd_link::CgroupHome;
@@ -100,9 +100,7 @@ fn group_of(process: &str, mount: &Group) -> Group {
 /// The unified hierarchy's `controller` is the empty one.
 pub(super) fn group_in(process: &str, controller: &str, mount: &Group) -> Group {
     let text = std::fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
-    let mut lines = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let line = lines.find(|(names, _)| names.split(',').any(|name| name == controller));
-    let path = Path::new(line.map_or("/", |(_, path)| path));
+    let path = crate::text::path_in(&text, controller);
     if path.components().any(|part| part == Component::ParentDir) {
         return mount.clone();
     }
@@ -218,6 +216,8 @@ pub fn confine_slurmd(
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::node::tests::configure;
 

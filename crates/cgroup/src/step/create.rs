@@ -1,7 +1,5 @@
 //! Making a step's groups and setting their limits.
 
-use std::ops::RangeInclusive;
-
 use slurmd_link::{CgroupHome, Cpuset, DeviceNumber};
 
 use super::{StepCgroups, move_self_v1};
@@ -10,6 +8,7 @@ use crate::devices::{deny_v1, deny_v2};
 use crate::group::Group;
 use crate::layout::{Branch, Controller};
 use crate::memory::Limits;
+use crate::text::is_subset;
 
 impl StepCgroups {
     /// Makes every group with its limits, and moves the caller to a slurmstepd's place. Call
@@ -160,16 +159,4 @@ fn make_step(branch: &Branch) -> Result<(), Error> {
     let lost_race = |error: &Error| error.is(libc::ENOENT) || error.is(libc::ENODEV);
     let mut outcomes = std::iter::repeat_with(attempt).take(ATTEMPTS);
     outcomes.find(|outcome| !outcome.as_ref().is_err_and(lost_race)).unwrap_or_else(attempt)
-}
-
-fn is_subset(inner: &str, outer: &str) -> bool {
-    let outer: Vec<_> = ranges(outer).collect();
-    ranges(inner).flatten().all(|cpu| outer.iter().any(|range| range.contains(&cpu)))
-}
-
-fn ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u32>> {
-    list.split(',').filter_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    })
 }

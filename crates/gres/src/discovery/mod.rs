@@ -35,7 +35,7 @@ pub fn discover(config: &Config, node: &Node, machine: &Machine) -> Result<Found
 }
 
 /// Where to look.
-pub(crate) struct System {
+pub struct System {
     pub root: PathBuf,
     pub nvml: PathBuf,
 }

@@ -1,12 +1,12 @@
 //! The server for `--mpi=pmi2`. Each task inherits a socket to it, and speaks PMI-1 or PMI-2.
 
-mod dialect;
+pub mod dialect;
 mod exchange;
 mod facts;
 mod fence;
 mod ring;
 mod session;
-mod spawn;
+pub mod spawn;
 mod srun;
 mod store;
 

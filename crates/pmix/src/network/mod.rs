@@ -1,7 +1,7 @@
 //! Messages to and from the step's other nodes, through their slurmd or over direct connections.
 
 mod direct;
-mod message;
+pub mod message;
 
 use std::cell::Cell;
 use std::collections::HashMap;

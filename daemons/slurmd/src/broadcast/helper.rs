@@ -4,7 +4,6 @@
 //! Its standard output is a socket to slurmd, which sends the user and then each block, after
 //! their lengths. Each block is answered with an errno, and one that is not 0 with its cause.
 
-use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File, FileTimes, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -15,11 +14,11 @@ use std::time::{Duration, SystemTime};
 use nix::libc::{EINVAL, EIO, O_NOCTTY};
 use slurmd_sys::child::{Child, set_oom_score};
 use slurmd_sys::error_text;
-use slurmd_wire::{BroadcastFlags, FileBlock, Frame, Identity, Version, Wire};
+use slurmd_wire::{BroadcastFlags, FileBlock, Identity, Version, Wire};
+
+use super::block::plain_data;
 
 pub const NAME: &str = "slurmd-bcast";
-/// No LZ4 block grows by more.
-const GREATEST_RATIO: usize = 255;
 
 struct Fault {
     errno: i32,
@@ -72,7 +71,7 @@ fn serve(child: &Child, slurmd: &mut File) -> Result<(), Fault> {
     let acknowledge =
         |slurmd: &mut File| slurmd.write_all(&[0; 4]).map_err(cannot("answer slurmd"));
     loop {
-        let data = plain_data(&block, length)?;
+        let data = plain_data(&block, length).map_err(invalid)?;
         file.write_all(&data).map_err(cannot("write the file"))?;
         length += data.len() as u64;
         if block.flags.contains(BroadcastFlags::LAST_BLOCK) {
@@ -122,32 +121,6 @@ fn make_folder(folder: &OsStr, force: bool) -> io::Result<()> {
     }
 }
 
-/// The bytes that follow the `written` ones.
-fn plain_data(block: &FileBlock, written: u64) -> Result<Cow<'_, [u8]>, Fault> {
-    let stated = block.plain_length as usize;
-    let data = match block.compression {
-        FileBlock::LZ4 if !block.data.is_empty() => {
-            let most = block.data.len().saturating_mul(GREATEST_RATIO);
-            if stated > most.min(Frame::MAX_LENGTH as usize) {
-                return Err(invalid("the block claims an impossible length"));
-            }
-            let data = lz4_flex::block::decompress(&block.data, stated);
-            Cow::Owned(data.map_err(|cause| invalid(format!("the block is damaged: {cause}")))?)
-        }
-        FileBlock::LZ4 | FileBlock::UNCOMPRESSED => Cow::Borrowed(block.data.as_slice()),
-        other => return Err(invalid(format!("compression {other} is unknown"))),
-    };
-    let end = written + data.len() as u64;
-    let last = block.flags.contains(BroadcastFlags::LAST_BLOCK);
-    if data.len() != stated {
-        Err(invalid(format!("the block has {} bytes, and claims {stated}", data.len())))
-    } else if block.offset != written || end > block.file_size || (last && end < block.file_size) {
-        Err(invalid(format!("the block does not fit after byte {written} of {}", block.file_size)))
-    } else {
-        Ok(data)
-    }
-}
-
 /// The user may have overwritten another's file, whose attributes then stay.
 fn finish(file: File, last: &FileBlock, gid: u32) -> Result<(), Fault> {
     let _ = file.set_permissions(Permissions::from_mode(u32::from(last.mode) & 0o777));
@@ -164,41 +137,4 @@ fn finish(file: File, last: &FileBlock, gid: u32) -> Result<(), Fault> {
     }
     // A file server tells of a full disk only now.
     nix::unistd::close(file).map_err(io::Error::from).map_err(cannot("close the file"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const TEXT: &[u8] = &[b'a'; 1000];
-
-    fn outcome(change: impl FnOnce(&mut FileBlock)) -> Result<Vec<u8>, String> {
-        let mut block = FileBlock {
-            compression: FileBlock::LZ4,
-            flags: BroadcastFlags::LAST_BLOCK,
-            plain_length: 1000,
-            offset: 7,
-            file_size: 1007,
-            data: lz4_flex::block::compress(TEXT),
-            ..Default::default()
-        };
-        change(&mut block);
-        plain_data(&block, 7).map(Vec::from).map_err(|fault| fault.cause)
-    }
-
-    #[test]
-    fn only_a_block_that_is_what_it_claims_is_written() {
-        assert_eq!(outcome(|_| {}).as_deref(), Ok(TEXT));
-        let refused = |change: fn(&mut FileBlock), cause| {
-            assert!(outcome(change).is_err_and(|said| said.contains(cause)), "{cause}");
-        };
-        refused(|block| block.plain_length = u32::MAX, "impossible");
-        refused(|block| block.plain_length = 999, "damaged");
-        refused(|block| block.plain_length = 1001, "claims 1001");
-        refused(|block| block.data.truncate(5), "damaged");
-        refused(|block| block.compression = 1, "unknown");
-        refused(|block| block.offset = 8, "does not fit");
-        refused(|block| block.file_size = 1006, "does not fit");
-        refused(|block| block.file_size = 1008, "does not fit");
-    }
 }

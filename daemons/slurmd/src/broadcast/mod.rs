@@ -1,6 +1,7 @@
 //! Files from sbcast and `srun --bcast`. One credential brings one file and then its libraries, and
 //! has one task here. slurmd touches none of the paths: a [`helper`] that is the user writes each file.
 
+mod block;
 pub mod helper;
 mod writer;
 

@@ -1,6 +1,7 @@
 //! Getting the configuration from the controller, and following the controller when it moves.
 
 mod cache;
+mod server;
 mod servers;
 mod srv;
 
@@ -17,7 +18,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 pub use self::cache::FOLDER_NAME as CACHE_FOLDER;
-use self::servers::{Server, Servers};
+use self::server::Server;
+use self::servers::Servers;
 use crate::cli::Cli;
 use crate::controller::diagnosis;
 use crate::node::Node;

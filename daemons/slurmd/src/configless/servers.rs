@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use slurmd_rpc::ControllerAddress;
 
+use super::server::Server;
 use super::srv;
 
-const DEFAULT_PORT: u16 = 6817;
 /// The C library tells no time to live for an address, and a record's may be 0 or days.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const LONGEST_LIFE: Duration = Duration::from_secs(3600);
@@ -16,33 +16,6 @@ pub enum Servers {
     Listed(Vec<Server>),
     /// In DNS.
     Published,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Server {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Server {
-    pub fn parse_list(list: &str) -> Result<Vec<Self>, String> {
-        let parse = |text: &str| {
-            let (host, port) = match text.strip_prefix('[') {
-                Some(bracketed) => bracketed.split_once(']')?,
-                None => text.split_at(text.find(':').unwrap_or(text.len())),
-            };
-            let port = if port.is_empty() {
-                DEFAULT_PORT
-            } else {
-                port.strip_prefix(':')?.parse().ok()?
-            };
-            (!host.is_empty()).then(|| Self { host: host.into(), port })
-        };
-        let bad = |text| {
-            format!("the configuration server {text:?} is not HOST, HOST:PORT or [ADDRESS]:PORT")
-        };
-        list.split(',').map(|text| parse(text.trim()).ok_or_else(|| bad(text))).collect()
-    }
 }
 
 impl Servers {
@@ -71,21 +44,5 @@ impl Servers {
             return Err(format!("cannot resolve {}", names.join(" or ")));
         }
         Ok((found, life.clamp(SHORTEST_LIFE, LONGEST_LIFE)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_list_has_names_ports_and_bracketed_addresses() {
-        let servers = Server::parse_list("a,b:7000,[::1],[fd00::2]:1").unwrap();
-        let seen: Vec<_> =
-            servers.iter().map(|server| (server.host.as_str(), server.port)).collect();
-        assert_eq!(seen, [("a", 6817), ("b", 7000), ("::1", 6817), ("fd00::2", 1)]);
-        for bad in ["", "a:", "a:http", "[::1", "[::1]7", "::1"] {
-            assert!(Server::parse_list(bad).is_err(), "{bad}");
-        }
     }
 }

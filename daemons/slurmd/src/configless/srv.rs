@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use super::servers::Server;
+use super::server::Server;
 
 pub const NAME: &str = "_slurmctld._tcp";
 

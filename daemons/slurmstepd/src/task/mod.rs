@@ -2,6 +2,7 @@
 //!
 //! Nothing here may log or touch the runtime. The user is told through standard error, in stock's words.
 
+mod directive;
 mod hooks;
 mod limits;
 mod plugins;

@@ -3,12 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::ErrorKind;
-use std::path::Path;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
 use slurmd_placement::{Counting, Geometry, IdSet, Machine, NumaNode, SocketKind};
 
-use super::HardwareError;
+#[derive(Debug, thiserror::Error)]
+pub enum HardwareError {
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{} holds {text:?}, which is not a list of numbers", path.display())]
+    Malformed { path: PathBuf, text: String },
+    #[error("{} describes {count} usable CPUs; Slurm needs 1 to 65535", path.display())]
+    CpuCount { path: PathBuf, count: usize },
+}
 
 /// The online CPUs of the machine whose `sys` is below `root`, whatever this process may run on.
 pub fn machine(root: &Path, counting: Counting) -> Result<Machine, HardwareError> {

@@ -1,0 +1,27 @@
+mod auth;
+mod kernel;
+mod launch;
+mod link;
+mod lists;
+mod mpi;
+mod rpc;
+mod services;
+mod siblings;
+mod slurm_conf;
+mod wire;
+
+use crate::Target;
+
+pub const TARGETS: &[Target] = &[
+    rpc::TARGET,
+    wire::TARGET,
+    launch::TARGET,
+    auth::TARGET,
+    link::TARGET,
+    mpi::TARGET,
+    slurm_conf::TARGET,
+    siblings::TARGET,
+    lists::TARGET,
+    services::TARGET,
+    kernel::TARGET,
+];
