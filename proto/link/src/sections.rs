@@ -1,14 +1,19 @@
 //! Bodies that can grow: lists of tagged, length-prefixed sections, each one bincode value.
 
+use bincode::de::read::{Reader as _, SliceReader};
+use bincode::de::{BorrowDecode, Decoder, DecoderImpl};
+use bincode::error::DecodeError;
+use bincode::serde::BorrowCompat;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Error;
 
 const MUST_UNDERSTAND: u8 = 1;
+const ALLOWANCE: usize = 1 << 30;
 
 fn encoding() -> impl bincode::config::Config {
-    bincode::config::standard().with_limit::<{ 1 << 30 }>()
+    bincode::config::standard().with_limit::<ALLOWANCE>()
 }
 
 /// One value with no frame around it, for two processes of the same build.
@@ -18,8 +23,24 @@ pub fn encode_value(value: &impl Serialize) -> Result<Vec<u8>, Error> {
 }
 
 pub fn decode_value<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    let decoded = bincode::serde::decode_from_slice(bytes, encoding());
-    decoded.map(|(value, _)| value).map_err(|error| Error::Unsupported(error.to_string()))
+    decode(bytes).map(|(value, _)| value).map_err(Error::Unsupported)
+}
+
+/// The value, and whether bytes are left over.
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, bool), String> {
+    let mut decoder = DecoderImpl::new(SliceReader::new(bytes), encoding(), ());
+    // bincode allocates any length that its allowance covers, so spend what these bytes cannot
+    // need. It charges a number's full width, even for one byte.
+    let needless =
+        ALLOWANCE.saturating_sub(bytes.len().saturating_add(1).saturating_mul(size_of::<u128>()));
+    match decoder
+        .claim_bytes_read(needless)
+        .and_then(|()| BorrowDecode::borrow_decode(&mut decoder))
+    {
+        Ok(BorrowCompat(value)) => Ok((value, decoder.reader().peek_read(1).is_some())),
+        Err(DecodeError::LimitExceeded) => Err("a length is more than the bytes can hold".into()),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 /// A struct made by [`sections!`].
@@ -96,8 +117,8 @@ impl<'a> Reader<'a> {
             return Ok(None);
         };
         let bytes = self.0.swap_remove(index).bytes;
-        match bincode::serde::decode_from_slice(bytes, encoding()) {
-            Ok((value, used)) if used == bytes.len() => Ok(Some(value)),
+        match decode(bytes) {
+            Ok((value, false)) => Ok(Some(value)),
             Ok(_) => Err(Error::Unsupported(format!("section {tag} is too long"))),
             Err(error) => Err(Error::Unsupported(format!("section {tag}: {error}"))),
         }
@@ -227,6 +248,20 @@ mod tests {
         assert_eq!(as_old(&hinted).unwrap(), Old { name: "a".into() });
         let refusal = as_old(&New { limit: Some(1), ..hinted }).unwrap_err();
         assert_eq!(refusal.to_string(), "unsupported: section 3");
+    }
+
+    #[test]
+    fn a_false_length_is_refused_before_it_is_allocated() {
+        let length = [0xfc, 0, 0, 0, 0x30];
+        let refusals = [
+            Old::from_sections(&[&[0, 1, 1, 0, 0, 0, 5], &length[..]].concat()).err(),
+            decode_value::<serde_bytes::ByteBuf>(&length).err(),
+        ];
+        for refusal in refusals.map(|refusal| refusal.unwrap().to_string()) {
+            assert!(refusal.ends_with("a length is more than the bytes can hold"), "{refusal}");
+        }
+        let dense = vec![0_u64; 1000];
+        assert_eq!(decode_value::<Vec<u64>>(&encode_value(&dense).unwrap()).unwrap(), dense);
     }
 
     #[test]
