@@ -10,7 +10,7 @@ use crate::hash;
 
 pub(crate) const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 10_000;
-const MAX_BYTES: usize = 64 << 20;
+pub(crate) const MAX_BYTES: usize = 64 << 20;
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// Receives the lines of a file and of all that it includes, in order.

@@ -1,23 +1,28 @@
 //! topology.yaml. Of its topologies, only the cluster's default concerns a node.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::parser::Parser;
+use yaml_rust2::{Event, Yaml, YamlLoader};
 
 use super::switches::{Declared, Switches};
 use super::{Group, GroupKind, Shape};
 use crate::diagnostic::{Error, Location, Warning};
 use crate::hostlist::HostList;
-use crate::reader::Allowance;
+use crate::reader::{Allowance, MAX_BYTES};
+
+const MAX_NESTING: usize = 64;
 
 pub(super) fn read(path: &Path, routes: bool, warnings: &mut Vec<Warning>) -> Result<Shape, Error> {
     let at = Location::whole(path);
     let bytes =
         Allowance::default().read(path).map_err(|e| at.error(format!("cannot read: {e}")))?;
-    let documents =
-        YamlLoader::load_from_str(&String::from_utf8_lossy(&bytes)).map_err(|error| {
-            Location { line: Some(error.marker().line()), ..at.clone() }.error(error.info())
-        })?;
+    let text = String::from_utf8_lossy(&bytes);
+    let at_line = |line| Location { line: Some(line), ..at.clone() };
+    weigh(&text).map_err(|(line, why)| at_line(line).error(why))?;
+    let documents = YamlLoader::load_from_str(&text)
+        .map_err(|error| at_line(error.marker().line()).error(error.info()))?;
     let all = documents.first().and_then(Yaml::as_vec).map_or(&[][..], Vec::as_slice);
     let chosen = all.iter().find(|topology| is_true(&topology["cluster_default"])).or(all.first());
     let topology = chosen.ok_or_else(|| at.error("expected a list of topologies"))?;
@@ -47,6 +52,47 @@ pub(super) fn read(path: &Path, routes: bool, warnings: &mut Vec<Warning>) -> Re
         return Ok(Shape::Flat);
     };
     groups.map(Shape::Groups).map_err(|why| at.error(why))
+}
+
+/// The loader recurses, and copies what an anchor marks and again for each alias, so a small file
+/// could exhaust the stack or the memory. Fails with a line and a cause.
+fn weigh(text: &str) -> Result<(), (usize, String)> {
+    let mut parser = Parser::new_from_str(text);
+    let (mut total, mut open, mut anchors) = (0, Vec::new(), HashMap::new());
+    loop {
+        let (event, mark) =
+            parser.next_token().map_err(|error| (error.marker().line(), error.info().into()))?;
+        let before = total;
+        total += size_of::<Yaml>();
+        let ended = match event {
+            Event::StreamEnd => return Ok(()),
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                open.push((anchor, before));
+                None
+            }
+            Event::SequenceEnd | Event::MappingEnd => open.pop(),
+            Event::Scalar(value, _, anchor, _) => {
+                total += value.len();
+                Some((anchor, before))
+            }
+            Event::Alias(anchor) => {
+                total += anchors.get(&anchor).unwrap_or(&0);
+                None
+            }
+            _ => None,
+        };
+        if let Some((anchor @ 1.., start)) = ended {
+            anchors.insert(anchor, total - start);
+            total += total - start;
+        }
+        if open.len() > MAX_NESTING {
+            return Err((mark.line(), format!("nested more than {MAX_NESTING} deep")));
+        }
+        if total > MAX_BYTES {
+            let mib = MAX_BYTES >> 20;
+            return Err((mark.line(), format!("its values and aliases take more than {mib} MiB")));
+        }
+    }
 }
 
 /// A torus that lists its nodes itself is one region.

@@ -57,6 +57,7 @@ fn includes_are_bounded() {
     site.load("Include deep2").unwrap();
     assert_eq!(site.error("Include deep1"), "deep16:1: Include deep17: nested more than 16 deep");
     assert!(site.error("Include wide1").ends_with("limited to 64 MiB in 10000 files"));
+    assert!(site.error("Include /dev/zero").ends_with("limited to 64 MiB in 10000 files"));
 }
 
 /// The values are what `scontrol show config` of 22.05, 24.11 and 26.05 prints on x86-64.

@@ -52,3 +52,15 @@ fn a_missing_or_unknown_topology_is_flat_with_a_warning() {
         assert!(matches!(&warnings[..], [only] if only.message.contains("flat")), "{warnings:?}");
     }
 }
+
+#[test]
+fn yaml_is_bounded_in_depth_and_with_its_aliases() {
+    let error = |text: &str| Site::new(&[("topology.yaml", text)]).error(TREE);
+    assert_eq!(error(&"- ".repeat(100_000)), "topology.yaml:1: nested more than 64 deep");
+    let doubling = (1..40).map(|n| format!("- &a{n} [*a{0}, *a{0}]\n", n - 1));
+    let said = error(&format!("- &a0 x\n{}", String::from_iter(doubling)));
+    assert!(said.ends_with("its values and aliases take more than 64 MiB"), "{said}");
+    let shared = "- &t {ring: {rings: [{ring: r, nodes: n1}]}}\n- *t";
+    let config = Site::new(&[("topology.yaml", shared)]).load(TREE).unwrap().config;
+    assert_eq!(config.networks.in_force(true).address("n1").address, "r:0.n1");
+}
