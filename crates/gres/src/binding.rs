@@ -5,6 +5,9 @@ use slurmd_wire::{AcceleratorBindFlags, LaunchTasks, Version};
 use crate::grant::{Grant, Units};
 use crate::inventory::{Resource, Role};
 
+/// Slurm counts a node's tasks in 16 bits, so no task gets a later entry of a list.
+const MOST_ENTRIES: usize = 1 << 16;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Request {
     pub verbose: bool,
@@ -68,6 +71,7 @@ impl Request {
         release: Version,
     ) -> Vec<Choice> {
         let mut dealer = Dealer::new(grant, &self.rule);
+        let mut entries = self.rule.entries();
         let choose = |(task, cpus): (usize, &Vec<usize>)| {
             let mut choice = match &self.rule {
                 Rule::All => grant.units.clone().into(),
@@ -80,8 +84,8 @@ impl Request {
                 Rule::Single(_) => dealer.seat(task, cpus),
                 &Rule::PerTask(amount) if release < Version::V23_11 => dealer.deal(amount, &[]),
                 &Rule::PerTask(amount) => dealer.deal(amount, cpus),
-                Rule::Map(list) => named(grant, relative, entry(list, task).and_then(one_bit)),
-                Rule::Mask(list) => named(grant, relative, entry(list, task)),
+                Rule::Map(_) => named(grant, relative, entries.next().and_then(one_bit)),
+                Rule::Mask(_) => named(grant, relative, entries.next()),
             };
             if choice.units.is_empty() {
                 choice.units.extend(grant.units.first());
@@ -100,7 +104,14 @@ impl Request {
 impl Rule {
     fn parse(text: &str) -> Option<Self> {
         let (word, argument) = text.split_once(':').unwrap_or((text, ""));
-        let list = || argument.split(',').filter(|item| !item.is_empty()).map(list_item).collect();
+        let list = || {
+            argument
+                .split(',')
+                .filter(|item| !item.is_empty())
+                .take(MOST_ENTRIES)
+                .map(list_item)
+                .collect()
+        };
         Some(match word {
             "none" => Self::All,
             "closest" => Self::Closest,
@@ -110,6 +121,15 @@ impl Rule {
             "mask" | "mask_gpu" => Self::Mask(list()),
             _ => return None,
         })
+    }
+
+    /// One for each task. The list starts again when it runs out.
+    fn entries(&self) -> impl Iterator<Item = u128> {
+        let list = match self {
+            Self::Map(list) | Self::Mask(list) => list.as_slice(),
+            _ => &[],
+        };
+        list.iter().flat_map(|&(value, repeats)| std::iter::repeat_n(value, repeats)).cycle()
     }
 }
 
@@ -121,19 +141,6 @@ fn list_item(item: &str) -> (u128, usize) {
         None => (value, if value.starts_with('0') { 8 } else { 10 }),
     };
     (u128::from_str_radix(digits, radix).unwrap_or(u128::MAX), repeats.parse().unwrap_or(1).max(1))
-}
-
-/// The list starts again when it runs out.
-fn entry(list: &[(u128, usize)], task: usize) -> Option<u128> {
-    let period = list.iter().fold(0, |sum: usize, &(_, repeats)| sum.saturating_add(repeats));
-    let mut place = task.checked_rem(period)?;
-    list.iter().find_map(|&(value, repeats)| match place.checked_sub(repeats) {
-        Some(later) => {
-            place = later;
-            None
-        }
-        None => Some(value),
-    })
 }
 
 fn one_bit(number: u128) -> Option<u128> {

@@ -8,6 +8,8 @@ use crate::Release;
 use crate::ids::format_sluid;
 
 const MAX_WIDTH: usize = 10;
+/// Linux opens no path of this length, so expansion can stop there. `%x` could make gigabytes.
+const PATH_MAX: usize = 4096;
 
 /// What the letters of a pattern stand for.
 #[derive(Clone, Copy)]
@@ -60,7 +62,7 @@ impl Fields<'_> {
 
     fn substitute(&self, pattern: &[u8], path: &mut Vec<u8>) {
         let mut bytes = pattern.iter().copied().peekable();
-        while let Some(byte) = bytes.next() {
+        while let Some(byte) = bytes.next().filter(|_| path.len() < PATH_MAX) {
             if byte != b'%' || bytes.next_if_eq(&b'%').is_some() {
                 path.push(byte);
                 continue;
@@ -135,6 +137,12 @@ mod tests {
             task: 4,
         };
         fields.expand(pattern.as_bytes()).to_str().unwrap().to_owned()
+    }
+
+    #[test]
+    fn expansion_stops_where_no_path_can_be_opened() {
+        let path = expand("26.05", Some(0), &"%x".repeat(100_000));
+        assert!((PATH_MAX..PATH_MAX + 3).contains(&path.len()), "{}", path.len());
     }
 
     #[test]

@@ -1,12 +1,31 @@
 //! `srun --multi-prog`: a file that gives each range of tasks its own command.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStringExt;
+use std::rc::Rc;
 
-/// The words of the first line that covers `task`. `None` if there is none, or a quote is left open.
-pub(crate) fn command_of(file: &[u8], task: u32) -> Option<Vec<OsString>> {
+/// What the first line that covers a task says.
+pub(crate) struct Command {
+    pub text: Rc<[u8]>,
+    task: u32,
+    /// How many of the line's tasks come before this one.
+    offset: u32,
+}
+
+impl Command {
+    /// `None` if a quote is left open.
+    pub fn words(&self) -> Option<Vec<OsString>> {
+        split_words(&self.text, self.task, self.offset)
+    }
+}
+
+/// Reads the file once for all `tasks`, since it may have a line for each task of a wide step.
+pub(crate) fn commands_of(file: &[u8], tasks: &[u32]) -> HashMap<u32, Command> {
+    let (mut waiting, mut commands) = (BTreeSet::from_iter(tasks.iter().copied()), HashMap::new());
     let mut lines = file.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
-    while let Some(first) = lines.next() {
+    while let Some(first) = lines.next().filter(|_| !waiting.is_empty()) {
         let mut line = first.trim_ascii_start().to_vec();
         while line.ends_with(b"\\")
             && let Some(next) = lines.next()
@@ -15,31 +34,28 @@ pub(crate) fn command_of(file: &[u8], task: u32) -> Option<Vec<OsString>> {
             line.extend(next);
         }
         let mut parts = line.splitn(2, u8::is_ascii_whitespace);
-        if let (Some(ranges), Some(command)) = (parts.next(), parts.next())
-            && !ranges.starts_with(b"#")
-            && let Some(offset) = offset_in(&String::from_utf8_lossy(ranges), task)
-        {
-            return split_words(command, task, offset);
+        let list = parts.next().filter(|list| !list.starts_with(b"#"));
+        let Some((list, text)) = list.zip(parts.next()) else { continue };
+        let (text, mut before) = (Rc::from(text), 0u32);
+        for range in ranges(&String::from_utf8_lossy(list)) {
+            while let Some(&task) = waiting.range(range.clone()).next() {
+                let offset = before.saturating_add(task - range.start());
+                commands.insert(task, Command { text: Rc::clone(&text), task, offset });
+                waiting.remove(&task);
+            }
+            before = before.saturating_add(range.end() - range.start()).saturating_add(1);
         }
     }
-    None
+    commands
 }
 
-/// How many tasks come before `task` in a list such as `4-6,1`.
-fn offset_in(ranges: &str, task: u32) -> Option<u32> {
-    if ranges == "*" {
-        return Some(task);
-    }
-    let mut before = 0u32;
-    for range in ranges.split(',') {
+/// From `*`, or a list such as `4-6,1`.
+fn ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u32>> {
+    let listed = list.split(',').filter_map(|range| {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
-        let (Ok(low), Ok(high)) = (low.parse::<u32>(), high.parse::<u32>()) else { continue };
-        if (low..=high).contains(&task) {
-            return before.checked_add(task - low);
-        }
-        before = before.saturating_add(high.saturating_add(1).saturating_sub(low));
-    }
-    None
+        Some(low.parse().ok()?..=high.parse().ok()?).filter(|range| !range.is_empty())
+    });
+    listed.chain((list == "*").then_some(0..=u32::MAX))
 }
 
 fn split_words(command: &[u8], task: u32, offset: u32) -> Option<Vec<OsString>> {
@@ -76,6 +92,10 @@ mod tests {
     use super::*;
 
     const FILE: &[u8] = b"# c\n0 /rec a%t 'b %t' d\\ e\n2-3,1 /rec %o\\\n  more\n5 'open\n* rest";
+
+    fn command_of(file: &[u8], task: u32) -> Option<Vec<OsString>> {
+        commands_of(file, &[5, 4, 3, 2, 1, 0]).get(&task)?.words()
+    }
 
     #[test]
     fn the_first_matching_line_gives_the_command() {

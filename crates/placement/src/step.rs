@@ -98,9 +98,21 @@ pub fn plan_step(
         task: 0,
     };
     let (mut tasks, mut size) = (Vec::new(), 0);
+    // srun sends the file's text as the first argument.
+    let file = launch.argv.get(1).filter(|_| launch.flags.contains(LaunchFlags::MULTI_PROG));
+    let commands =
+        file.map(|file| multi_prog::commands_of(file, &slice.task_ids)).unwrap_or_default();
+    let patterns = [&launch.stdin, &launch.stdout, &launch.stderr].into_iter().flatten();
+    let patterns: usize = patterns.map(|pattern| pattern.len()).sum();
     for (local, (&task, rank)) in slice.task_ids.iter().zip(ranks).enumerate() {
-        let plan = plan_task(launch, Fields { task, ..fields }, local, rank);
-        size += plan.size();
+        let command = commands.get(&task);
+        // Text that expands to nothing still takes time to read.
+        let written = patterns + command.map_or(0, |command| command.text.len());
+        if written > LARGEST_TASK_LIST {
+            return Err(LaunchError::TooLarge);
+        }
+        let plan = plan_task(launch, Fields { task, ..fields }, command, local, rank);
+        size += plan.size().max(written);
         if size > LARGEST_TASK_LIST {
             return Err(LaunchError::TooLarge);
         }
@@ -164,15 +176,20 @@ impl TaskPlan {
     }
 }
 
-fn plan_task(launch: &LaunchTasks, fields: Fields, local: usize, rank: u32) -> TaskPlan {
+fn plan_task(
+    launch: &LaunchTasks,
+    fields: Fields,
+    command: Option<&multi_prog::Command>,
+    local: usize,
+    rank: u32,
+) -> TaskPlan {
     let id = fields.task;
     let mut environment = Environment::default();
     environment.set("SLURM_PROCID", rank);
     environment.set("SLURM_LOCALID", local);
-    // srun sends the file's text as the first argument.
     let arguments = launch.flags.contains(LaunchFlags::MULTI_PROG).then(|| {
-        let [_, file, shared @ ..] = launch.argv.as_slice() else { return Vec::new() };
-        let Some(own) = multi_prog::command_of(file, id) else { return Vec::new() };
+        let [_, _, shared @ ..] = launch.argv.as_slice() else { return Vec::new() };
+        let Some(own) = command.and_then(multi_prog::Command::words) else { return Vec::new() };
         own.into_iter().chain(shared.iter().cloned().map(OsString::from)).collect()
     });
     let stdio = if launch.flags.contains(LaunchFlags::PTY) {

@@ -25,6 +25,18 @@ fn arguments_that_every_task_repeats_are_bounded() {
 }
 
 #[test]
+fn text_that_every_task_reads_is_bounded_even_if_it_says_nothing() {
+    let argv = texts(&["x", &format!("* prog{}", " ".repeat(9 << 20))]);
+    let launches = [
+        LaunchTasks { argv, flags: LaunchFlags::MULTI_PROG, ..step_launch() },
+        LaunchTasks { stdout: Some("0".repeat(17 << 20).into()), ..step_launch() },
+    ];
+    for launch in launches {
+        assert!(matches!(try_plan("24.11", &launch), Err(LaunchError::TooLarge)));
+    }
+}
+
+#[test]
 fn the_whole_environment_in_each_release() {
     let common = "SLURMD_NODENAME=n3 CONF=/etc/slurm/slurm.conf CPUS_ON_NODE=6 GTIDS=1,3 JOBID=7 JOB_GID=100 \
         JOB_ID=7 JOB_UID=1000 JOB_USER=alice LAUNCH_NODE_IPADDR=10.0.0.9 NODEID=1 SRUN_COMM_HOST=10.0.0.9 \
