@@ -12,6 +12,8 @@ pub const TESTS: &[Test] = &[
     test!(a_replayed_request_is_refused),
     test!(a_flood_of_noise_is_logged_briefly),
     test!(input_for_tasks_that_read_files_is_dropped),
+    test!(requests_past_a_limit_are_refused_under_a_memory_cap),
+    test!(configurations_past_a_limit_are_refused_under_a_memory_cap),
 ];
 
 fn unknown_and_retired_keys_only_warn() {
@@ -62,4 +64,57 @@ fn input_for_tasks_that_read_files_is_dropped() {
     out("for t in 0 1 2; do echo file $t >part$t; done");
     let read = out("echo unwanted | srun -N2 -n3 -i part%t cat");
     assert_eq!(sorted_lines(&read), ["file 0", "file 1", "file 2"]);
+}
+
+fn requests_past_a_limit_are_refused_under_a_memory_cap() {
+    const ADDRESS_REQUEST: u16 = 3016;
+    /// Of a frame, with its length.
+    const FORWARD_COUNT_AT: usize = 14;
+    let cluster = Cluster::new(1).start();
+    let pid = cluster.pid("n1");
+    root(&format!("prlimit --pid {pid} --data={}:", 128 << 20));
+
+    let length = |bytes: usize| u32::try_from(bytes).expect("a length").to_be_bytes();
+    let ping_with = |at: usize, field: &[u8]| {
+        let mut ping = request(VERSION, PING, &token("alice", PING, b""), b"");
+        ping.splice(at..at + 2, field.iter().copied());
+        [&length(ping.len() - 4), &ping[4..]].concat()
+    };
+    let hosts = b"n[1-9999][1-9999][1-9999]\0";
+    let relay = [&[0, 1][..], &length(hosts.len()), hosts, &[0; 8]].concat();
+    // Two bytes each here, and 32 in memory.
+    let addresses = [&length(4_200_000)[..], &vec![0; 8_400_000]].concat();
+    let signed = token("alice", ADDRESS_REQUEST, &addresses);
+    for (bytes, cause) in [
+        (length((128 << 20) + 1).to_vec(), "the limit is 134217728"),
+        (ping_with(FORWARD_COUNT_AT, &relay), "more than 1048576 names"),
+        (ping_with(FORWARD_COUNT_AT + 2, &[0xff; 2]), "a request cannot carry replies"),
+        (
+            request(VERSION, ADDRESS_REQUEST, &signed, &addresses),
+            "lists would take more than 128 MiB",
+        ),
+    ] {
+        assert!(exchange(cluster.port("n1"), &bytes).is_refusal(), "{cause}");
+        until(cause, || cluster.log("n1").contains(cause));
+    }
+    assert_eq!((out("srun echo fine").as_str(), cluster.pid("n1")), ("fine", pid));
+}
+
+fn configurations_past_a_limit_are_refused_under_a_memory_cap() {
+    let _configured = Cluster::new(1);
+    let refusal = |line: &str| {
+        write("/etc/slurm/large.conf", &format!("{}{line}\n", read(CONF)));
+        let slurmd =
+            format!("prlimit --data={} slurmd -D -N n1 -f /etc/slurm/large.conf", 256 << 20);
+        sh(&slurmd).user("root").run().fails().stderr
+    };
+    assert_contains(&refusal("NodeName=m[1-99999999999]"), "more than 1048576 names");
+    assert_contains(&refusal("Include /dev/zero"), "limited to 64 MiB");
+    for depth in 1..=17 {
+        write(&format!("/etc/slurm/deep{depth}"), &format!("Include deep{}\n", depth + 1));
+    }
+    assert_contains(&refusal("Include deep1"), "nested more than 16 deep");
+    let doubling = (1..40).map(|n| format!("- &a{n} [*a{0}, *a{0}]\n", n - 1));
+    write("/etc/slurm/topology.yaml", &format!("- &a0 x\n{}", String::from_iter(doubling)));
+    assert_contains(&refusal(""), "aliases take more than 64 MiB");
 }

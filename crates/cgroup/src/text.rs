@@ -26,7 +26,7 @@ pub fn is_subset(inner: &str, outer: &str) -> bool {
     ranges(inner).flatten().all(|cpu| outer.iter().any(|range| range.contains(&cpu)))
 }
 
-fn ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u32>> {
+fn ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u16>> {
     list.split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)

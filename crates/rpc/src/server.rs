@@ -176,10 +176,8 @@ impl<R: NodeResolver> Server<R> {
             self.refuse(stream, nearest, ReturnCode::PROTOCOL_VERSION_ERROR).await;
             return Err(ReceiveError::Version(theirs));
         }
-        let mut frame = Frame::decode(&bytes).map_err(ReceiveError::Header)?;
+        let frame = Frame::decode_request(&bytes).map_err(ReceiveError::Header)?;
         drop(bytes);
-        // They mean nothing in a request, and would hold memory that nobody counts.
-        frame.header.replies = Vec::new();
         match self.auth.verify(&frame).await {
             Ok(sender) => Ok((frame, sender)),
             Err(cause) => {

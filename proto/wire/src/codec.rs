@@ -2,8 +2,14 @@
 
 use crate::{Error, NO_VAL, Problem, Result, Version};
 
+/// The memory that the lists of one message may take. An item can be 16 times its size on the wire.
+pub(crate) const LIST_BYTES: usize = 128 << 20;
+
 /// A type's place on the wire. Reading fills in a default value; writing works on a copy.
 pub trait Layout: 'static {
+    /// How many one list may hold.
+    const MOST_IN_A_LIST: usize = usize::MAX;
+
     fn layout(&mut self, c: &mut Codec) -> Result<()>;
 }
 
@@ -60,6 +66,7 @@ pub(crate) use layout;
 pub struct Codec<'a> {
     pub(crate) version: Version,
     direction: Direction<'a>,
+    list_bytes: usize,
 }
 
 enum Direction<'a> {
@@ -74,7 +81,8 @@ impl<'a> Codec<'a> {
         input: &'a [u8],
         layout: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let mut c = Self { version, direction: Direction::Read { input, left: input } };
+        let mut c =
+            Self { version, direction: Direction::Read { input, left: input }, list_bytes: 0 };
         let value = layout(&mut c)?;
         match c.left().len() {
             0 => Ok(value),
@@ -83,7 +91,7 @@ impl<'a> Codec<'a> {
     }
 
     pub(crate) fn write(version: Version, layout: impl FnOnce(&mut Self) -> Result<()>) -> Vec<u8> {
-        let mut c = Self { version, direction: Direction::Write(Vec::new()) };
+        let mut c = Self { version, direction: Direction::Write(Vec::new()), list_bytes: 0 };
         let outcome = layout(&mut c);
         debug_assert_eq!(outcome, Ok(()), "layouts fail only when reading");
         match c.direction {
@@ -217,6 +225,16 @@ impl<'a> Codec<'a> {
         Ok(self.pass(u32::try_from(count).unwrap_or(u32::MAX))? as usize)
     }
 
+    /// Counts items that are about to be read against [`LIST_BYTES`].
+    pub(crate) fn make_room<T>(&mut self, count: usize) -> Result<()> {
+        let possible = count.min(self.left().len());
+        self.list_bytes = self.list_bytes.saturating_add(possible.saturating_mul(size_of::<T>()));
+        if self.list_bytes > LIST_BYTES {
+            return Err(self.error(Problem::ListsTooLarge));
+        }
+        Ok(())
+    }
+
     /// Exactly `count` items, none of which may be empty on the wire. The vector grows only as
     /// items arrive, so a false count costs no memory.
     pub(crate) fn items_with<T: Default>(
@@ -225,6 +243,7 @@ impl<'a> Codec<'a> {
         count: usize,
         mut how: impl FnMut(&mut Self, &mut T) -> Result<()>,
     ) -> Result<()> {
+        self.make_room::<T>(count)?;
         let mut given = std::mem::take(items).into_iter();
         for _ in 0..count {
             let mut item = given.next().unwrap_or_default();
@@ -239,6 +258,9 @@ impl<'a> Codec<'a> {
         items: &mut Vec<T>,
         count: usize,
     ) -> Result<()> {
+        if self.is_reading() && count > T::MOST_IN_A_LIST {
+            return Err(self.error(Problem::TooMany { count, limit: T::MOST_IN_A_LIST }));
+        }
         self.items_with(items, count, Self::value)
     }
 
@@ -306,10 +328,10 @@ impl<'a> Codec<'a> {
 
     /// Runs `inner`, and goes back to where it began if it fails.
     pub(crate) fn attempt(&mut self, inner: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let start = self.left();
+        let (start, list_bytes) = (self.left(), self.list_bytes);
         let outcome = inner(self);
         if let (Err(_), Direction::Read { left, .. }) = (&outcome, &mut self.direction) {
-            *left = start;
+            (*left, self.list_bytes) = (start, list_bytes);
         }
         outcome
     }

@@ -1,5 +1,6 @@
 //! Why bytes could not be decoded.
 
+use crate::codec::LIST_BYTES;
 use crate::{MsgType, Version};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -29,6 +30,10 @@ pub enum Problem {
     LeftOver(usize),
     #[error("is {found}, but must be {expected}")]
     Mismatch { expected: u64, found: u64 },
+    #[error("has {count} items; the limit is {limit}")]
+    TooMany { count: usize, limit: usize },
+    #[error("the message's lists would take more than {} MiB", LIST_BYTES >> 20)]
+    ListsTooLarge,
     #[error("has the unsupported value {0}")]
     Unsupported(u64),
     #[error("{0}")]

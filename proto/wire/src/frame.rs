@@ -90,8 +90,23 @@ impl Frame {
 
     /// Decodes the bytes that follow the length.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
+        Self::read(bytes, Self::layout)
+    }
+
+    /// As [`decode`](Self::decode), but refuses replies. They are whole messages in the header,
+    /// which a stranger must not have us decode.
+    pub fn decode_request(bytes: &[u8]) -> Result<Self> {
+        Self::read(bytes, |frame, c| {
+            frame.layout_with(c, |c, _| match c.count16(0)? {
+                0 => Ok(()),
+                _ => Err(c.error(Problem::Invalid("a request cannot carry replies"))),
+            })
+        })
+    }
+
+    fn read(bytes: &[u8], layout: fn(&mut Self, &mut Codec) -> Result<()>) -> Result<Self> {
         let mut frame = Self::default();
-        Codec::read(Version::NEWEST, bytes, |c| frame.layout(c))
+        Codec::read(Version::NEWEST, bytes, |c| layout(&mut frame, c))
             .map_err(|error| error.within("frame"))?;
         Ok(frame)
     }
@@ -112,6 +127,14 @@ impl Frame {
     }
 
     pub(crate) fn layout(&mut self, c: &mut Codec) -> Result<()> {
+        self.layout_with(c, |c, replies| c.short_array(replies))
+    }
+
+    fn layout_with(
+        &mut self,
+        c: &mut Codec,
+        replies: fn(&mut Codec, &mut Vec<NodeReply>) -> Result<()>,
+    ) -> Result<()> {
         let header = &mut self.header;
         fields!(c, header; version);
         c.version = header.version;
@@ -123,7 +146,7 @@ impl Frame {
         let body_length = c.named("body_length", |c| c.count32(self.body.len()))?;
         fields!(c, header;
             forward => |c, forward| c.forward(forward, header.flags),
-            replies => Codec::short_array,
+            replies => replies,
             orig_addr,
         );
         fields!(c, self;

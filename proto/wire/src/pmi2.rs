@@ -160,6 +160,7 @@ impl Codec<'_> {
     fn pairs_to_the_end(&mut self, pairs: &mut Vec<Pair>) -> Result<()> {
         pairs.iter_mut().try_for_each(|pair| self.value(pair))?;
         while !self.left().is_empty() {
+            self.make_room::<Pair>(1)?;
             pairs.push(self.pass(Pair::default())?);
         }
         Ok(())

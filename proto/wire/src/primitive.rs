@@ -52,6 +52,9 @@ impl Layout for Option<Text> {
 
 /// An item of an array of strings, where a null one reads as empty.
 impl Layout for Text {
+    /// More than Linux lets a program have as arguments and variables.
+    const MOST_IN_A_LIST: usize = 1 << 20;
+
     fn layout(&mut self, c: &mut Codec) -> Result<()> {
         *self = c.pass(Some(std::mem::take(self)))?.unwrap_or_default();
         Ok(())

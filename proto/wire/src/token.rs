@@ -14,6 +14,8 @@ use crate::Problem;
 pub const ALGORITHM: &str = "HS256";
 /// As [`Claims::reader`].
 pub const ANY_READER: u32 = u32::MAX;
+/// Of the header and of the claims. MUNGE, which carries the same, stops at 1 MiB.
+const LONGEST_PART: usize = 16 << 20;
 
 /// A token, split but not decoded.
 #[derive(Clone, Copy, Debug)]
@@ -137,11 +139,11 @@ impl<'a> Token<'a> {
     }
 
     pub fn header(&self) -> Result<Header, Problem> {
-        from_json(self.header).ok_or(Problem::Invalid("its header cannot be read"))
+        from_json(self.header, "its header cannot be read")
     }
 
     pub fn claims(&self) -> Result<Claims, Problem> {
-        from_json(self.claims).ok_or(Problem::Invalid("its claims are not Slurm's"))
+        from_json(self.claims, "its claims are not Slurm's")
     }
 
     pub fn signature(&self) -> Result<Vec<u8>, Problem> {
@@ -175,9 +177,13 @@ fn to_json(value: &impl Serialize) -> String {
     URL_SAFE_NO_PAD.encode(serde_json::to_vec(value).unwrap_or_default())
 }
 
-fn from_json<T: DeserializeOwned>(part: &[u8]) -> Option<T> {
+fn from_json<T: DeserializeOwned>(part: &[u8], complaint: &'static str) -> Result<T, Problem> {
+    if part.len() > LONGEST_PART {
+        return Err(Problem::Invalid("it is longer than 16 MiB"));
+    }
+    let json = URL_SAFE_NO_PAD.decode(part).map_err(|_| Problem::Invalid(complaint))?;
     // Slurm copies whatever bytes a password entry has.
-    serde_json::from_str(&String::from_utf8_lossy(&URL_SAFE_NO_PAD.decode(part).ok()?)).ok()
+    serde_json::from_str(&String::from_utf8_lossy(&json)).map_err(|_| Problem::Invalid(complaint))
 }
 
 mod in_base64 {
