@@ -12,6 +12,7 @@ mod elastic;
 mod generations;
 mod gres;
 mod isolation;
+mod killed_controller;
 mod moved_controller;
 mod pmi2;
 mod pmix;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
             shrink::TESTS,
             reboot::TESTS,
             moved_controller::TESTS,
+            killed_controller::TESTS,
             stopped_srun::TESTS,
             client_tools::TESTS,
             broadcast::TESTS,

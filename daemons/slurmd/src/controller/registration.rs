@@ -9,13 +9,14 @@ use tracing::{debug, error, info};
 
 use super::insist;
 use crate::hardware::{self, Vitals};
+use crate::job::Job;
 use crate::node::Node;
 use crate::status::waits;
 use crate::{dynamic, resources};
 
 pub async fn keep_registered(node: &Node) {
     let mut pauses = Backoff::new(Duration::from_secs(2), Duration::from_secs(128));
-    let mut accepted = false;
+    let (mut accepted, mut is_repeat) = (false, false);
     loop {
         while !dynamic::future::confirm(node).await {
             node.uplink.registration_due.notified().await;
@@ -51,8 +52,23 @@ pub async fn keep_registered(node: &Node) {
             }
         }
         pauses.reset();
-        node.uplink.registration_due.notified().await;
+        is_repeat = tokio::select! {
+            () = node.uplink.registration_due.notified() => false,
+            true = jobs_stay(node), if !is_repeat => true,
+        };
     }
+}
+
+/// Whether a job that is here now is still running after `MessageTimeout`. The controller excuses a
+/// listed job that it ended within that time, and if it has forgotten sending it here, it would
+/// say no more until the next registration, half an hour on.
+async fn jobs_stay(node: &Node) -> bool {
+    let listed = node.jobs.borrow().step_ids();
+    if !listed.is_empty() {
+        let latest = super::verdict_time(node) * 2;
+        tokio::time::sleep(Backoff::new(latest, latest).next_delay()).await;
+    }
+    listed.iter().any(|step| node.jobs.borrow().get(step.job).is_some_and(Job::has_live_run))
 }
 
 /// The command line's texts go only with the `first`, so that an administrator can change them.

@@ -39,6 +39,12 @@ struct Entry<'a> {
     work_dir: Option<&'a Text>,
 }
 
+impl Entry<'_> {
+    fn supersedes(&self, job: &job::Job) -> bool {
+        job.is_superseded_by(self.credential.restart_count, self.role, self.credential.created)
+    }
+}
+
 enum Unentered {
     Refused(Refusal),
     Failed(LaunchFailure),
@@ -271,9 +277,11 @@ async fn container(
     entry: &Entry<'_>,
 ) -> Result<Option<Step>, LaunchFailure> {
     let unallocated = matches!(entry.trigger, ScriptTrigger::Tasks(launch) if launch.flags.contains(LaunchFlags::NO_ALLOC));
-    let settled = node.jobs.borrow().get(entry.id.job).is_some_and(|job| {
-        job.extern_step().is_some() && !job.is_superseded_by(entry.credential.restart_count)
-    });
+    let settled = node
+        .jobs
+        .borrow()
+        .get(entry.id.job)
+        .is_some_and(|job| job.extern_step().is_some() && !entry.supersedes(job));
     if !node.setup().config.prolog_flags.contain || unallocated || settled {
         return Ok(None);
     }
@@ -296,9 +304,9 @@ async fn enter(
     let user_name = &entry.user.name.to_string_lossy();
     let (setup, id) = (node.setup(), entry.id.job);
     let restarts = entry.credential.restart_count;
-    if node.jobs.borrow().get(id).is_some_and(|job| job.is_superseded_by(restarts)) {
+    if node.jobs.borrow().get(id).is_some_and(|job| entry.supersedes(job)) {
         warn!(
-            "job {id} was requeued without this node hearing of it; its earlier run is ended first"
+            "job {id} starts again without this node having heard of its end; its earlier run is ended first"
         );
         job::write_off(node, id, EndingKind::Abort, entry.credential.created - 1);
     }

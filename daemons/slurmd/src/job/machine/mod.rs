@@ -238,8 +238,12 @@ impl Job {
     }
 
     /// Whether a request is of a later run than the one here, whose end the node has then missed.
-    pub fn is_superseded_by(&self, restarts: u16) -> bool {
-        self.has_live_run() && self.record.restarts.is_some_and(|own| own < restarts)
+    /// A controller that has forgotten a run counts no restart, but launches the script anew.
+    pub fn is_superseded_by(&self, restarts: u16, role: Role, created: i64) -> bool {
+        let is_earlier_script = |used: &UsedCredential| used.role == role && used.issued < created;
+        let is_relaunch = role == Role::Batch && self.record.used.iter().any(is_earlier_script);
+        self.has_live_run()
+            && (is_relaunch || self.record.restarts.is_some_and(|own| own < restarts))
     }
 
     /// Whether something is under way that only this implementation of slurmd could finish.
