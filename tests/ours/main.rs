@@ -23,6 +23,7 @@ mod restart;
 mod results;
 mod shrink;
 mod slurm_auth;
+mod soak;
 mod spank;
 mod spool;
 mod status;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
     run_tests(
         Suite::Ours,
         &[
+            soak::TESTS,
             shrink::TESTS,
             reboot::TESTS,
             moved_controller::TESTS,

@@ -27,6 +27,7 @@ pub mod sandbox;
 mod screen;
 mod shell;
 pub mod slurm_auth;
+pub mod soak;
 pub mod spank;
 mod systemd;
 mod terminal;

@@ -93,11 +93,15 @@ pub fn needs_release(releases: impl RangeBounds<Release>) {
 
 /// Skips the test once Debian testing has a Slurm too new to talk to the `older` release.
 pub fn needs_to_accept(newer: Release, older: Release) {
-    // Releases come twice a year, and each talks to the three before it.
-    let months = |Release(year, month)| year * 12 + month;
-    if newer > Release::NEWEST_KNOWN && months(newer) > months(older) + 18 {
+    if !talks_to(newer, older) {
         skip(&format!("Debian testing has Slurm {newer}, which no longer talks to {older}"));
     }
+}
+
+/// Releases come twice a year, and each talks to the three before it.
+pub(crate) fn talks_to(newer: Release, older: Release) -> bool {
+    let months = |Release(year, month)| year * 12 + month;
+    newer <= Release::NEWEST_KNOWN || months(newer) <= months(older) + 18
 }
 
 fn run_selected(suite: Suite, tests: &[&'static Test]) -> Result<ExitCode> {

@@ -1,0 +1,112 @@
+//! Accounting for each job, from the controller's record and from what its scripts wrote.
+
+use std::collections::BTreeMap;
+
+use super::audit::story;
+use super::faults::{Amnesia, Harm};
+use super::jobs::{CANCELS_ITSELF, Submission};
+use super::site::{ENDINGS, EVENTS, NODES};
+use crate::*;
+
+type Verdict = Result<&'static str, &'static str>;
+
+#[derive(Debug, Default)]
+struct Account<'a> {
+    /// A killed controller can give an id out twice. An sbatch that missed its answer has none.
+    submitted: Vec<&'a str>,
+    endings: Vec<&'a str>,
+    events: Vec<&'a str>,
+}
+
+pub fn check(submissions: &[Submission], harm: &Harm) {
+    let (endings, events) = (read(ENDINGS), read(EVENTS));
+    let mut accounts = BTreeMap::<u32, Account>::new();
+    for Submission { job, time } in submissions {
+        accounts.entry(*job).or_default().submitted.push(time);
+    }
+    for (job, ending) in by_job(&endings) {
+        accounts.entry(job).or_default().endings.push(ending);
+    }
+    for (job, event) in by_job(&events) {
+        accounts.entry(job).or_default().events.push(event);
+    }
+    let (mut wrong, mut outcomes) = (Vec::new(), BTreeMap::<_, u32>::new());
+    for (job, account) in &accounts {
+        let mut verdict = account.judge(harm.victims.contains(job));
+        if verdict.is_err() && harm.amnesias.iter().any(|amnesia| account.spans(amnesia)) {
+            verdict = account.judge_nodes_alone(usize::MAX);
+        }
+        *outcomes.entry(verdict.unwrap_or_else(|fault| fault)).or_default() += 1;
+        if let (Err(fault), ..5) = (verdict, wrong.len()) {
+            wrong.push(format!("job {job}: {fault}: {account:?}\n{}", story(&job.to_string())));
+        }
+    }
+    println!("{} job ids: {outcomes:?}", accounts.len());
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+fn by_job(text: &str) -> impl Iterator<Item = (u32, &str)> {
+    let lines = text.lines().filter_map(|line| line.trim_start_matches("JobId=").split_once(' '));
+    lines.map(|(job, rest)| (job.parse().expect("a job's id"), rest))
+}
+
+impl Account<'_> {
+    fn judge(&self, is_victim: bool) -> Verdict {
+        // The controller requeues a job whose launch did not reach its node, and notes that too.
+        let is_requeue = |ending: &&&str| field(ending, "JobState") == "NODE_FAIL";
+        let requeues = self.endings.iter().rev().skip(1).filter(is_requeue).count();
+        let ([ending], [] | [_]) = (&self.endings[requeues..], &self.submitted[..]) else {
+            return Err("it did not end exactly once");
+        };
+        if self.events.iter().filter(|event| event.ends_with("start")).count() > 1 {
+            return Err("it ran twice");
+        }
+        self.judge_nodes_alone(requeues + 1)?;
+        let got_to = |point: &str| self.events.iter().any(|event| event.ends_with(point));
+        let (name, state) = (field(ending, "Name"), field(ending, "JobState"));
+        let as_meant = match name.as_str() {
+            CANCELS_ITSELF => got_to("start") && state == "CANCELLED",
+            code => got_to("end") && field(ending, "ExitCode") == format!("{code}:0"),
+        };
+        match () {
+            () if as_meant && got_to("failed") => Ok("ended as meant, with a failed step"),
+            () if as_meant => Ok("ended as meant"),
+            () if state == "COMPLETED" => Err("it passed without having run"),
+            () if !got_to("start") => Ok("failed to launch"),
+            () if is_victim => Ok("lost a slurmstepd"),
+            () => Err("it lost its result"),
+        }
+    }
+
+    /// What holds whatever the controller forgets: each run on a node has one prolog, at most one
+    /// start of the script, and then an epilog.
+    fn judge_nodes_alone(&self, most_runs: usize) -> Verdict {
+        for node in NODES {
+            let events = self.events.iter().filter_map(|event| event.strip_prefix(node));
+            let events: Vec<_> = events.map(str::trim).filter(|event| *event != "failed").collect();
+            if events.iter().filter(|event| **event == "epilog").count() > most_runs {
+                return Err("an epilog ran twice");
+            }
+            let mut last = "epilog";
+            for event in events {
+                match (std::mem::replace(&mut last, event), event) {
+                    ("epilog", "prolog") | ("prolog", "start") | ("start", "end") => {}
+                    (_, "epilog") => {}
+                    _ => return Err("its scripts ran out of order"),
+                }
+            }
+            if last != "epilog" {
+                return Err("a prolog had no epilog");
+            }
+        }
+        Ok("forgotten by a killed controller")
+    }
+
+    /// Whether it was under way between a controller's last save and its death.
+    fn spans(&self, amnesia: &Amnesia) -> bool {
+        let submitted = self.submitted.first().map(|&time| time.to_owned());
+        let first = |key| self.endings.first().map(|ending| field(ending, key));
+        submitted.or_else(|| first("SubmitTime")).is_none_or(|time| time <= amnesia.killed)
+            && first("EndTime").is_none_or(|time| time >= amnesia.saved)
+    }
+}

@@ -1,0 +1,77 @@
+//! A cluster whose nodes each have a network link and a spool disk of their own.
+
+use std::cell::Cell;
+
+use super::NEWER;
+use crate::*;
+
+pub const NODES: [&str; 8] = ["n1", "n2", "n3", "n4", "n5", "n6", "n7", "n8"];
+/// Its slurmd is never killed or upgraded, so that whatever it leaks adds up.
+pub const ELDER: &str = NODES[0];
+/// One line for each start and end of a script: `<job> <node> <what>`.
+pub const EVENTS: &str = "/var/log/events";
+/// The controller's record of ended jobs.
+pub const ENDINGS: &str = "/var/lib/slurm/slurmctld/ended";
+
+const NETWORK: &str = "
+    ip link add switch type bridge
+    ip address add 10.9.0.254/24 dev switch
+    ip link set switch up
+    echo 10.9.0.254 ctl >/etc/hosts
+    for node in $nodes; do
+        ip netns add $node
+        ip link add to-$node type veth peer name eth0 netns $node
+        ip link set to-$node master switch up
+        ip -n $node address add 10.9.0.${node#n}/24 dev eth0
+        ip -n $node link set eth0 up
+        ip -n $node link set lo up
+        mount --mkdir -t tmpfs -o size=32m,mode=755 spool /var/lib/slurm/$node
+    done";
+
+pub struct Site {
+    pub cluster: Cluster,
+    pub has_newer_controller: Cell<bool>,
+}
+
+/// The shell command that adds a line to the events.
+pub fn note(what: &str) -> String {
+    format!("echo $SLURM_JOB_ID $SLURMD_NODENAME {what} >>{EVENTS}")
+}
+
+impl Site {
+    pub fn start() -> Self {
+        let (nodes, count) = (NODES.join(" "), NODES.len().try_into().expect("a few nodes"));
+        root(&format!("set -e; nodes='{nodes}'; {NETWORK}; install -m 666 /dev/null {EVENTS}"));
+        let cluster = confined(Cluster::new(count), "ConstrainRAMSpace=yes")
+            .node_keys(&format!("CPUs=8 NodeAddr=10.9.0.[1-{count}]"))
+            .set("SlurmctldHost", "ctl(10.9.0.254)")
+            .set("JobAcctGatherType", "jobacct_gather/cgroup")
+            .set("PrologFlags", "Contain")
+            .set("Prolog", script("/opt/prolog", &note("prolog")))
+            .set("Epilog", script("/opt/epilog", &note("epilog")))
+            .set("JobRequeue", "0")
+            // The controller holds a job that it could not launch for as long.
+            .set("AuthInfo", "cred_expire=15")
+            .set("MinJobAge", "10")
+            .set("JobCompType", "jobcomp/filetxt")
+            .set("JobCompLoc", ENDINGS)
+            // Else the first nodes get nearly all jobs.
+            .set("SelectTypeParameters", "CR_Core_Memory,CR_LLN");
+        cluster.start_controller();
+        let site = Self { cluster, has_newer_controller: false.into() };
+        NODES.into_iter().for_each(|node| site.start_node(node));
+        site.cluster.wait_idle();
+        site
+    }
+
+    pub fn start_node(&self, node: &str) {
+        root(&format!("nsenter --net=/run/netns/{node} slurmd -N {node}"));
+    }
+
+    pub fn start_controller(&self) {
+        match self.has_newer_controller.get() {
+            true => self.cluster.start_controller_of(NEWER),
+            false => self.cluster.start_controller(),
+        }
+    }
+}
