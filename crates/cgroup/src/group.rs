@@ -3,16 +3,28 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use rustix::fs::Mode;
+use rustix::process::umask;
 use slurmd_sys::processes;
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
 use crate::text::Table;
+
+const LEAF_LINKS: u64 = 2;
+
+/// A daemon sets its umask before it makes any group.
+static UMASK_HIDES: LazyLock<bool> = LazyLock::new(|| {
+    let mask = umask(Mode::RWXG | Mode::RWXO);
+    umask(mask);
+    mask.intersects(Mode::from_bits_truncate(0o755))
+});
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group(pub PathBuf);
@@ -46,7 +58,19 @@ impl Group {
         self.0.join(file).exists()
     }
 
+    /// Each child adds one. Asking costs much less than listing a group's dozens of files.
+    fn links(&self) -> Option<u64> {
+        fs::metadata(&self.0).ok().map(|folder| folder.nlink())
+    }
+
+    pub fn has_children(&self) -> bool {
+        self.links().is_some_and(|links| links > LEAF_LINKS)
+    }
+
     pub fn children(&self) -> Vec<Self> {
+        if self.links() == Some(LEAF_LINKS) {
+            return Vec::new();
+        }
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         folders.map(|entry| Self(entry.path())).collect()
@@ -70,7 +94,11 @@ impl Group {
     /// Makes it unless it exists, readable by all whatever the umask.
     pub fn make(&self) -> Result<(), Error> {
         let made = DirBuilder::new().mode(0o755).create(&self.0);
-        match made.and_then(|()| fs::set_permissions(&self.0, Permissions::from_mode(0o755))) {
+        let open_up = |()| match *UMASK_HIDES {
+            true => fs::set_permissions(&self.0, Permissions::from_mode(0o755)),
+            false => Ok(()),
+        };
+        match made.and_then(open_up) {
             Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
                 Err(self.failure("make", cause))
             }
@@ -85,8 +113,13 @@ impl Group {
 
     pub fn read(&self, file: &str) -> Result<String, Error> {
         let file = self.child(file);
-        let text = fs::read_to_string(&file.0).map_err(|cause| file.failure("read", cause))?;
-        Ok(text.trim_end().to_owned())
+        // `take` spares asking for a size, which these files do not have.
+        let mut text = String::with_capacity(1024);
+        let read =
+            File::open(&file.0).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
+        read.map_err(|cause| file.failure("read", cause))?;
+        text.truncate(text.trim_end().len());
+        Ok(text)
     }
 
     pub fn number(&self, file: &str) -> Option<u64> {
@@ -116,12 +149,17 @@ impl Group {
 
     /// Gives a v1 cpuset its parent's CPUs and memory nodes, where it has none yet.
     pub fn inherit_cpuset(&self) -> Result<(), Error> {
-        for file in ["cpuset.cpus", "cpuset.mems"] {
-            if self.read(file).unwrap_or_default().is_empty() {
-                self.write(file, self.parent().read(file)?)?;
-            }
+        ["cpuset.cpus", "cpuset.mems"].iter().try_for_each(|file| self.inherit(file).map(drop))
+    }
+
+    /// The file's value. If it has none, it gets that of the nearest group above which has one.
+    pub fn inherit(&self, file: &str) -> Result<String, Error> {
+        let own = self.read(file);
+        if own.as_ref().is_ok_and(|own| !own.is_empty()) || self.parent() == *self {
+            return own;
         }
-        Ok(())
+        let above = self.parent().inherit(file).map_err(|error| own.err().unwrap_or(error))?;
+        self.write(file, &above).map(|()| above)
     }
 
     /// The processes directly in it. Those of another pid namespace show as 0 and are left out.

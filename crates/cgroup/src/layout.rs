@@ -91,7 +91,7 @@ pub struct Branch {
     pub step: Group,
     /// Holds the user's processes and the step's limits. In v1 this is the step's own group.
     pub user: Group,
-    has_task_groups: bool,
+    pub has_task_groups: bool,
 }
 
 impl Branch {

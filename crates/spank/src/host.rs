@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use slurmd_sys::descriptors::{self, Watched};
-use slurmd_sys::processes::{self, Table};
+use slurmd_sys::processes;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 
@@ -159,8 +159,8 @@ impl Host {
     /// With all that it has started. `what` completes a sentence about the plugin, such as "hangs".
     pub fn kill(&self, what: &str) -> Fault {
         if self.status.borrow().is_none() {
-            let table = Table::read();
-            let family = table.descendants(self.pid, None).into_iter().map(|process| process.pid);
+            let family =
+                processes::descendants(self.pid, &[]).into_iter().map(|process| process.pid);
             for pid in [self.pid].into_iter().chain(family) {
                 let _ = processes::signal(pid, libc::SIGKILL);
             }

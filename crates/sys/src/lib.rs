@@ -19,6 +19,7 @@ pub mod pid_file;
 pub mod processes;
 pub mod scripts;
 pub mod terminal;
+pub mod ticker;
 
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};

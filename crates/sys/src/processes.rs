@@ -1,9 +1,11 @@
 //! Finding, signalling and awaiting processes that need not be our children.
 
-use std::collections::HashMap;
+use std::borrow::Borrow;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags};
@@ -75,20 +77,50 @@ impl Table {
     }
 
     /// The living processes below `root`, each after its parent, without those from `spared` down.
-    pub fn descendants(&self, root: u32, spared: Option<u32>) -> Vec<&Status> {
+    pub fn descendants(&self, root: u32, spared: &[u32]) -> Vec<&Status> {
         let mut children: HashMap<u32, Vec<&Status>> = HashMap::new();
-        for process in self.0.iter().filter(|process| Some(process.pid) != spared) {
+        for process in self.0.iter().filter(|process| !spared.contains(&process.pid)) {
             children.entry(process.parent).or_default().push(process);
         }
-        let mut found = children.remove(&root).unwrap_or_default();
-        let mut next = 0;
-        while let Some(pid) = found.get(next).map(|process| process.pid) {
-            found.extend(children.remove(&pid).unwrap_or_default());
-            next += 1;
-        }
-        found.retain(|process| process.is_alive());
-        found
+        family(root, |parent| children.remove(&parent).unwrap_or_default())
     }
+}
+
+/// As [`Table::descendants`], at a cost that does not grow with the node's other processes.
+pub fn descendants(root: u32, spared: &[u32]) -> Vec<Status> {
+    // A kernel may be built without these lists.
+    if !Path::new("/proc/thread-self/children").exists() {
+        return Table::read().descendants(root, spared).into_iter().cloned().collect();
+    }
+    let mut seen = HashSet::new();
+    family(root, |parent| {
+        let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+        let lists =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+        let list: String = lists.collect();
+        let pids = list.split(' ').filter_map(|pid| pid.parse().ok());
+        let listed = pids.filter(|pid| !spared.contains(pid)).filter_map(Status::of);
+        // The pid may have been given to a stranger since, or the process to us.
+        let ours = listed.filter(|process| [parent, root].contains(&process.parent));
+        ours.filter(|process| seen.insert(process.pid)).collect()
+    })
+}
+
+/// The living below `root`, each after its parent.
+fn family<S: Borrow<Status>>(root: u32, mut children: impl FnMut(u32) -> Vec<S>) -> Vec<S> {
+    let mut found = children(root);
+    let mut next = 0;
+    while let Some(pid) = found.get(next).map(|process| process.borrow().pid) {
+        found.extend(children(pid));
+        next += 1;
+    }
+    found.retain(|process| process.borrow().is_alive());
+    found
+}
+
+pub fn is_only_thread() -> bool {
+    // A folder has two links, and one for each folder in it.
+    fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
 }
 
 /// 0, 1 and what wraps to a negative number would mean many processes or init.
@@ -164,11 +196,32 @@ mod tests {
             (15, 14, 'S'),
         ];
         let table = Table(rows.map(|(pid, parent, state)| process(pid, parent, state)).into());
-        let pids = |spared| {
+        let pids = |spared: &[u32]| {
             table.descendants(10, spared).iter().map(|process| process.pid).collect::<Vec<_>>()
         };
-        assert_eq!(pids(None), [12, 14, 13, 15]);
-        assert_eq!(pids(Some(14)), [12, 13]);
+        assert_eq!(pids(&[]), [12, 14, 13, 15]);
+        assert_eq!(pids(&[14]), [12, 13]);
+    }
+
+    #[test]
+    fn the_kernel_s_lists_give_the_same_descendants_as_the_table() {
+        use std::process::{Command, Stdio};
+        let script = "exec 3<&0; cat <&3 & sh -c 'cat <&3 & echo; wait' & wait";
+        let mut shell = Command::new("sh");
+        let mut shell = shell
+            .args(["-c", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        shell.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let listed: Vec<_> = descendants(shell.id(), &[]).iter().map(|found| found.pid).collect();
+        let table = Table::read();
+        let tabled = table.descendants(shell.id(), &[]).into_iter().map(|found| found.pid);
+        assert_eq!(HashSet::<_>::from_iter(listed.clone()), tabled.collect());
+        assert_eq!(listed.len(), 3);
+        assert_eq!(descendants(shell.id(), &listed[1..2]).len(), 1);
+        shell.wait().unwrap();
     }
 
     #[test]

@@ -101,8 +101,9 @@ pub fn frequency_of(cpu: u64) -> Option<u32> {
 
 /// The first CPU's, in MHz. Stock reports it as it is, though the other unit is kHz.
 pub fn nominal_frequency() -> u32 {
-    let lines =
-        File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
+    // The kernel describes as many CPUs as the buffer takes.
+    let lines = |file| BufReader::with_capacity(512, file).lines();
+    let lines = File::open("/proc/cpuinfo").into_iter().flat_map(lines);
     let megahertz = |line: String| {
         line.strip_prefix("cpu MHz")?.split_once(':')?.1.trim().split('.').next()?.parse().ok()
     };

@@ -8,7 +8,7 @@ use std::{io, process};
 
 use slurmd_sys::child::{self, Child, Exit, Reaped};
 use slurmd_sys::debugging;
-use slurmd_sys::processes::{self, Status, Table};
+use slurmd_sys::processes::{self, Status};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
 
@@ -17,7 +17,7 @@ pub const SIGKILL: i32 = nix::libc::SIGKILL;
 /// The wait status of a process that was killed, and of one whose end we could not learn.
 pub const KILLED: u32 = SIGKILL.cast_unsigned();
 
-/// Exits come in bursts, and each look for survivors reads all of /proc.
+/// Exits come in bursts, and each look for survivors reads every one of them.
 const BURST: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -127,18 +127,17 @@ impl Children {
     }
 
     pub fn alive(&self) -> Vec<Status> {
-        self.table().descendants(process::id(), None).into_iter().cloned().collect()
+        self.alive_but(None)
     }
 
-    fn table(&self) -> Table {
-        let mut table = Table::read();
-        table.0.retain(|process| Some(process.pid) != self.resident.get());
-        table
+    fn alive_but(&self, spared: Option<u32>) -> Vec<Status> {
+        let spared = Vec::from_iter(spared.into_iter().chain(self.resident.get()));
+        processes::descendants(process::id(), &spared)
     }
 
     /// Parents come first, so that a shell is not told of its child's death before its own signal.
     pub fn signal(&self, number: i32, spared: Option<u32>) {
-        for process in self.table().descendants(process::id(), spared) {
+        for process in self.alive_but(spared) {
             let _ = processes::signal(process.pid, number);
         }
     }

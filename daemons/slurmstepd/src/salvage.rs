@@ -43,7 +43,7 @@ fn leftovers(table: &Table, dead: Process, marked: impl Fn(&Status) -> bool) -> 
     let mut found = Vec::new();
     for root in roots {
         if !seen.contains(&root.pid) {
-            let family = [root].into_iter().chain(table.descendants(root.pid, None));
+            let family = [root].into_iter().chain(table.descendants(root.pid, &[]));
             found.extend(family.filter(|process| seen.insert(process.pid)).cloned());
         }
     }

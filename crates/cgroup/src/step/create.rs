@@ -30,7 +30,7 @@ impl StepCgroups {
         self.limit_cpus()?;
         self.limit_memory(self.job_mib.get())?;
         self.set_memory_conduct()?;
-        for branch in &branches {
+        for branch in branches.iter().filter(|branch| branch.has_task_groups) {
             self.plan.tasks.iter().try_for_each(|id| branch.task(*id).make())?;
         }
         self.limit_devices()?;
@@ -76,9 +76,9 @@ impl StepCgroups {
 
     fn limit_cpus(&self) -> Result<(), Error> {
         let Some(cpusets) = &self.plan.cpusets else { return Ok(()) };
-        let Branch { base, job, user, .. } = self.branch(Controller::Cpuset);
+        let Branch { job, user, .. } = self.branch(Controller::Cpuset);
         if self.is_v1() {
-            job.parent().lineage(&base.parent()).iter().try_for_each(Group::inherit_cpuset)?;
+            job.parent().inherit_cpuset()?;
         }
         self.set_cpuset(&job, &cpusets.job)?;
         self.set_cpuset(&user, &cpusets.step)?;
@@ -97,7 +97,7 @@ impl StepCgroups {
         group.write("cpuset.cpus", &set.cpus)?;
         set.memory_nodes.iter().try_for_each(|nodes| group.write("cpuset.mems", nodes))?;
         if self.is_v1() {
-            return group.inherit_cpuset();
+            return group.inherit("cpuset.mems").map(drop);
         }
         // Where the parent has none of these CPUs, v2 quietly grants all that it has.
         match group.read("cpuset.cpus.effective") {
@@ -154,8 +154,9 @@ impl StepCgroups {
 /// own group exists the kernel refuses that, so no lock is needed.
 fn make_step(branch: &Branch) -> Result<(), Error> {
     const ATTEMPTS: usize = 100;
-    let lineage = branch.step.lineage(&branch.base.parent());
-    let attempt = || lineage.iter().try_for_each(Group::make);
+    let whole_lineage =
+        |_| branch.step.lineage(&branch.base.parent()).iter().try_for_each(Group::make);
+    let attempt = || branch.step.make().or_else(whole_lineage);
     let lost_race = |error: &Error| error.is(libc::ENOENT) || error.is(libc::ENODEV);
     let mut outcomes = std::iter::repeat_with(attempt).take(ATTEMPTS);
     outcomes.find(|outcome| !outcome.as_ref().is_err_and(lost_race)).unwrap_or_else(attempt)

@@ -60,9 +60,15 @@ impl StepCgroups {
         let deadline = Instant::now() + REMOVAL_PATIENCE;
         for controller in self.hierarchies() {
             let branch = self.branch(controller);
+            for task in self.plan.tasks.iter().filter(|_| branch.has_task_groups) {
+                let _ = branch.task(*task).remove();
+            }
             outcome = outcome.and(branch.step.discard(deadline).await);
+            // Whichever step or job is the last to leave finds no other, and removes these.
+            if branch.job.has_children() {
+                continue;
+            }
             let _lock = self.exclude_stock(&branch).await;
-            // These fail while another step or job is there, which then removes them itself.
             let shared = branch.job.lineage(&branch.base);
             let _ = shared.iter().rev().try_for_each(Group::remove);
         }
@@ -121,7 +127,5 @@ impl StepCgroups {
 
 /// A thread that moves itself takes microseconds. Moving a process takes a global lock, and 10 ms.
 fn move_self_v1(group: &Group) -> Result<(), Error> {
-    let status = slurmd_sys::processes::Status::of(std::process::id());
-    let alone = status.is_some_and(|status| status.threads == 1);
-    group.write(if alone { "tasks" } else { "cgroup.procs" }, 0)
+    group.write(if slurmd_sys::processes::is_only_thread() { "tasks" } else { "cgroup.procs" }, 0)
 }

@@ -79,11 +79,13 @@ impl Supervisor {
             if (!new || launched) && self.rejoin().await {
                 continue;
             }
-            if let Some(trouble) = self.spool_trouble() {
-                self.sit_out(trouble).await;
-                continue;
-            }
-            let progress = recovery::progress(self.node, self.serial);
+            let progress = match self.progress() {
+                Ok(progress) => progress,
+                Err(trouble) => {
+                    self.sit_out(trouble).await;
+                    continue;
+                }
+            };
             if let Some(status) =
                 progress.as_ref().and_then(|progress| progress.status).filter(|_| script)
             {
@@ -138,13 +140,16 @@ impl Supervisor {
         }
     }
 
-    /// What keeps the spool from telling the truth about the work, for the moment.
-    fn spool_trouble(&self) -> Option<String> {
+    /// An error is what keeps the spool from telling the truth about the work, for the moment.
+    fn progress(&self) -> Result<Option<Progress>, String> {
         if self.node.jobs.borrow().awaits_storing(self.identity.job, self.serial) {
-            return Some("it has yet to be stored".into());
+            return Err("it has yet to be stored".into());
         }
-        let unread = self.node.spool.load::<Progress>(&self.serial).err().map(LaunchFailure::from);
-        unread.filter(LaunchFailure::is_shortage).map(|shortage| shortage.cause)
+        match self.node.spool.load(&self.serial).map_err(LaunchFailure::from) {
+            Ok(progress) => Ok(progress),
+            Err(shortage) if shortage.is_shortage() => Err(shortage.cause),
+            Err(_) => Ok(recovery::progress(self.node, self.serial)),
+        }
     }
 
     async fn sit_out(&self, shortage: String) {

@@ -104,6 +104,10 @@ impl Audience {
         *self.phase.borrow() == Phase::Over
     }
 
+    pub fn has_seen_output(&self) -> bool {
+        self.recent.borrow().frames > 0
+    }
+
     async fn ending(&self) {
         let _ = self.phase.subscribe().wait_for(|phase| *phase > Phase::Running).await;
     }

@@ -1,6 +1,7 @@
 //! Copying between the tasks and srun. Nothing is queued: while srun does not read, neither do we,
 //! and the tasks block.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -28,6 +29,14 @@ use super::lines::{append_labelled, next_piece};
 const OUTPUT_BUDGET: usize = 1 << 20;
 /// How far a task may fall behind the others in reading its input, in frames.
 const INPUT_FRAMES: usize = 1024;
+
+/// The size that a pipe starts with.
+const NARROW_PIPE: usize = 64 << 10;
+
+thread_local! {
+    /// Where every stream is read into. It takes memory only as far as it has been filled.
+    static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 /// The reading end of a task's output.
 pub struct Source {
@@ -89,7 +98,7 @@ impl Relay {
             receipt = (init.stdout_streams > 0 || init.stderr_streams > 0).then_some(listening);
         }
         let writers_gone = watch::Sender::new(false);
-        let chunk = (OUTPUT_BUDGET / 2 / sources.len().max(1)).clamp(4 << 10, 64 << 10);
+        let chunk = (OUTPUT_BUDGET / 2 / sources.len().max(1)).clamp(4 << 10, 256 << 10);
         let mut pumps = Vec::new();
         for Source { descriptor, destination } in sources {
             let pump = Pump {
@@ -104,12 +113,25 @@ impl Relay {
         Ok(Self { pumps, receipt, writers_gone, audience })
     }
 
-    /// For when the step's processes are gone. Returns once srun has taken all of their output.
-    pub async fn drain(self) {
+    /// For when the step's processes are gone. Calls `taken` once srun has all of their output, and
+    /// returns once it has hung up.
+    pub async fn drain(self, taken: impl FnOnce()) {
         self.writers_gone.send_replace(true);
         self.audience.enter(Phase::Ending);
-        for copying in self.pumps.into_iter().chain(self.receipt) {
-            let _ = copying.await;
+        for pump in self.pumps {
+            let _ = pump.await;
+        }
+        let hangup = async {
+            if let Some(receipt) = self.receipt {
+                let _ = receipt.await;
+            }
+        };
+        if self.audience.has_seen_output() {
+            hangup.await;
+            taken();
+        } else {
+            taken();
+            hangup.await;
         }
     }
 }
@@ -135,31 +157,45 @@ struct Pump {
 
 impl Pump {
     async fn run(self, source: Watched, mut writers_gone: watch::Receiver<bool>) {
-        let mut unfinished = Vec::new();
+        let (mut unfinished, mut widened) = (Vec::new(), false);
         loop {
-            // Memory is taken only once there is something to read.
-            let read = |source: BorrowedFd<'_>| {
-                let mut bytes = Vec::with_capacity(unfinished.len() + self.chunk);
-                bytes.extend_from_slice(&unfinished);
-                let len = rustix::io::read(source, rustix::buffer::spare_capacity(&mut bytes))?;
-                Ok((len > 0).then_some(bytes))
-            };
+            let read = |source: BorrowedFd<'_>| self.read(source, &unfinished);
             // Something outside the step may hold the pipe open, so at the end empty is enough.
-            let bytes = tokio::select! {
+            let read = tokio::select! {
                 biased;
-                bytes = source.read_with(read) => bytes,
+                read = source.read_with(read) => read,
                 _ = writers_gone.wait_for(|gone| *gone) => read(source.as_fd()),
             };
-            let Ok(Some(bytes)) = bytes else { break };
-            let mut pending = bytes.as_slice();
-            let pieces = std::iter::from_fn(|| next_piece(&mut pending, self.whole_lines));
-            let output = self.package(pieces, bytes.len());
-            unfinished = pending.to_vec();
+            let Ok(Some((output, rest))) = read else { break };
+            // A task that floods its pipe is woken less often by a wider one.
+            if output.len() > NARROW_PIPE / 2 && self.chunk > NARROW_PIPE && !widened {
+                widened = true;
+                let _ = rustix::pipe::fcntl_setpipe_size(&source, self.chunk);
+            }
+            unfinished = rest;
             self.deliver(output).await;
         }
         let last_pieces = [unfinished.as_slice()].into_iter().filter(|rest| !rest.is_empty());
         self.deliver(self.package(last_pieces, unfinished.len())).await;
         self.deliver(self.package([&[][..]].into_iter(), 0)).await;
+    }
+
+    /// What is ready to deliver, and the line that is then unfinished. `None` at the end.
+    fn read(
+        &self,
+        source: BorrowedFd<'_>,
+        unfinished: &[u8],
+    ) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
+        SCRATCH.with_borrow_mut(|bytes| {
+            bytes.clear();
+            bytes.reserve_exact(IoHeader::MAX_DATA + self.chunk);
+            bytes.extend_from_slice(unfinished);
+            let len = rustix::io::read(source, rustix::buffer::spare_capacity(bytes))?;
+            let mut pending = bytes.as_slice();
+            let pieces = std::iter::from_fn(|| next_piece(&mut pending, self.whole_lines));
+            let output = self.package(pieces, bytes.len());
+            Ok((len > 0).then(|| (output, pending.to_vec())))
+        })
     }
 
     /// An empty piece is the end of the stream.

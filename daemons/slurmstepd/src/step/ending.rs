@@ -34,8 +34,7 @@ impl Step {
         let fault = self.clear_processes(self.collect_tasks(running.exits)).await;
         self.tell_of_oom_kills().await;
         self.last_words(async {
-            self.flush(running.relay).await;
-            let _ = output_taken.send(());
+            self.flush(running.relay, || output_taken.send(()).unwrap_or_default()).await;
             let _ = telling.await;
         })
         .await;
@@ -50,8 +49,11 @@ impl Step {
         self.stepd.conclude(false, &failure, None);
         self.settle_plugins().await;
         let mut relay = self.stranded_relay.take();
-        if (matches!(failure, Failure::Streams(_) | Failure::Confinement(_) | Failure::Session(_))
-            || matches!(failure, Failure::Mpi(_) | Failure::PluginInit(_)))
+        if relay.is_none()
+            && !matches!(
+                failure,
+                Failure::Srun(_) | Failure::Plugin(_) | Failure::Fork { .. } | Failure::Killed
+            )
             && let Ok((mut plumbing, stderr)) = Plumbing::for_complaint(&self.spec)
             && let Ok(Some(connected)) = self.connect(&mut plumbing).await
         {
@@ -66,7 +68,7 @@ impl Step {
         self.voice.say(failure.to_string()).await;
         let fault = self.clear_processes(async {}).await;
         self.last_words(async {
-            self.flush(relay).await;
+            self.flush(relay, || {}).await;
             self.tell_launch(failure.code()).await;
         })
         .await;
@@ -220,7 +222,8 @@ impl Step {
             self.enter(StepState::Ending);
             let _ = tasks_over.send(());
             children.all_gone().await;
-            if let Some(cgroups) = &self.surroundings.cgroups {
+            let cgroups = self.surroundings.cgroups.as_ref();
+            if let Some(cgroups) = cgroups.filter(|cgroups| !cgroups.pids().is_empty()) {
                 cgroups.kill();
                 cgroups.emptied().await;
             }
@@ -305,13 +308,13 @@ impl Step {
         ReturnCode::KILL_TASK_FAILED
     }
 
-    async fn flush(&self, relay: Option<Relay>) {
-        let to_file =
-            self.spec.tasks.first().is_some_and(|task| matches!(task.stderr, Stream::File(_)));
+    /// Calls `taken` once no output is on its way any more.
+    async fn flush(&self, relay: Option<Relay>, taken: impl FnOnce()) {
         self.echo_log().await;
-        self.voice.close(to_file).await;
-        if let Some(relay) = relay {
-            relay.drain().await;
+        self.voice.close().await;
+        match relay {
+            Some(relay) => relay.drain(taken).await,
+            None => taken(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use slurmd_link::{Measurement, Reply, Usage};
 use slurmd_sys::child::Exit;
+use slurmd_sys::ticker::Ticker;
 use slurmd_usage::CpuTime;
 use slurmd_wire::{Cancel, JobNotify, KillFlags, Message, ReturnCode, StepId, signal};
 use tokio::task::spawn_local;
@@ -27,8 +28,9 @@ impl Step {
         if let Some(period) = self.spec.accounting.as_ref().and_then(|accounting| accounting.period)
         {
             spawn_local(async move {
+                let ticker = Ticker::new(period);
                 loop {
-                    tokio::time::sleep(period).await;
+                    ticker.tick().await;
                     self.sample().await;
                 }
             });

@@ -149,7 +149,7 @@ impl Step {
             stepd,
             id,
             release,
-            voice: Voice::new(Wording::new(release, &stepd.settings())),
+            voice: Voice::new(Wording::new(release, &stepd.settings()), &spec),
             display: Default::default(),
             onlookers: Default::default(),
             surroundings: Surroundings::new(&spec),

@@ -73,6 +73,14 @@ impl Failure {
 
 impl Step {
     pub(super) async fn start(&'static self) -> Result<Running, Failure> {
+        let is_file = |stream: &Stream| matches!(stream, Stream::File(_));
+        let mut streams =
+            self.spec.tasks.iter().flat_map(|task| [&task.stdin, &task.stdout, &task.stderr]);
+        let has_files = streams.any(is_file);
+        // srun idles for 10 ms after it has taken a connection, so that had better begin at once.
+        // But files are opened in the step's surroundings, and plugins' process would hold the pipes.
+        let early = !has_files && self.spec.plugins.is_none();
+        let plumbing = if early { Some(self.lay_streams().await?) } else { None };
         let _waiting = waiting::on(Awaited::Setup, "its cgroups, mounts and PAM session");
         self.surroundings.build(&self.spec).await.map_err(Failure::Confinement)?;
         self.surroundings
@@ -84,14 +92,10 @@ impl Step {
         let display_failure = self.set_up_display().await;
         let login_failure = self.log_in().await.err();
         self.start_plugins(&shares).await.map_err(Failure::PluginInit)?;
-        let _waiting = waiting::on(Awaited::Files, "its input and output files to open");
-        let mut plumbing =
-            Plumbing::lay(&self.stepd.children, &self.spec, &self.surroundings).await?;
-        self.stranded_relay.set(self.connect(&mut plumbing).await.map_err(Failure::Srun)?);
-        if let Some([_, _, stderr]) = plumbing.streams.first() {
-            self.voice.open(stderr.clone());
-            self.keep_echoing_log();
-        }
+        let mut plumbing = match plumbing {
+            Some(laid) => laid,
+            None => self.lay_streams().await?,
+        };
         if let Some(complaint) = display_failure {
             self.voice.say(complaint).await;
         }
@@ -101,13 +105,7 @@ impl Step {
         }
         self.claim_clocks(super::clock::Claim::Make).await;
         let exits = self.fork_tasks(&plumbing, &shares).await;
-        let is_file = |stream: &Stream| matches!(stream, Stream::File(_));
-        if self
-            .spec
-            .tasks
-            .iter()
-            .any(|task| [&task.stdin, &task.stdout, &task.stderr].into_iter().any(is_file))
-        {
+        if has_files {
             // Closing a file waits for its server.
             let streams = std::mem::take(&mut plumbing.streams);
             tokio::task::spawn_blocking(|| drop(streams));
@@ -121,6 +119,18 @@ impl Step {
             self.send(nix::libc::SIGSTOP, slurmd_link::SignalScope::Everything);
         }
         Ok(Running { exits, relay })
+    }
+
+    async fn lay_streams(&'static self) -> Result<Plumbing, Failure> {
+        let _waiting = waiting::on(Awaited::Files, "its input and output files to open");
+        let mut plumbing =
+            Plumbing::lay(&self.stepd.children, &self.spec, &self.surroundings).await?;
+        self.stranded_relay.set(self.connect(&mut plumbing).await.map_err(Failure::Srun)?);
+        if let Some([_, _, stderr]) = plumbing.streams.first() {
+            self.voice.open(stderr.clone());
+            self.keep_echoing_log();
+        }
+        Ok(plumbing)
     }
 
     async fn log_in(&self) -> io::Result<()> {

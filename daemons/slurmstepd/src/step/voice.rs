@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Write;
+use std::io::{IoSlice, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slurmd_link::Settings;
+use rustix::io::{ReadWriteFlags, pwritev2};
+use slurmd_link::{Settings, Step, Stream};
 use slurmd_placement::{ErrorPrefix, Release};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
@@ -43,13 +44,16 @@ impl Wording {
 pub struct Voice {
     pub wording: Wording,
     stderr: RefCell<Option<Arc<File>>>,
+    /// Any call on a file can hang, where one on a pipe can be told not to.
+    is_file: bool,
     /// Held by the thread that writes, so that a stuck write never gets company.
     turn: Arc<Mutex<()>>,
 }
 
 impl Voice {
-    pub fn new(wording: Wording) -> Self {
-        Self { wording, stderr: RefCell::default(), turn: Arc::default() }
+    pub fn new(wording: Wording, step: &Step) -> Self {
+        let is_file = step.tasks.first().is_some_and(|task| matches!(task.stderr, Stream::File(_)));
+        Self { wording, stderr: RefCell::default(), is_file, turn: Arc::default() }
     }
 
     pub fn open(&self, stderr: Arc<File>) {
@@ -68,19 +72,28 @@ impl Voice {
         let Some(stderr) = self.stderr() else { return };
         let write = async {
             let turn = Arc::clone(&self.turn).lock_owned().await;
-            let writing = spawn_blocking(move || {
-                let _turn = turn;
-                (&*stderr).write_all(&line)
-            });
-            writing.await
+            let written = if self.is_file { 0 } else { write_without_waiting(&stderr, &line) };
+            if written < line.len() {
+                let writing = spawn_blocking(move || {
+                    let _turn = turn;
+                    (&*stderr).write_all(&line[written..])
+                });
+                let _ = writing.await;
+            }
         };
         let _ = timeout(PATIENCE, write).await;
     }
 
     /// Closing a file sends its data to the server, which can hang like a write.
-    pub async fn close(&self, is_file: bool) {
-        if let Some(stderr) = self.stderr.take().filter(|_| is_file) {
+    pub async fn close(&self) {
+        if let Some(stderr) = self.stderr.take().filter(|_| self.is_file) {
             let _ = timeout(PATIENCE, spawn_blocking(|| drop(stderr))).await;
         }
     }
+}
+
+/// Spares a thread, with which leaving a v1 cgroup takes milliseconds. Pipes allow it from Linux 6.4.
+fn write_without_waiting(pipe: &File, bytes: &[u8]) -> usize {
+    const CURRENT_POSITION: u64 = u64::MAX;
+    pwritev2(pipe, &[IoSlice::new(bytes)], CURRENT_POSITION, ReadWriteFlags::NOWAIT).unwrap_or(0)
 }
