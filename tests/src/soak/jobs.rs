@@ -50,7 +50,7 @@ pub fn flow(plan: Plan, rng: &mut Rng, allowed: &AtomicU32, count: &AtomicU32) -
             count.store(submissions.len().try_into().unwrap_or(u32::MAX), Ordering::Relaxed);
         }
         if queue.status != 0 || batch < AT_ONCE {
-            std::thread::sleep(Duration::from_millis(300));
+            std::thread::sleep(Duration::from_millis(500));
         }
     }
     submissions

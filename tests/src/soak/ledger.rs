@@ -18,7 +18,8 @@ struct Account<'a> {
     events: Vec<&'a str>,
 }
 
-pub fn check(submissions: &[Submission], harm: &Harm) {
+/// Prints the outcomes and the stories of the first faulty jobs. Returns whether there are none.
+pub fn balances(submissions: &[Submission], harm: &Harm) -> bool {
     let (endings, events) = (read(ENDINGS), read(EVENTS));
     let mut accounts = BTreeMap::<u32, Account>::new();
     for Submission { job, time } in submissions {
@@ -42,7 +43,8 @@ pub fn check(submissions: &[Submission], harm: &Harm) {
         }
     }
     println!("{} job ids: {outcomes:?}", accounts.len());
-    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+    wrong.iter().for_each(|story| println!("{story}\n"));
+    wrong.is_empty()
 }
 
 fn by_job(text: &str) -> impl Iterator<Item = (u32, &str)> {

@@ -59,8 +59,9 @@ pub fn run(plan: Plan) {
     println!("{} jobs in {} s, under {:?}", plan.jobs, started.elapsed().as_secs(), harm.counts);
     audit::settle(&site, plan.is_brief);
     println!("The last ended after {} s", started.elapsed().as_secs());
-    ledger::check(&submissions, &harm);
+    let balances = ledger::balances(&submissions, &harm);
     audit::nothing_is_left(&site);
     footprints.check(&site);
+    assert!(balances, "the jobs above are not accounted for");
     println!("Each job is accounted for, no healthy node drained, and nothing piles up.");
 }
