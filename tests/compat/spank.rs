@@ -48,7 +48,12 @@ fn a_change_of_the_stack_needs_no_reconfigure() {
     Cluster::new(1).start();
     spank::stack("required /plugins/actor.so");
     assert_contains(&run("srun true").fails().stderr, "actor.so");
-    spank::stack("");
+    spank::stack("include more/*/*.conf");
+    write("/etc/slurm/more/a/empty", "");
+    out("srun true; srun true");
+    write("/etc/slurm/more/a/new.conf", "required /plugins/actor.so\n");
+    assert_contains(&run("srun true; srun true").fails().stderr, "actor.so");
+    write("/etc/slurm/more/a/new.conf", "");
     out("srun true");
 }
 

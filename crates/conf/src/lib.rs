@@ -34,6 +34,6 @@ pub use job_container::JobContainer;
 pub use mpi::MpiConf;
 pub use network::{Branch, Network, NetworkAddress, Networks, SwitchRoute};
 pub use nodes::{Hardware, Node, NodeKind, NodeTable, Specialization};
-pub use plugstack::SpankLine;
+pub use plugstack::{PlugStack, SpankLine};
 pub use steps::Governors;
 pub use unsupported::{Finding, Severity};

@@ -16,6 +16,14 @@ pub struct SpankLine {
     pub at: Location,
 }
 
+/// What plugstack.conf says.
+#[derive(Clone, Debug, Default)]
+pub struct PlugStack {
+    pub lines: Vec<SpankLine>,
+    /// The files and folders, present or not, that must change for the lines to change.
+    pub sources: Vec<PathBuf>,
+}
+
 /// Slurm's default `PluginDir` is set when it is built. These are the usual ones.
 fn usual_folders() -> String {
     let arch = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
@@ -23,28 +31,33 @@ fn usual_folders() -> String {
     format!("/usr/lib/{arch}-linux-gnu/slurm-wlm:{upstream}")
 }
 
+pub(crate) fn folders(plugin_dir: Option<String>) -> Vec<PathBuf> {
+    let list = plugin_dir.unwrap_or_else(usual_folders);
+    list.split(':').filter(|folder| !folder.is_empty()).map(Into::into).collect()
+}
+
 impl Config {
     /// Reads plugstack.conf again.
-    pub fn spank_lines_now(&self) -> Result<Vec<SpankLine>, Error> {
-        read(&self.plug_stack_config, self.settings.text("PluginDir"), &mut Vec::new())
+    pub fn plug_stack_now(&self) -> Result<PlugStack, Error> {
+        read(&self.plug_stack_config, &self.plugin_folders, &mut Vec::new())
     }
 }
 
-/// A missing file has no lines. `folders` is `PluginDir`.
+/// A missing file has no lines.
 pub(crate) fn read(
     path: &Path,
-    folders: Option<String>,
+    folders: &[PathBuf],
     warnings: &mut Vec<Warning>,
-) -> Result<Vec<SpankLine>, Error> {
-    let folders = folders.unwrap_or_else(usual_folders);
-    let mut stack = Stack { folders, lines: Vec::new(), allowance: Allowance::default(), warnings };
+) -> Result<PlugStack, Error> {
+    let (found, allowance) = Default::default();
+    let mut stack = Stack { folders, found, allowance, warnings };
     stack.read(path, 0)?;
-    Ok(stack.lines)
+    Ok(stack.found)
 }
 
 struct Stack<'a> {
-    folders: String,
-    lines: Vec<SpankLine>,
+    folders: &'a [PathBuf],
+    found: PlugStack,
     allowance: Allowance,
     warnings: &'a mut Vec<Warning>,
 }
@@ -52,6 +65,7 @@ struct Stack<'a> {
 impl Stack<'_> {
     fn read(&mut self, path: &Path, depth: usize) -> Result<(), Error> {
         let file = Location::whole(path);
+        self.found.sources.push(path.into());
         let bytes = match self.allowance.read(path) {
             Ok(bytes) => bytes,
             Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
@@ -64,12 +78,14 @@ impl Stack<'_> {
             let mut words = code.split_whitespace();
             let Some(kind) = words.next() else { continue };
             match (kind.to_ascii_lowercase().as_str(), words.next()) {
-                (kind @ ("required" | "optional"), Some(file)) => self.lines.push(SpankLine {
-                    required: kind == "required",
-                    paths: self.paths(Path::new(file)),
-                    arguments: words.map(Into::into).collect(),
-                    at,
-                }),
+                (kind @ ("required" | "optional"), Some(file)) => {
+                    self.found.lines.push(SpankLine {
+                        required: kind == "required",
+                        paths: self.paths(Path::new(file)),
+                        arguments: words.map(Into::into).collect(),
+                        at,
+                    })
+                }
                 ("include", Some(pattern)) => self.include(pattern, &at, depth + 1)?,
                 _ => self.warnings.push(at.warning(format!(
                     "ignoring `{}`: expected required, optional or include, and a path",
@@ -81,9 +97,8 @@ impl Stack<'_> {
     }
 
     fn paths(&self, file: &Path) -> Vec<PathBuf> {
-        let folders =
-            self.folders.split(':').filter(|folder| !folder.is_empty() && file.is_relative());
-        folders.map(|folder| Path::new(folder).join(file)).chain([file.into()]).collect()
+        let folders = self.folders.iter().filter(|_| file.is_relative());
+        folders.map(|folder| folder.join(file)).chain([file.into()]).collect()
     }
 
     fn include(&mut self, pattern: &str, at: &Location, depth: usize) -> Result<(), Error> {
@@ -95,8 +110,11 @@ impl Stack<'_> {
         let pattern = Path::new(&folder).join(pattern);
         let like_the_shell =
             glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let paths = glob::glob_with(&pattern.to_string_lossy(), like_the_shell);
-        for path in paths.map_err(|e| fail(e.to_string()))? {
+        let matches = |pattern: &Path| glob::glob_with(&pattern.to_string_lossy(), like_the_shell);
+        // A file that comes to match changes one of the folders on the way to it.
+        let folders = pattern.ancestors().skip(1).flat_map(matches).flatten().flatten();
+        self.found.sources.extend(folders);
+        for path in matches(&pattern).map_err(|e| fail(e.to_string()))? {
             let path = path.map_err(|e| fail(e.to_string()))?;
             if !path.is_dir() {
                 self.read(&path, depth)?;

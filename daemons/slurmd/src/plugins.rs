@@ -4,9 +4,10 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use slurmd_conf::{Config, SpankLine};
+use slurmd_conf::{Config, PlugStack, SpankLine};
 use slurmd_link::{Plugin, ScriptPlugins};
 use slurmd_spank::{Abilities, Fault, Host, Mode, Request, Verdict};
 use tokio::sync::Mutex;
@@ -14,7 +15,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tracing::{error, info, warn};
 
-use crate::programs::{self, Program};
+use crate::programs::{self, Program, Stamp};
 use crate::{Fatal, OrFatal};
 
 /// For loading one plugin, and for `init` of all.
@@ -30,9 +31,32 @@ pub enum Stage {
 #[derive(Default)]
 pub struct Plugins {
     stack: RefCell<Vec<(Plugin, Abilities)>>,
-    /// What plugstack.conf said when it was last read.
-    listed: Mutex<Vec<Plugin>>,
+    listed: Mutex<Listing>,
     host: Cell<Option<Host>>,
+}
+
+/// What plugstack.conf said when it was last read.
+#[derive(Default)]
+struct Listing {
+    plugins: Vec<Plugin>,
+    sources: Vec<PathBuf>,
+    /// Of the sources, from before they were read.
+    stamps: Option<Vec<Option<Stamp>>>,
+}
+
+impl Listing {
+    /// The lines, if a source has changed and they can be read.
+    fn reread(&mut self, config: &Config) -> Option<Vec<SpankLine>> {
+        let stamps = Some(self.sources.iter().map(|path| Stamp::of(path).ok()).collect());
+        if stamps == self.stamps {
+            return None;
+        }
+        // A reconfigure says what is wrong with the file.
+        let PlugStack { lines, sources } = config.plug_stack_now().ok()?;
+        self.stamps = stamps.filter(|_| sources == self.sources);
+        self.sources = sources;
+        Some(lines)
+    }
 }
 
 fn plugin(line: &SpankLine) -> Plugin {
@@ -75,9 +99,10 @@ pub async fn check<'a>(
 impl Plugins {
     /// Fails only if a required plugin cannot be loaded, or says no.
     pub async fn start(config: &Config, stepd: &Program) -> Result<Self, Fatal> {
+        let plugins = config.spank_lines.iter().map(plugin).collect();
         let mut plugins = Self {
             stack: Self::sift(&config.spank_lines, stepd).await?.into(),
-            listed: Vec::from_iter(config.spank_lines.iter().map(plugin)).into(),
+            listed: Listing { plugins, ..Listing::default() }.into(),
             host: Cell::default(),
         };
         plugins.init(stepd).await?;
@@ -87,10 +112,9 @@ impl Plugins {
     /// Clients and stock nodes follow plugstack.conf at once, so steps and scripts must too.
     pub async fn follow_file(&self, config: &Config, stepd: &Program) {
         let mut listed = self.listed.lock().await;
-        // A reconfigure says what is wrong with the file.
-        let Ok(lines) = config.spank_lines_now() else { return };
+        let Some(lines) = listed.reread(config) else { return };
         let now: Vec<_> = lines.iter().map(plugin).collect();
-        if now != *listed {
+        if now != listed.plugins {
             match Self::sift(&lines, stepd).await {
                 Ok(stack) => {
                     info!("{} has changed", config.plug_stack_config.display());
@@ -98,7 +122,7 @@ impl Plugins {
                 }
                 Err(Fatal(cause)) => error!("{cause}; the plugins stay as they were"),
             }
-            *listed = now;
+            listed.plugins = now;
         }
     }
 

@@ -18,6 +18,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
 
     let slurmd_port = slurmd_port(s)?;
     let slurmd_parameters = SlurmdParameters::read(s, &mut warnings)?;
+    let plugin_folders = plugstack::folders(s.text("PluginDir"));
     let plug_stack_config = path.with_file_name("").join(text("PlugStackConfig", "plugstack.conf"));
     let gres_types: Vec<_> = s.all("GresTypes").flat_map(Setting::words).map(Into::into).collect();
     let gres_lines = if gres_types.is_empty() {
@@ -91,7 +92,8 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         networks,
         plugins: Plugins::read(s),
         gres_types,
-        spank_lines: plugstack::read(&plug_stack_config, s.text("PluginDir"), &mut warnings)?,
+        spank_lines: plugstack::read(&plug_stack_config, &plugin_folders, &mut warnings)?.lines,
+        plugin_folders,
         plug_stack_config,
 
         vsize_factor: s.number("VSizeFactor")?.unwrap_or(0),
