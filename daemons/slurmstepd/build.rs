@@ -12,7 +12,8 @@ fn main() {
 
 /// SPANK plugins call into the program that loads them.
 fn export_plugin_interface() {
-    let list = concat!(env!("CARGO_MANIFEST_DIR"), "/exports.map");
+    // Not `env!`, since the built script may outlast a move of the source.
+    let list = std::env::var("CARGO_MANIFEST_DIR").expect("Cargo sets it") + "/exports.map";
     println!("cargo::rerun-if-changed=exports.map");
     println!("cargo::rustc-link-arg-bins=-rdynamic");
     // This hides the rest. The linker of packaged builds ignores it, and exports everything.

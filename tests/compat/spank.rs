@@ -1,12 +1,13 @@
 //! SPANK plugins.
 
-use slurmd_tests::spank::{self, ACTOR, CONTAINER, TRACE, TRACER, misbehave};
+use slurmd_tests::spank::{self, ACTOR, ASKER, CONTAINER, TRACE, TRACER, misbehave};
 use slurmd_tests::*;
 
 const COMPILER: &[Debian] = &[Debian::Trixie];
 
 pub const TESTS: &[Test] = &[
     test!(callbacks_see_what_they_see_under_stock).on(Debian::ALL).with(COMPILER),
+    test!(plugins_call_libslurm_without_linking_or_starting_it).on(Debian::ALL).with(COMPILER),
     test!(tasks_inherit_what_plugins_make_of_their_process).with(COMPILER),
     test!(tasks_with_plugins_keep_their_terminal_and_pmi_and_nothing_else).with(COMPILER),
     test!(a_change_of_the_stack_needs_no_reconfigure).with(COMPILER),
@@ -98,6 +99,23 @@ fn callbacks_see_what_they_see_under_stock() {
     assert_contains(&seen, "error: task_init says 42: No such file or directory");
     assert_contains(&cluster.log("n1"), "] task_init informs");
     assert!(!cluster.log("n1").contains("whispers"));
+}
+
+fn plugins_call_libslurm_without_linking_or_starting_it() {
+    // Hardened builds bind every function as they load.
+    spank::build("lazy", ASKER, "");
+    spank::build("eager", ASKER, "-Wl,-z,now");
+    let mut cluster = Cluster::new(2);
+    for plugin in ["lazy", "eager"] {
+        write(TRACE, "");
+        spank::stack(&format!("required /plugins/{plugin}.so"));
+        cluster = cluster.start();
+        out(&format!("srun -J {plugin} -w n2 true"));
+        cluster.wait_idle();
+        assert_eq!(read(TRACE), format!("init_post_opt {plugin} n2\n"));
+        assert_contains(&cluster.log("n2"), "error: init_post_opt has asked: Invalid job id");
+        cluster.wipe();
+    }
 }
 
 fn tasks_inherit_what_plugins_make_of_their_process() {

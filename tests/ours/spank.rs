@@ -1,6 +1,6 @@
 //! SPANK plugins that do not fit, crash or hang, and users who send them too much.
 
-use slurmd_tests::spank::{self, ACTOR, TRACE, TRACER, misbehave};
+use slurmd_tests::spank::{self, ACTOR, ASKER, TRACE, TRACER, misbehave};
 use slurmd_tests::*;
 
 const COMPILER: &[Debian] = &[Debian::Trixie];
@@ -8,7 +8,7 @@ const COMPILER: &[Debian] = &[Debian::Trixie];
 pub const TESTS: &[Test] = &[
     test!(a_cancel_ends_a_step_whose_plugin_hangs).with(COMPILER),
     test!(a_plugin_for_another_release_is_skipped_or_named).with(COMPILER),
-    test!(a_plugin_can_bring_its_own_libslurm).on(COMPILER),
+    test!(a_plugin_gets_only_the_libslurm_of_its_own_release).on(COMPILER),
     test!(a_crash_costs_only_its_step).with(COMPILER),
     test!(a_users_text_neither_overflows_nor_reaches_roots_variables).with(COMPILER),
     test!(plugins_outlive_slurmd_and_follow_the_step_into_its_cgroups).with(COMPILER),
@@ -74,23 +74,45 @@ fn a_plugin_for_another_release_is_skipped_or_named() {
     assert_contains(&run("srun true").fails().stderr, "earlier.so: task_init() failed");
 }
 
-fn a_plugin_can_bring_its_own_libslurm() {
-    let source = r#"
-        #include <slurm/slurm.h>
-        #include <slurm/spank.h>
-        SPANK_PLUGIN(asker, 1);
-        int slurm_spank_user_init(spank_t spank, int count, char **words) {
-            uint32_t id;
-            job_info_msg_t *jobs;
-            slurm_init(NULL);
-            if (spank_get_item(spank, S_JOB_ID, &id) || slurm_load_job(&jobs, id, 0))
-                return -1;
-            return spank_setenv(spank, "ASKED", jobs->job_array[0].name, 1);
-        }"#;
-    spank::build("asker", source, "-lslurm");
-    spank::stack("required /plugins/asker.so");
-    Cluster::new(1).start();
-    assert_eq!(out("srun -J hello printenv ASKED"), "hello");
+fn a_plugin_gets_only_the_libslurm_of_its_own_release() {
+    spank::build("linked", ASKER, "-lslurm");
+    spank::build("asker", ASKER, "-DBEYOND_STOCK");
+    spank::build("earlier", ASKER, "-DBUILT_FOR=0x170200");
+    let cluster = node_with_own_stack("required /plugins/linked.so");
+    let stack = |lines: &str| write("/etc/slurm/node.conf", lines);
+    let is_served = |name: &str| {
+        let job = Job::submit(&format!("-J {name}"), &format!("echo of $PPID; await {name}.go"));
+        let output = job.wait_output("of ");
+        let stepd = output.split("of ").last().unwrap_or_default().trim();
+        for daemon in [stepd, &cluster.pid("n1").to_string()] {
+            let maps = read(format!("/proc/{daemon}/maps"));
+            assert!(maps.contains("libc.so") && !maps.contains("libslurm"), "{maps}");
+        }
+        write(&format!("{name}.go"), "");
+        cluster.wait_idle();
+        assert_contains(&read(TRACE), &format!("init_post_opt {name} n1"));
+    };
+    is_served("linked");
+    root("cp /plugins/asker.so /usr/lib");
+    stack("required asker.so");
+    is_served("bare");
+    let everywhere = ["job_prolog", "init_post_opt", "user_init", "task_init"];
+    let everywhere = everywhere.map(|callback| format!("{callback} bare n1\n"));
+    assert_contains(&read(TRACE), &everywhere.concat());
+    stack("required asker.so\noptional /plugins/earlier.so");
+    is_served("first");
+    assert_eq!(read(TRACE).matches("user_init first").count(), 1);
+
+    let check = || sh("slurmd -N n1 -f /etc/slurm/own.conf --check").user("root").run().stdout;
+    let lack = "earlier.so: undefined symbol: slurm_free_job_info_msg, .*slurm_load_job.* \
+        .for Slurm 23.02.0 there is no libslurm.so.39";
+    assert_matches(&check(), &format!("^warning +plugins .*{lack}"));
+
+    // As where Slurm was built without it.
+    root("rm /usr/lib/*/slurm-wlm/libslurmfull.so");
+    assert_matches(&check(), "^ok +plugins .*asker.so loads");
+    root("rm /usr/lib/*/slurm-wlm/auth_munge.so");
+    assert_matches(&check(), "^problem +plugins .*asker.so while starting libslurm ended");
 }
 
 fn a_crash_costs_only_its_step() {
@@ -101,8 +123,9 @@ fn a_crash_costs_only_its_step() {
     let cluster = node_with_own_stack("optional /plugins/doomed.so\noptional /plugins/actor.so");
     let (slurmd, log) = (cluster.pid("n1"), cluster.log("n1"));
     assert_matches(&log, "skipped: spank: /plugins/doomed.so while loading ended with .*SIGABRT");
-    assert_contains(&log, "undefined symbol: slurm_no_such_function");
-    assert_contains(&log, "skipped: spank: actor.so: init() ended with exit status: 127");
+    let lack = "/plugins/actor.so: undefined symbol: slurm_no_such_function";
+    let called = format!("actor.so: init() called a function that this node lacks: {lack}");
+    assert_contains(&log, &format!("skipped: spank: {called}"));
     misbehave("step:init", "abort");
     out("srun true");
 
@@ -120,6 +143,10 @@ fn a_crash_costs_only_its_step() {
     }
     misbehave("step:task_init", "abort");
     run("srun true").exits(128 + 6);
+    for (callback, said) in [("init", &*called), ("task_init", lack)] {
+        misbehave(&format!("step:{callback}"), "missing");
+        assert_contains(&run("srun true").fails().stderr, said);
+    }
     misbehave("batch:init", "abort");
     assert_contains(&Job::submit("", "true").wait_state("FAILED").output(), "SIGABRT");
 

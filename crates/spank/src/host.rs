@@ -19,6 +19,8 @@ use crate::packet::{LONGEST_NOTE, Note, Refusal, Request};
 
 /// More lines than a socket holds.
 const LOG_BACKLOG: usize = 1024;
+/// How the dynamic linker ends a process that calls a function which nothing defines.
+const UNDEFINED_CALL: i32 = 127;
 
 /// The new process's standard output and error, for [`Line::from_streams`](crate::Line).
 pub struct Ends {
@@ -43,6 +45,8 @@ pub struct Host {
     unanswered: Cell<u32>,
     inside: RefCell<Option<(Option<usize>, String)>>,
     changes: RefCell<Vec<Change>>,
+    /// By the plugin's place.
+    lacks: RefCell<Vec<(usize, String)>>,
     lost: Cell<bool>,
 }
 
@@ -81,6 +85,7 @@ impl Host {
             unanswered: Cell::new(1),
             inside: RefCell::default(),
             changes: RefCell::default(),
+            lacks: RefCell::default(),
             lost: Cell::new(false),
         })
     }
@@ -125,6 +130,10 @@ impl Host {
                     self.changes.borrow_mut().push(change);
                     continue;
                 }
+                Some(Note::Lacks { plugin, text }) => {
+                    self.lacks.borrow_mut().push((plugin, text));
+                    continue;
+                }
                 None => continue,
             };
             self.inside.take();
@@ -141,10 +150,21 @@ impl Host {
             Ok(length @ 1..) = self.control.read_with(&mut receive) => length,
             status = self.ended() => match receive(self.control.as_fd()) {
                 Ok(length @ 1..) => length,
-                _ => return Err(self.lose(&format!("ended with {status}"))),
+                _ => return Err(self.lose(&self.ending(status))),
             },
         };
         Ok(Note::decode(&bytes[..length]))
+    }
+
+    fn ending(&self, status: ExitStatus) -> String {
+        let (inside, lacks) = (self.plugin(), self.lacks.borrow());
+        let suspects = lacks.iter().filter(|(plugin, _)| inside.is_none_or(|it| it == *plugin));
+        let lacks = Vec::from_iter(suspects.map(|(_, text)| text.as_str())).join("; ");
+        if status.code() == Some(UNDEFINED_CALL) && !lacks.is_empty() {
+            format!("called a function that this node lacks: {lacks}")
+        } else {
+            format!("ended with {status}")
+        }
     }
 
     pub async fn ended(&self) -> ExitStatus {
@@ -170,8 +190,11 @@ impl Host {
 
     fn lose(&self, what: &str) -> Fault {
         self.lost.set(true);
-        let plugin = self.inside.borrow().as_ref().and_then(|(plugin, _)| *plugin);
-        Fault::Lost { plugin, text: format!("spank: {} {what}", self.whereabouts()) }
+        Fault::Lost { plugin: self.plugin(), text: format!("spank: {} {what}", self.whereabouts()) }
+    }
+
+    fn plugin(&self) -> Option<usize> {
+        self.inside.borrow().as_ref().and_then(|(plugin, _)| *plugin)
     }
 
     /// The plugin and the callback that the process is in.

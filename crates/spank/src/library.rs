@@ -1,15 +1,20 @@
 //! One plugin's file, loaded.
 
-use std::ffi::{OsStr, c_char, c_int, c_void};
-use std::fmt;
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::Range;
 use std::path::Path;
 
+use libc::{RTLD_LAZY, RTLD_NOW};
 use libloading::os::unix;
+use slurmd_link::{Plugin, SiteSlurm};
 
 use crate::callback::{Callback, FAILURE_MODE};
+use crate::imports::Imports;
+use crate::libslurm::Libslurm;
+use crate::linker::{address, file_of, open};
 use crate::options::Declared;
 use crate::strings::borrowed;
+use crate::version::Version;
 
 /// The interface has only grown since the first of these. The last is the newest release whose
 /// controller can still serve this node.
@@ -17,26 +22,6 @@ const ACCEPTED: Range<Version> = Version::release(22, 5)..Version::release(27, 1
 const ACCEPTED_TEXT: &str = "22.05 to 27.11";
 
 pub(crate) type Function = unsafe extern "C" fn(*const c_void, c_int, *mut *mut c_char) -> c_int;
-
-/// Of the Slurm that a plugin was built for, whose behaviour it gets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Version {
-    pub major: u8,
-    pub minor: u8,
-    pub micro: u8,
-}
-
-impl Version {
-    pub const fn release(major: u8, minor: u8) -> Self {
-        Self { major, minor, micro: 0 }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:02}.{}", self.major, self.minor, self.micro)
-    }
-}
 
 pub(crate) struct Identity {
     pub name: Vec<u8>,
@@ -47,22 +32,21 @@ pub(crate) struct Identity {
 
 pub(crate) struct Library {
     pub identity: &'static Identity,
+    /// The symbols that it names and this node lacks. A call of one ends the process.
+    pub lacks: Option<String>,
     handle: unix::Library,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Binding {
-    /// A plugin may name functions that only srun has, and call them only there.
-    Lazy = libc::RTLD_LAZY as isize,
-    Now = libc::RTLD_NOW as isize,
-}
-
 impl Library {
-    /// The first of `paths` that loads. Failing that, what is wrong with the first that exists.
-    pub fn find(paths: &[impl AsRef<OsStr>], binding: Binding) -> Result<Self, String> {
+    /// The first of its paths that loads. Failing that, what is wrong with the first that exists.
+    /// `entering` is told what the process is about to do, in case that ends it.
+    pub fn find(plugin: &Plugin, entering: impl Fn(String)) -> Result<Self, String> {
+        let name = plugin.name().display();
         let mut causes = Vec::new();
-        for path in paths.iter().map(Path::new) {
-            match Self::open(path, binding) {
+        for path in plugin.paths.iter().map(Path::new) {
+            entering(format!("{name} while loading"));
+            let starting = || entering(format!("{name} while starting libslurm"));
+            match Self::open(path, plugin.slurm.as_ref(), starting) {
                 Ok(library) => return Ok(library),
                 Err(cause) => causes.push((path.is_absolute() && path.exists(), cause)),
             }
@@ -71,20 +55,17 @@ impl Library {
         Err(telling.map(|(_, cause)| cause.clone()).unwrap_or_default())
     }
 
-    fn open(path: &Path, binding: Binding) -> Result<Self, String> {
-        // SAFETY: the site has asked for this code to run, and this process is there for it.
-        let handle = unsafe { unix::Library::open(Some(path), binding as c_int) };
-        let handle = handle.map_err(|cause| cause.to_string())?;
+    fn open(path: &Path, site: Option<&SiteSlurm>, starting: impl Fn()) -> Result<Self, String> {
+        let (handle, lacks) = link(path, site)?;
         let refusal = |cause: &str| format!("{}: {cause}", path.display());
         let need = |name| {
             address(&handle, name).ok_or_else(|| refusal(&format!("no Slurm plugin: no {name}")))
         };
-        let (name, _, version) =
+        let (name, _, number) =
             (need("plugin_name")?, need("plugin_type")?, need("plugin_version")?);
         // SAFETY: `SPANK_PLUGIN` defines them as a string and an unsigned int.
-        let (name, version) = unsafe { (borrowed(name.cast()), version.cast::<u32>().read()) };
-        let [_, major, minor, micro] = version.to_be_bytes();
-        let version = Version { major, minor, micro };
+        let (name, version) = unsafe { (borrowed(name.cast()), number.cast::<u32>().read()) };
+        let version = Version::from_number(version);
         if !ACCEPTED.contains(&version) {
             return Err(refusal(&format!(
                 "built for Slurm {version}, but this node takes plugins built for {ACCEPTED_TEXT}"
@@ -93,10 +74,16 @@ impl Library {
         if !Callback::known_symbols().any(|name| address(&handle, &name).is_some()) {
             return Err(refusal("it has no SPANK callback"));
         }
-        share_own_libslurm(&handle);
+        if let Some(libslurm) = Libslurm::seen_by(&handle)
+            && let Some(imports) = file_of(number).and_then(|file| Imports::read(&file))
+            && libslurm.serves(&imports)
+        {
+            libslurm.fits(version).map_err(|cause| refusal(&cause))?;
+            libslurm.start(site, starting);
+        }
         let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let identity = Identity { name: name.unwrap_or_default().to_vec(), file, version };
-        Ok(Self { identity: Box::leak(Box::new(identity)), handle })
+        Ok(Self { identity: Box::leak(Box::new(identity)), lacks, handle })
     }
 
     pub fn function(&self, callback: Callback) -> Option<Function> {
@@ -126,20 +113,24 @@ impl Library {
     }
 }
 
-/// A plugin may bring libslurm with it, whose own plugins look for its symbols in the whole process.
-fn share_own_libslurm(plugin: &unix::Library) {
-    let Some(function) = address(plugin, "slurm_init") else { return };
-    // SAFETY: all zeros is a valid `Dl_info`, whose file name lasts as long as the library.
-    // `RTLD_NOLOAD` runs no code.
-    unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(function, &raw mut found) != 0 {
-            libc::dlopen(found.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_GLOBAL);
-        }
-    }
-}
-
-fn address(handle: &unix::Library, name: &str) -> Option<*mut c_void> {
-    // SAFETY: any symbol has an address.
-    Some(*unsafe { handle.get::<*mut c_void>(name.as_bytes()) }.ok()?)
+/// Loads the file, after the site's libslurm if it needs that. Also says what it still lacks.
+fn link(path: &Path, site: Option<&SiteSlurm>) -> Result<(unix::Library, Option<String>), String> {
+    let cause = match open(path, RTLD_NOW) {
+        Ok(handle) => return Ok((handle, None)),
+        Err(cause) => cause,
+    };
+    // Only the dynamic linker knows where it has found a bare name.
+    let Some((file, _)) = cause.split_once(": undefined symbol: ") else { return Err(cause) };
+    let Some(imports) = Imports::read(if path.is_absolute() { path } else { file.as_ref() }) else {
+        return Ok((open(path, RTLD_LAZY)?, Some(cause)));
+    };
+    let absence = Libslurm::offer(&imports, site).err().map(|why| format!(" ({why})"));
+    let absence = absence.unwrap_or_default();
+    // It may name functions that only srun has, and call them only there.
+    let handle = open(path, RTLD_LAZY).map_err(|cause| cause + &absence)?;
+    let process = unix::Library::this();
+    let is_lacking = |name: &&str| address(&handle, name).or(address(&process, name)).is_none();
+    let names = Vec::from_iter(imports.names().filter(is_lacking)).join(", ");
+    let lacks = (!names.is_empty()).then(|| format!("{file}: undefined symbol: {names}{absence}"));
+    Ok((handle, lacks))
 }

@@ -1,21 +1,25 @@
 //! The plugins' process where there is no step: a trial, slurmd's context, and a job's scripts.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
 use std::time::Duration;
+use std::{env, io};
 
-use slurmd_link::{Plugin, ScriptPlugins, Variable};
+use slurmd_link::{Plugin, ScriptPlugins, SiteSlurm, Variable};
 use slurmd_sys::child::Child;
 
 use crate::callback::{Callback, Context};
 use crate::host::{Fault, Host};
-use crate::library::{Binding, Library};
+use crate::library::Library;
 use crate::line::Line;
 use crate::packet::{Note, Refusal, Request};
 use crate::stack::Stack;
 use crate::state::{Owner, state};
 use crate::strings::lasting;
+
+/// With `SLURM_CONF`, it stands for [`SiteSlurm`], which the frozen command line has no room for.
+const FOLDERS_VARIABLE: &str = "SLURMD_RS_PLUGIN_DIR";
 
 /// What slurmd starts `slurmstepd spank` for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +31,16 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Makes `stepd` host these plugins.
+    pub fn instruct(self, stepd: &mut Command, plugins: &[Plugin]) {
+        stepd.args(self.arguments(plugins));
+        if let Some(SiteSlurm { path, folders }) = plugins.iter().find_map(|it| it.slurm.as_ref()) {
+            stepd.env("SLURM_CONF", path).env(FOLDERS_VARIABLE, folders.join(":".as_ref()));
+        }
+    }
+
     /// Each plugin is three words: its kind, its paths and its arguments.
-    pub fn arguments(self, plugins: &[Plugin]) -> Vec<OsString> {
+    fn arguments(self, plugins: &[Plugin]) -> Vec<OsString> {
         let mode = if self == Self::Trial { "trial" } else { "node" };
         let words = |plugin: &Plugin| {
             let kind = if plugin.required { "required" } else { "optional" };
@@ -51,7 +63,10 @@ impl Mode {
                 .map(|part| OsStr::from_bytes(part).into())
                 .collect()
         };
+        let site = env::var_os("SLURM_CONF").zip(env::var_os(FOLDERS_VARIABLE));
+        let slurm = site.map(|(path, folders)| SiteSlurm { path, folders: split(&folders, b':') });
         let plugin = |words: &[OsString]| Plugin {
+            slurm: slurm.clone(),
             required: words[0] == "required",
             paths: split(&words[1], b'\n'),
             arguments: split(&words[2], b' '),
@@ -90,7 +105,7 @@ impl Abilities {
 /// Whether a plugin loads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// `unresolved` names a function that it refers to and the node lacks. A call would crash.
+    /// `unresolved` names the functions that it refers to and the node lacks.
     Loads {
         abilities: Abilities,
         unresolved: Option<String>,
@@ -115,7 +130,7 @@ impl Verdict {
     }
 }
 
-/// All of `slurmstepd spank`, whose `arguments` come from [`Mode::arguments`].
+/// All of `slurmstepd spank`, whose `arguments` come from [`Mode::instruct`].
 pub fn run_helper(arguments: &[OsString]) -> io::Result<()> {
     let (mode, plugins) = Mode::parse(arguments).ok_or(io::ErrorKind::InvalidInput)?;
     let line = Line::from_streams()?;
@@ -132,15 +147,13 @@ pub fn run_helper(arguments: &[OsString]) -> io::Result<()> {
 }
 
 fn try_out(line: &Line, plugin: &Plugin) {
-    line.entering(None, format!("{} while loading", plugin.name().display()));
-    let loaded = Library::find(&plugin.paths, Binding::Now)
-        .map(|library| (library, String::new()))
-        .or_else(|strict| Ok((Library::find(&plugin.paths, Binding::Lazy)?, strict)));
+    let loaded = Library::find(plugin, |doing| line.entering(None, doing));
     line.send(&match &loaded {
-        Ok((library, remark)) => {
-            Note::Done { value: Abilities::of(library).to_bits(), remark: remark.clone() }
-        }
-        Err(text) => Note::Refused(Refusal { code: -1, text: String::clone(text) }),
+        Ok(library) => Note::Done {
+            value: Abilities::of(library).to_bits(),
+            remark: library.lacks.clone().unwrap_or_default(),
+        },
+        Err(text) => Note::Refused(Refusal { code: -1, text: text.clone() }),
     });
 }
 
@@ -197,8 +210,9 @@ mod tests {
                 required: true,
                 paths: words(&["/a b/p", "p"]),
                 arguments: words(&["x", "y"]),
+                slurm: None,
             },
-            Plugin { required: false, paths: words(&["/q"]), arguments: Vec::new() },
+            Plugin { required: false, paths: words(&["/q"]), arguments: Vec::new(), slurm: None },
         ];
         let line = words(&["spank", "node", "required", "/a b/p\np", "x y", "optional", "/q", ""]);
         assert_eq!(Mode::Node.arguments(&plugins), line);

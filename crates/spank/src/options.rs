@@ -6,10 +6,11 @@ use std::ptr::null_mut;
 
 use crate::callback::Callback;
 use crate::environment::{OPTION_PREFIX, SCRIPT_PREFIX, carries_option};
-use crate::library::{Identity, Version};
+use crate::library::Identity;
 use crate::log::{ERROR, INFO, log};
 use crate::state::{Error, State, answer, state};
 use crate::strings::{LONGEST_TEXT, borrowed, lasting};
+use crate::version::Version;
 
 const LONGEST_NAME: usize = 75;
 /// Of a user's text in the log.

@@ -88,6 +88,11 @@ pub enum Note {
         place: String,
     },
     Changed(Change),
+    /// The symbols that the plugin names and the node lacks.
+    Lacks {
+        plugin: usize,
+        text: String,
+    },
 }
 
 impl Note {
@@ -107,6 +112,9 @@ impl Note {
                 let value = value.iter().flat_map(|value| [b"=", value.as_bytes()]);
                 packet(4, 0, &Vec::from_iter([name.as_bytes()].into_iter().chain(value)).concat())
             }
+            Self::Lacks { plugin, text } => {
+                packet(5, u32::try_from(*plugin).unwrap_or(NONE), text.as_bytes())
+            }
         }
     }
 
@@ -123,6 +131,7 @@ impl Note {
                 let mut parts = rest.splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
                 Self::Changed((parts.next()?.into(), parts.next().map(Into::into)))
             }
+            5 => Self::Lacks { plugin: number as usize, text },
             _ => return None,
         })
     }
@@ -139,6 +148,7 @@ mod tests {
             (Note::Done { value: 5, remark: "x".into() }, packet(1, 5)),
             (Note::Refused(Refusal { code: -1, text: "x".into() }), packet(2, -1)),
             (Note::Entering { plugin: Some(2), place: "x".into() }, packet(3, 2)),
+            (Note::Lacks { plugin: 1, text: "x".into() }, packet(5, 1)),
         ];
         for (note, bytes) in notes {
             assert_eq!((note.encode(), Note::decode(&bytes)), (bytes, Some(note)));

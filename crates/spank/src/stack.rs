@@ -8,13 +8,14 @@ use slurmd_link::{Plugin, StepPlugins, Variable};
 
 use crate::callback::{Callback, Context};
 use crate::environment::{Change, Environment};
-use crate::library::{Binding, Library, Version};
+use crate::library::Library;
 use crate::line::Line;
 use crate::log::{DEBUG2, ERROR, VERBOSE, log};
 use crate::options;
-use crate::packet::Refusal;
+use crate::packet::{Note, Refusal};
 use crate::state::{self, Call, Owner, Task, state};
 use crate::strings::Strings;
+use crate::version::Version;
 
 /// From this release a positive result is a failure too, and srun is told the plugin's own code.
 const OWN_FAILURE_CODES: Version = Version::release(25, 5);
@@ -47,8 +48,15 @@ impl<'a> Stack<'a> {
         let mut stack =
             Self { plugins: ManuallyDrop::default(), line, first_environment: Vec::new() };
         for (place, plugin) in plugins.iter().enumerate() {
-            line.entering(Some(place), format!("{} while loading", plugin.name().display()));
-            match Library::find(&plugin.paths, Binding::Lazy).and_then(started) {
+            let entering = |doing| line.entering(Some(place), doing);
+            let started = |library: Library| {
+                if let Some(text) = library.lacks.clone() {
+                    line.send(&Note::Lacks { plugin: place, text });
+                }
+                entering(format!("{} while loading", plugin.name().display()));
+                started(library)
+            };
+            match Library::find(plugin, entering).and_then(started) {
                 Ok(library) => stack.add(library, plugin, place),
                 Err(cause) if plugin.required => {
                     let text = format!("spank: cannot load a required plugin: {cause}");

@@ -57,5 +57,11 @@ void slurm_debug4(const char *format, ...) { LOG(8, 0); }
 void slurm_debug5(const char *format, ...) { LOG(9, 0); }
 void slurm_log_var(int level, const char *format, ...) { LOG(level, 0); }
 
+/* Slurm's own short names, which plugins and libslurm use too. As in stock's daemons, `error`
+ * hides the C library's. */
+#define SHORT(name) extern __typeof__(slurm_##name) name __attribute__((alias("slurm_" #name)))
+SHORT(fatal); SHORT(error); SHORT(info); SHORT(verbose); SHORT(log_var);
+SHORT(debug); SHORT(debug2); SHORT(debug3); SHORT(debug4); SHORT(debug5);
+
 /* Lines are filtered by the daemon that receives them, whose level can change. */
 int slurm_get_log_level(void) { return 9; }

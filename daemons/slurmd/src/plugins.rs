@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use slurmd_conf::{Config, PlugStack, SpankLine};
-use slurmd_link::{Plugin, ScriptPlugins};
+use slurmd_link::{Plugin, ScriptPlugins, SiteSlurm};
 use slurmd_spank::{Abilities, Fault, Host, Mode, Request, Verdict};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -59,10 +59,12 @@ impl Listing {
     }
 }
 
-fn plugin(line: &SpankLine) -> Plugin {
+fn plugin(config: &Config, line: &SpankLine) -> Plugin {
+    let folders = config.plugin_folders.iter().map(Into::into).collect();
     Plugin {
         paths: line.paths.iter().map(Into::into).collect(),
         required: line.required,
+        slurm: Some(SiteSlurm { path: config.path.clone().into(), folders }),
         arguments: line.arguments.iter().map(Into::into).collect(),
     }
 }
@@ -70,7 +72,7 @@ fn plugin(line: &SpankLine) -> Plugin {
 fn start_host(stepd: &Program, mode: Mode, plugins: &[Plugin]) -> io::Result<Host> {
     Host::start(|ends| {
         let mut command = stepd.command();
-        command.arg0("spank-host").args(mode.arguments(plugins));
+        mode.instruct(command.arg0("spank-host"), plugins);
         let (child, status) = programs::spawn(command.stdout(ends.control).stderr(ends.log))?;
         let pid = child.id();
         Ok((pid, async move {
@@ -85,12 +87,13 @@ fn start_host(stepd: &Program, mode: Mode, plugins: &[Plugin]) -> io::Result<Hos
 /// Whether each configured plugin would load. Each is tried in a process of its own, which calls
 /// none of its callbacks.
 pub async fn check<'a>(
+    config: &Config,
     lines: &'a [SpankLine],
     stepd: &Program,
 ) -> io::Result<Vec<(&'a SpankLine, Verdict)>> {
     let mut verdicts = Vec::new();
     for line in lines {
-        let trial = start_host(stepd, Mode::Trial, &[plugin(line)])?;
+        let trial = start_host(stepd, Mode::Trial, &[plugin(config, line)])?;
         verdicts.push((line, Verdict::of(&trial, START_PATIENCE).await));
     }
     Ok(verdicts)
@@ -99,9 +102,9 @@ pub async fn check<'a>(
 impl Plugins {
     /// Fails only if a required plugin cannot be loaded, or says no.
     pub async fn start(config: &Config, stepd: &Program) -> Result<Self, Fatal> {
-        let plugins = config.spank_lines.iter().map(plugin).collect();
+        let plugins = config.spank_lines.iter().map(|line| plugin(config, line)).collect();
         let mut plugins = Self {
-            stack: Self::sift(&config.spank_lines, stepd).await?.into(),
+            stack: Self::sift(config, &config.spank_lines, stepd).await?.into(),
             listed: Listing { plugins, ..Listing::default() }.into(),
             host: Cell::default(),
         };
@@ -113,9 +116,9 @@ impl Plugins {
     pub async fn follow_file(&self, config: &Config, stepd: &Program) {
         let mut listed = self.listed.lock().await;
         let Some(lines) = listed.reread(config) else { return };
-        let now: Vec<_> = lines.iter().map(plugin).collect();
+        let now: Vec<_> = lines.iter().map(|line| plugin(config, line)).collect();
         if now != listed.plugins {
-            match Self::sift(&lines, stepd).await {
+            match Self::sift(config, &lines, stepd).await {
                 Ok(stack) => {
                     info!("{} has changed", config.plug_stack_config.display());
                     self.stack.replace(stack);
@@ -127,14 +130,20 @@ impl Plugins {
     }
 
     /// A required plugin that crashes or hangs is kept, so that no job runs without it.
-    async fn sift(lines: &[SpankLine], stepd: &Program) -> Result<Vec<(Plugin, Abilities)>, Fatal> {
+    async fn sift(
+        config: &Config,
+        lines: &[SpankLine],
+        stepd: &Program,
+    ) -> Result<Vec<(Plugin, Abilities)>, Fatal> {
         let mut stack = Vec::new();
-        for (line, verdict) in check(lines, stepd).await.or_fatal("cannot try SPANK plugins")? {
+        for (line, verdict) in
+            check(config, lines, stepd).await.or_fatal("cannot try SPANK plugins")?
+        {
             let at = &line.at;
             let abilities = match verdict {
                 Verdict::Loads { abilities, unresolved } => {
                     if let Some(cause) = unresolved {
-                        warn!("{at}: {cause}; the plugin will crash if it calls that on this node");
+                        warn!("{at}: {cause}; the plugin fails if it calls that");
                     }
                     abilities
                 }
@@ -150,7 +159,7 @@ impl Plugins {
                     continue;
                 }
             };
-            stack.push((plugin(line), abilities));
+            stack.push((plugin(config, line), abilities));
         }
         Ok(stack)
     }

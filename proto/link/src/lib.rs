@@ -42,7 +42,7 @@ pub use message::{
 };
 pub use mpi::{Mpi, MpiNode};
 pub use namespace::{Namespace, NamespaceScript};
-pub use plugins::{Plugin, ScriptPlugins, StepPlugins};
+pub use plugins::{Plugin, ScriptPlugins, SiteSlurm, StepPlugins};
 pub use pmix::{FenceAlgorithm, Pmix};
 pub use sections::{decode_value, encode_value};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};

@@ -11,6 +11,17 @@ sections! {
         1 required paths: Vec<OsString>,
         2 required required: bool,
         3 required arguments: Vec<OsString>,
+        4 optional slurm: Option<SiteSlurm>,
+    }
+}
+
+sections! {
+    /// The site's own Slurm, for a plugin that calls libslurm.
+    pub struct SiteSlurm {
+        /// Of slurm.conf.
+        1 required path: OsString,
+        /// `PluginDir`.
+        2 required folders: Vec<OsString>,
     }
 }
 

@@ -30,7 +30,8 @@ pub async fn examine(setup: &Setup, stepd: Option<&Program>, report: &mut Report
 
 async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
     const REPLACE: &str = "Install or rebuild the plugin, or remove that line.";
-    let verdicts = match crate::plugins::check(&setup.config.spank_lines, stepd).await {
+    let config = &setup.config;
+    let verdicts = match crate::plugins::check(config, &config.spank_lines, stepd).await {
         Ok(verdicts) => verdicts,
         Err(cause) => {
             let text = format!("cannot try SPANK plugins: {cause}");
@@ -44,8 +45,10 @@ async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
                 report.ok(Plugins, format!("{at}: {} loads", name.display()));
             }
             Verdict::Loads { unresolved: Some(cause), .. } => report
-                .warning(Plugins, format!("{at}: {cause}; the plugin crashes if it calls that"))
-                .advise("Try a job that uses the plugin before relying on this node."),
+                .warning(Plugins, format!("{at}: {cause}; the plugin fails if it calls that"))
+                .advise(
+                    "Install what it lacks, or try a job that uses it: only srun may need that.",
+                ),
             Verdict::Refused(cause) | Verdict::Broken(cause) => {
                 let fate = if line.required {
                     "a required plugin fails"

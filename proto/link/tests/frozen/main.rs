@@ -151,6 +151,7 @@ fn works_are_frozen() {
         ("script", work::full_script()),
         ("script-bare", work::bare_script()),
         ("script-plugins", plugins::script()),
+        ("script-plugins-slurm", plugins::script_with_slurm()),
         ("step-plugins", plugins::step()),
         ("step", work::full_step()),
         ("step-second", work::second_step()),

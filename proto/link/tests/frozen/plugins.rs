@@ -6,13 +6,23 @@ use crate::work::{bare_script, bare_step};
 
 fn stack(required: bool) -> Vec<Plugin> {
     let (paths, arguments) = (vec!["/p/a.so".into(), "a.so".into()], vec!["x=1".into()]);
-    vec![Plugin { paths, required, arguments }]
+    vec![Plugin { paths, required, arguments, slurm: None }]
 }
 
 pub fn script() -> Work {
     let mut work = bare_script();
     if let Payload::Script(script) = &mut work.payload {
         script.plugins = Some(ScriptPlugins { stack: stack(false), epilog: true });
+    }
+    work
+}
+
+pub fn script_with_slurm() -> Work {
+    let mut work = bare_script();
+    let slurm = Some(SiteSlurm { path: "/e/s.conf".into(), folders: vec!["/p".into()] });
+    if let Payload::Script(script) = &mut work.payload {
+        let stack = vec![Plugin { slurm, ..stack(false).remove(0) }];
+        script.plugins = Some(ScriptPlugins { stack, epilog: false });
     }
     work
 }
