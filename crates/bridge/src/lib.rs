@@ -14,9 +14,10 @@ use slurmd_link::{
 };
 use slurmd_rpc::{Answer, Controller, ControllerAddress, ControllerError, Timeouts};
 use slurmd_wire::{
-    KillFlags, Message, NodeInfoRequest, ReturnCode, StepId, UpdateNode, node_state,
+    Cancel, KillFlags, Message, NodeInfoRequest, ReturnCode, StepId, UpdateNode, node_state,
 };
 
+pub const SIGKILL: u16 = 9;
 const LONGEST_REASON: usize = 400;
 /// Nodes of hidden partitions too.
 const SHOW_ALL: u16 = 1;
@@ -120,6 +121,17 @@ pub fn controller_addresses(settings: &ControllerSettings) -> Vec<ControllerAddr
     let ports = settings.ports.0..=settings.ports.1;
     let hosts = settings.hosts.iter().cloned();
     hosts.map(|(name, ips)| ControllerAddress { name, ips, ports: ports.clone() }).collect()
+}
+
+/// Asks the controller to end the job, or only this task of an array.
+pub fn kill_job(job: StepId, flags: KillFlags) -> Message {
+    Message::KillJob(Cancel {
+        step_id: job,
+        job_expression: Some(job.job.to_string().into()),
+        sibling: None,
+        signal: SIGKILL,
+        flags: flags | KillFlags::ARRAY_TASK,
+    })
 }
 
 /// Asks the controller to take the node out of service. sinfo prints the reason as it is, to anyone.

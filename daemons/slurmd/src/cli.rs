@@ -1,6 +1,6 @@
 //! The command line, which is stock's with a few flags of our own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, ArgGroup, Parser};
 
@@ -131,6 +131,13 @@ pub struct Cli {
 impl Cli {
     pub fn detaches(&self) -> bool {
         !self.foreground && !self.systemd
+    }
+
+    /// `folder` is where `slurmd` was started.
+    pub fn stepd_path(&self, folder: &Path, slurmd: &Path) -> PathBuf {
+        self.stepd
+            .as_ref()
+            .map_or_else(|| slurmd.with_file_name("slurmstepd"), |it| folder.join(it))
     }
 
     /// The first of stock's flags that was given but is for a feature that this slurmd lacks.

@@ -77,11 +77,15 @@ impl Node {
 
     /// The release whose behaviour users see: the controller's, or `guess` until that is known.
     pub fn release(&self, guess: Version) -> Release {
-        let remembered =
-            self.record.borrow().protocol.and_then(|number| Version::from_wire(number).ok());
+        let remembered = self.remembered_version();
         Release::new(
             self.uplink.controller.version().or(remembered).unwrap_or(guess).max(Version::OLDEST),
         )
+    }
+
+    /// The protocol last agreed with the controller, also by an earlier slurmd.
+    pub fn remembered_version(&self) -> Option<Version> {
+        Version::from_wire(self.record.borrow().protocol?).ok()
     }
 
     /// Leads with the release, since that is what sites' tools compare.

@@ -4,16 +4,15 @@ use std::process::Command;
 use std::time::Duration;
 
 use slurmd_link::Reboot;
-use slurmd_rpc::Answer;
 use slurmd_sys::{unix_milliseconds, unix_time};
-use slurmd_wire::{Message, NodeInfoRequest, UpdateNode, Version, node_state};
+use slurmd_wire::{Message, UpdateNode, Version, node_state};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
 use crate::controller::{self, insist};
 use crate::node::Node;
 use crate::status::{Awaited, waits};
-use crate::{features, job, power, programs};
+use crate::{features, job, peers, power, programs};
 
 /// A hung epilog may be the very reason for an administrator's reboot.
 const ADMINISTRATOR_S_PATIENCE: Duration = Duration::from_secs(30);
@@ -119,14 +118,8 @@ fn explain_delay(node: &Node, patience: Duration) {
 
 /// When in doubt, one does.
 async fn job_waits(node: &Node) -> bool {
-    let question =
-        Message::NodeInfoRequest(NodeInfoRequest { node_name: node.name(), show_flags: 0 });
-    match node.uplink.controller.call(&question).await {
-        Ok(Answer::Reply(Message::NodeInfo(info))) => {
-            info.state & node_state::BASE_MASK != node_state::IDLE
-        }
-        _ => true,
-    }
+    let info = peers::node_info(&node.uplink.controller, &node.name()).await.ok().flatten();
+    info.is_none_or(|info| info.state & node_state::BASE_MASK != node_state::IDLE)
 }
 
 /// The controller already counts the new features as active, and would call the node invalid for

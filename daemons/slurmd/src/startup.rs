@@ -55,12 +55,9 @@ pub const TRIAL_PASSED: &str = "fit to take over";
 pub const BACKLOG: u32 = 4096;
 
 pub fn run(cli: Cli) -> Result<(), Fatal> {
-    let start_folder = env::current_dir().unwrap_or_else(|_| "/".into());
+    let start_folder = start_folder();
     let binary = OwnBinary::find().or_fatal("cannot find slurmd's own file")?;
-    let stepd = cli
-        .stepd
-        .as_ref()
-        .map_or_else(|| binary.path.with_file_name("slurmstepd"), |path| start_folder.join(path));
+    let stepd = cli.stepd_path(&start_folder, &binary.path);
     let source = Source::choose(&cli, &start_folder)?;
     if env::var_os(TRIAL).is_some() {
         let trial = block_on(async {
@@ -142,6 +139,11 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
     })
 }
 
+/// Where relative paths start from.
+pub fn start_folder() -> PathBuf {
+    env::current_dir().unwrap_or_else(|_| "/".into())
+}
+
 pub fn block_on<T>(task: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_all().max_blocking_threads(64).thread_keep_alive(Duration::from_secs(2));
@@ -210,6 +212,12 @@ fn displace(path: &Path, handed_over: bool) -> io::Result<PidFile> {
     displace(path, handed_over)
 }
 
+pub fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address).map(|()| socket)
+}
+
 /// Keeps an inherited socket that has the right port, so that no connection is refused meanwhile.
 pub fn listen(
     inherited: Option<TcpListener>,
@@ -221,12 +229,7 @@ pub fn listen(
         Some(listener) => listener
             .set_nonblocking(true)
             .and_then(|()| tokio::net::TcpListener::from_std(listener)),
-        None => {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
-            socket.listen(BACKLOG)
-        }
+        None => bind(address)?.listen(BACKLOG),
     };
     open().or_fatal(format_args!("cannot listen on {address}"))
 }

@@ -44,8 +44,8 @@ pub(super) struct Listener {
 pub(super) static LISTENER: OnceLock<Listener> = OnceLock::new();
 
 pub(super) static MODULE: Module = Module {
-    connected,
-    finalized,
+    connected: presence::<true>,
+    finalized: presence::<false>,
     abort,
     fence,
     fetch,
@@ -93,11 +93,17 @@ fn process(proc: &Proc) -> Process {
     Process { namespace, rank: proc.rank }
 }
 
-/// # Safety
-/// `done` and `context` are libpmix's, from the call in progress.
-unsafe fn acknowledge(done: Option<Done>, context: Context) -> c_int {
+unsafe extern "C" fn presence<const ARRIVES: bool>(
+    proc: *const Proc,
+    _: Context,
+    done: Option<Done>,
+    context: Context,
+) -> c_int {
+    // SAFETY: libpmix's arguments last for the call.
+    let rank = unsafe { (*proc).rank };
+    tell(if ARRIVES { Call::Connected { rank } } else { Call::Finalized { rank } });
     match done {
-        // SAFETY: the caller's promise.
+        // SAFETY: libpmix's own function and context, from the call in progress.
         Some(done) => unsafe { done(Status::SUCCESS.0, context) },
         None if LISTENER.get().is_some_and(|listener| listener.major >= 5) => {
             return abi::DONE_AT_ONCE;
@@ -105,32 +111,6 @@ unsafe fn acknowledge(done: Option<Done>, context: Context) -> c_int {
         None => {}
     }
     Status::SUCCESS.0
-}
-
-unsafe extern "C" fn connected(
-    proc: *const Proc,
-    _: Context,
-    done: Option<Done>,
-    context: Context,
-) -> c_int {
-    // SAFETY: libpmix's arguments last for the call.
-    unsafe {
-        tell(Call::Connected { rank: (*proc).rank });
-        acknowledge(done, context)
-    }
-}
-
-unsafe extern "C" fn finalized(
-    proc: *const Proc,
-    _: Context,
-    done: Option<Done>,
-    context: Context,
-) -> c_int {
-    // SAFETY: libpmix's arguments last for the call.
-    unsafe {
-        tell(Call::Finalized { rank: (*proc).rank });
-        acknowledge(done, context)
-    }
 }
 
 unsafe extern "C" fn abort(

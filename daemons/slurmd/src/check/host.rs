@@ -1,13 +1,12 @@
 //! What slurmd needs of its host: its slurmstepd, its port, its limits and its folders.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::UdpSocket;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
 use slurmd_sys::error_text;
 use slurmd_sys::limits::{self, UNLIMITED};
-use tokio::net::TcpSocket;
 
 use super::report::Report;
 use super::report::Subject::{Daemon, Network, Spool};
@@ -34,8 +33,7 @@ pub async fn daemons(
         None => report.ok(Daemon, "no slurmd is running"),
     }
     network(setup, running.is_some(), report).await;
-    let beside = || std::env::current_exe().unwrap_or_default().with_file_name("slurmstepd");
-    let path = cli.stepd.as_ref().map_or_else(beside, |path| folder.join(path));
+    let path = cli.stepd_path(folder, &std::env::current_exe().unwrap_or_default());
     let advice = "Install slurmd and slurmstepd together, or name the latter with -d.";
     Program::open(path).await.map_err(|cause| report.problem(Daemon, cause).advise(advice)).ok()
 }
@@ -60,7 +58,8 @@ async fn network(setup: &Setup, is_running: bool, report: &mut Report) {
         Ok(address) => address,
         Err(cause) => return report.problem(Network, cause).advise("Correct NodeAddr, or DNS."),
     };
-    if !is_running && let Err(cause) = try_port(address) {
+    // It never listens, so a slurmd that starts just now is not kept out.
+    if !is_running && let Err(cause) = crate::startup::bind(address) {
         let text = format!("slurmd cannot listen on {address}: {}", error_text(&cause));
         report.problem(Network, text).advise("End what has the port, or change SlurmdPort.");
     }
@@ -78,13 +77,6 @@ async fn network(setup: &Setup, is_running: bool, report: &mut Report) {
         (None, None) => format!("the node's address {name} does not resolve here"),
     };
     report.warning(Network, doubt).advise("See that NodeAddr leads here from the other hosts.");
-}
-
-/// It never listens, so a slurmd that starts just now is not kept out.
-fn try_port(address: SocketAddr) -> std::io::Result<()> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)
 }
 
 pub fn folders(setup: &Setup, report: &mut Report) {

@@ -8,7 +8,6 @@ mod plugins;
 mod report;
 mod scripts;
 
-use std::env;
 use std::process::ExitCode;
 
 use slurmd_placement::Release;
@@ -29,7 +28,7 @@ pub fn run(cli: &Cli) -> Result<ExitCode, Fatal> {
 }
 
 async fn examine(cli: &Cli, report: &mut Report) {
-    let folder = env::current_dir().unwrap_or_else(|_| "/".into());
+    let folder = startup::start_folder();
     let Some(place) = configuration::locate(cli, &folder, report).await else { return };
     let Some(setup) = configuration::load(cli, &folder, &place.path, report) else { return };
     let spoken = cluster::examine(cli, &setup, report).await;

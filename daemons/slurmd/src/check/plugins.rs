@@ -91,7 +91,7 @@ fn x11(report: &mut Report) {
     match super::scripts::fault(Path::new(XAUTH), true) {
         None => report.ok(Plugins, format!("X11 forwarding has {XAUTH}")),
         Some((fault, _)) => report
-            .warning(Plugins, format!("jobs with --x11 will fail: {XAUTH} {fault}"))
+            .warning(Plugins, format!("jobs with --x11 get no display: {XAUTH} {fault}"))
             .advise("Install xauth."),
     }
 }

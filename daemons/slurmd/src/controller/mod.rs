@@ -218,13 +218,11 @@ async fn explained(node: &Node, cause: &ControllerError) -> String {
 }
 
 fn choose_version(node: &Node) {
-    let remembered =
-        node.record.borrow().protocol.and_then(|number| Version::from_wire(number).ok());
     let choice = node
         .setup()
         .pinned
         .map(VersionChoice::Pinned)
-        .or(remembered.map(VersionChoice::Remembered));
+        .or(node.remembered_version().map(VersionChoice::Remembered));
     node.uplink.controller.set_version(choice.unwrap_or(VersionChoice::Unknown));
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use slurmd_link::{JobRecord, Report};
 use slurmd_rpc::Answer;
 use slurmd_wire::{
-    Cancel, CompleteProlog, EpilogComplete, JobNotify, JobRequeue, KillFlags, Message, ReturnCode,
-    StepId, Version, job_state,
+    CompleteProlog, EpilogComplete, JobNotify, JobRequeue, KillFlags, Message, ReturnCode, StepId,
+    Version, job_state,
 };
 use tracing::info;
 
@@ -15,7 +15,6 @@ use crate::job::LaunchFailure;
 use crate::node::Node;
 use crate::status::history;
 
-const SIGKILL: u16 = 9;
 const DRAIN_TRIES: u32 = 4;
 
 /// Returns once the controller has taken the report, or the job no longer owes it.
@@ -76,16 +75,7 @@ pub async fn send_report(node: &Node, record: &JobRecord, report: Report) {
             if ReturnCode(code) == ReturnCode::PROLOG_FAILED {
                 notify_job(node, job_id, &format!("Prolog failure on node {}", node.name())).await;
             }
-            let (job_expression, flags) =
-                (Some(job_id.job.to_string().into()), KillFlags::ARRAY_TASK);
-            send(Message::KillJob(Cancel {
-                step_id: job_id,
-                job_expression,
-                sibling: None,
-                signal: SIGKILL,
-                flags,
-            }))
-            .await;
+            send(slurmd_bridge::kill_job(job_id, KillFlags::empty())).await;
         }
     }
 }

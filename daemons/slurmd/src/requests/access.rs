@@ -29,8 +29,7 @@ fn access(node: &Node, message: &Message) -> Access {
         Message::DaemonStatusRequest | Message::JobIdRequest(_) | Message::CallerIdRequest(_) => {
             Access::Anyone
         }
-        Message::LaunchTasks(_) => Access::Credential,
-        Message::FileBroadcast(_) => Access::Credential,
+        Message::LaunchTasks(_) | Message::FileBroadcast(_) => Access::Credential,
         Message::SignalTasks(order) | Message::TerminateTasks(order) => {
             Access::Owner { job: order.step_id.job }
         }

@@ -13,8 +13,6 @@ use crate::controller;
 use crate::job::{self, Event};
 use crate::node::Node;
 
-const SIGKILL: u16 = 9;
-
 pub async fn usage(node: &Node, step_id: StepId) -> Message {
     match ask(node, step_id.with_step(StepId::EXTERN), Command::MeasureJob).await {
         Ok(Reply::Measurement(measured)) => {
@@ -84,7 +82,7 @@ pub async fn enforce(node: &Node) {
                 step_id: id,
                 job_expression: None,
                 sibling: None,
-                signal: SIGKILL,
+                signal: slurmd_bridge::SIGKILL,
                 flags: KillFlags::OUT_OF_MEMORY,
             };
             let _ = node.uplink.controller.call(&Message::CancelStep(cancel)).await;

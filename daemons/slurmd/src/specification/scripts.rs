@@ -102,7 +102,7 @@ pub fn epilog_owed(
     };
     Some(EpilogOwed {
         uid: order.uid,
-        cores: own_cores(credential, host.node).unwrap_or_default(),
+        cores: own_cores(host, credential),
         can_shrink: credential.job_node_count > 1,
         environment: script_variables(
             &node.setup(),
@@ -113,16 +113,7 @@ pub fn epilog_owed(
     })
 }
 
-fn own_cores(credential: &VerifiedCredential, node: &str) -> Option<Vec<u32>> {
-    let place = slurmd_conf::HostList::parse(&credential.job_nodes).ok()?.position(node)?;
-    let mut widths = credential.node_shapes.0.iter().flat_map(|(shape, repeats)| {
-        std::iter::repeat_n(
-            usize::from(shape.sockets) * usize::from(shape.cores_per_socket),
-            *repeats as usize,
-        )
-    });
-    let first: usize = widths.by_ref().take(place).sum();
-    let bits = first..first + widths.next()?;
-    let own = credential.job_cores.as_ref()?.ones().filter(|bit| bits.contains(bit));
-    own.map(|bit| u32::try_from(bit - first).ok()).collect()
+fn own_cores(host: &Host<'_>, credential: &VerifiedCredential) -> Vec<u32> {
+    let cores = slurmd_placement::own_cores(host, credential, credential.job_cores.as_ref());
+    cores.unwrap_or_default().iter().filter_map(|core| core.try_into().ok()).collect()
 }

@@ -79,7 +79,7 @@ fn has_the_job(report: Report, job: Option<u32>) -> Result<Report, Trouble> {
 }
 
 fn home(cli: &Cli) -> Result<Home, Fatal> {
-    let folder = std::env::current_dir().unwrap_or_else(|_| "/".into());
+    let folder = crate::startup::start_folder();
     let path = Source::choose(cli, &folder)?.at_hand();
     let config = Config::load(&path.ok_or_else(|| Fatal("there is no slurm.conf".into()))?)?.config;
     let node = setup::find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slurmd_spank::{Fault, Host, Refusal, Request};
-use slurmd_wire::{Cancel, KillFlags, Message, ReturnCode};
+use slurmd_wire::{KillFlags, ReturnCode, StepId};
 use tokio::time::{sleep, timeout};
 use tracing::error;
 
@@ -167,14 +167,8 @@ impl Step {
     /// Otherwise a job whose extern step cannot start is requeued, to fail on the next node too.
     pub(super) async fn fail_job_if_blamed(&self, failure: &Failure) {
         if self.spec.container.is_some() && failure.plugin_fault() == Some(JOB_FAILURE) {
-            let cancel = Cancel {
-                step_id: self.id.with_step(slurmd_wire::StepId::WHOLE_JOB),
-                job_expression: Some(self.id.job.to_string().into()),
-                sibling: None,
-                signal: nix::libc::SIGKILL.try_into().unwrap_or_default(),
-                flags: KillFlags::ARRAY_TASK | KillFlags::FAIL_JOB,
-            };
-            self.deliver(&Message::KillJob(cancel), None).await;
+            let job = self.id.with_step(StepId::WHOLE_JOB);
+            self.deliver(&slurmd_bridge::kill_job(job, KillFlags::FAIL_JOB), None).await;
         }
     }
 }
