@@ -1,6 +1,6 @@
 //! Whole messages from a stream that has no framing.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use slurmd_sys::descriptors;
@@ -36,28 +36,6 @@ impl Channel {
         self.send(head).await?;
         let send = || descriptors::send(&self.stream, carrier, Some(descriptor));
         Ok(self.stream.async_io(Interest::WRITABLE, send).await?)
-    }
-
-    /// The next message, and the descriptors that came with it.
-    pub(crate) async fn receive_with_descriptors<T>(
-        &mut self,
-        decode: impl Fn(&[u8]) -> Decoded<T>,
-    ) -> Result<(T, Vec<OwnedFd>), Error> {
-        let mut passed = Vec::new();
-        loop {
-            if let Some((message, length)) = decode(&self.unread)? {
-                self.unread.drain(..length);
-                return Ok((message, passed));
-            }
-            let mut bytes = [0; 64];
-            let receive = || descriptors::receive(&self.stream, &mut bytes);
-            let (length, descriptor) = self.stream.async_io(Interest::READABLE, receive).await?;
-            if length == 0 {
-                return Err(Error::Closed);
-            }
-            self.unread.extend(bytes.iter().take(length));
-            passed.extend(descriptor);
-        }
     }
 
     /// The next message, or `None` if the peer hung up before its first byte. Cancel safe.

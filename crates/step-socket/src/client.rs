@@ -1,12 +1,11 @@
 //! The calling end.
 
 use std::io::ErrorKind;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
 use slurmd_wire::Version;
-use slurmd_wire::step_socket::{MOUNT_NAMESPACE, Request, Response, handshake};
+use slurmd_wire::step_socket::{Request, Response, handshake};
 use tokio::net::UnixStream;
 
 use crate::channel::{Channel, within};
@@ -57,43 +56,6 @@ impl Client {
     /// seconds by default), so call all of a job's steps at once. The signal that stands for
     /// "TERM, then KILL" takes KillWait.
     pub async fn call(&mut self, request: &Request, patience: Duration) -> Result<Response, Error> {
-        self.ask(request, patience, async |channel, version| {
-            let decode = |bytes: &[u8]| Response::decode(bytes, request, version);
-            channel.receive(decode).await?.ok_or(Error::Closed)
-        })
-        .await
-    }
-
-    /// The mount namespace of the stepd's job, if it has one.
-    pub async fn mount_namespace(&mut self, patience: Duration) -> Result<Option<OwnedFd>, Error> {
-        // From 25.11 a stock stepd without a namespace never answers the older request.
-        let request = if self.version < Version::V25_11 {
-            Request::MountNamespace
-        } else {
-            Request::Namespaces
-        };
-        let answer = self.ask(&request, patience, async |channel, version| {
-            channel
-                .receive_with_descriptors(|bytes| Response::decode(bytes, &request, version))
-                .await
-        });
-        let (Response::Namespaces(kinds), passed) = answer.await? else { return Ok(None) };
-        if kinds.len() != passed.len() {
-            return Err(Error::NoDescriptor);
-        }
-        Ok(kinds
-            .into_iter()
-            .zip(passed)
-            .find(|(kind, _)| *kind == MOUNT_NAMESPACE)
-            .map(|found| found.1))
-    }
-
-    async fn ask<T>(
-        &mut self,
-        request: &Request,
-        patience: Duration,
-        listen: impl AsyncFnOnce(&mut Channel, Version) -> Result<T, Error>,
-    ) -> Result<T, Error> {
         if self.answer_owed {
             return Err(Error::OutOfStep);
         }
@@ -102,7 +64,8 @@ impl Client {
         self.answer_owed = true;
         let response = within(patience, async {
             self.channel.send(&bytes).await?;
-            listen(&mut self.channel, version).await
+            let decode = |bytes: &[u8]| Response::decode(bytes, request, version);
+            self.channel.receive(decode).await?.ok_or(Error::Closed)
         })
         .await?;
         self.answer_owed = false;

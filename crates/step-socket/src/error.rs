@@ -16,8 +16,6 @@ pub enum Error {
     TimedOut(Duration),
     #[error("an earlier call on this step socket did not finish")]
     OutOfStep,
-    #[error("the answer on the step socket came without its descriptor")]
-    NoDescriptor,
     #[error(transparent)]
     Format(#[from] FormatError),
     #[error("step socket: {0}")]

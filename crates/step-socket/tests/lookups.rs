@@ -1,12 +1,10 @@
 //! Who is told what of the job's user, and how a namespace travels.
 
-use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use slurmd_link::{Directory, User};
-use slurmd_step_socket::{Client, Lookups, Server, directory, listen};
+use slurmd_step_socket::{Lookups, Server, directory};
 use slurmd_wire::step_socket::{Lookup, Request, Response, handshake};
 use slurmd_wire::{Identity, NO_VAL, Version};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -78,30 +76,6 @@ async fn a_node_is_found_in_the_family_that_is_asked_for() {
             _ => None,
         };
         assert_eq!(found.as_deref(), expected, "{mode} {name}");
-    }
-}
-
-#[tokio::test]
-async fn a_descriptor_reaches_the_client_at_every_version() {
-    let spool = tempfile::tempdir().unwrap();
-    let (socket, file) = (spool.path().join("socket"), tempfile::tempfile().unwrap());
-    let listener = listen(&socket).unwrap();
-    for version in Version::ALL {
-        let serve = async {
-            let mut stream = listener.accept().await.unwrap().0;
-            stream.read_exact(&mut [0; 4]).await.unwrap();
-            stream.write_all(&handshake::encode(version)).await.unwrap();
-            let mut code = [0; 4];
-            stream.read_exact(&mut code).await.unwrap();
-            let (request, _) = Request::decode(&code, version).unwrap().unwrap();
-            assert_eq!(request == Request::Namespaces, version >= Version::V25_11);
-            let bytes = Response::Namespaces(vec![0x2_0000]).encode(&request, version).unwrap();
-            slurmd_sys::descriptors::send(&stream, &bytes, Some(file.as_fd())).unwrap();
-        };
-        let ask =
-            async { Client::connect(&socket, PATIENCE).await?.mount_namespace(PATIENCE).await };
-        let passed = File::from(tokio::join!(ask, serve).0.unwrap().unwrap());
-        assert_eq!(passed.metadata().unwrap().ino(), file.metadata().unwrap().ino());
     }
 }
 

@@ -6,13 +6,10 @@ use std::fmt;
 use crate::Result;
 use crate::codec::{Codec, Layout};
 
-pub const NO_VAL8: u8 = 0xfe;
 pub const NO_VAL16: u16 = 0xfffe;
 pub const NO_VAL: u32 = 0xffff_fffe;
 pub const NO_VAL64: u64 = 0xffff_ffff_ffff_fffe;
-pub const INFINITE16: u16 = u16::MAX;
 pub const INFINITE: u32 = u32::MAX;
-pub const INFINITE64: u64 = u64::MAX;
 
 /// Set in a memory size that is for each CPU, not for each node.
 pub const MEM_PER_CPU: u64 = 1 << 63;
@@ -147,27 +144,19 @@ pub mod job_state {
     pub const BASE_MASK: u32 = 0xff;
     pub const PENDING: u32 = 0;
     pub const RUNNING: u32 = 1;
-    pub const SUSPENDED: u32 = 2;
     pub const COMPLETE: u32 = 3;
     pub const CANCELLED: u32 = 4;
     pub const FAILED: u32 = 5;
     pub const TIMEOUT: u32 = 6;
     pub const NODE_FAIL: u32 = 7;
     pub const PREEMPTED: u32 = 8;
-    pub const BOOT_FAIL: u32 = 9;
     pub const DEADLINE: u32 = 10;
     pub const OUT_OF_MEMORY: u32 = 11;
 
     pub const LAUNCH_FAILED: u32 = 0x100;
-    /// From 25.05.
-    pub const GETENV_FAILED: u32 = 0x200;
     pub const REQUEUE: u32 = 0x400;
     pub const REQUEUE_HOLD: u32 = 0x800;
-    pub const SPECIAL_EXIT: u32 = 0x1000;
-    pub const RESIZING: u32 = 0x2000;
-    pub const CONFIGURING: u32 = 0x4000;
     pub const COMPLETING: u32 = 0x8000;
-    pub const RECONFIG_FAIL: u32 = 0x2_0000;
 }
 
 /// A node's state is one base state and any number of flags.
@@ -185,6 +174,5 @@ pub mod node_state {
 pub mod mpi_plugin {
     pub const NONE: u32 = 101;
     pub const PMI2: u32 = 102;
-    pub const CRAY_SHASTA: u32 = 103;
     pub const PMIX2: u32 = 104;
 }

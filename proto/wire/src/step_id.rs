@@ -51,10 +51,6 @@ impl StepId {
         self.step == Self::BATCH
     }
 
-    pub const fn is_extern(self) -> bool {
-        self.step == Self::EXTERN
-    }
-
     pub const fn is_interactive(self) -> bool {
         self.step == Self::INTERACTIVE
     }
