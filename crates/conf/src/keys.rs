@@ -18,18 +18,18 @@ pub(crate) enum Role {
 const SINGLE: &str = "\
     AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInfinibandType \
     AcctGatherInterconnectType AcctGatherProfileType AuthInfo AuthType BackupAddr \
-    BackupController BatchStartTimeout ClusterName CommunicationParameters ControlAddr \
+    BackupController ClusterName CommunicationParameters ControlAddr \
     ControlMachine CpuFreqDef CpuFreqGovernors \
-    CredType CryptoType EpilogMsgTime EpilogTimeout GetEnvTimeout \
+    CredType CryptoType EpilogMsgTime EpilogTimeout \
     GpuFreqDef GresTypes HashPlugin HealthCheckProgram JobAcctGatherParams JobAcctGatherType \
-    JobContainerType JobFileAppend KeepAliveTime KillWait LaunchParameters LogTimeFormat \
+    JobContainerType JobFileAppend KillWait LaunchParameters LogTimeFormat \
     PluginDir \
     MessageTimeout MpiDefault NamespaceType NodeFeaturesPlugins PlugStackConfig PrEpPlugins \
-    PrivateData ProctrackType PrologEpilogTimeout PrologFlags PrologTimeout PropagatePrioProcess \
+    ProctrackType PrologEpilogTimeout PrologFlags PrologTimeout PropagatePrioProcess \
     PropagateResourceLimits PropagateResourceLimitsExcept RebootProgram SelectType \
-    SelectTypeParameters SlurmctldAddr SlurmctldParameters SlurmctldPort SlurmctldTimeout \
+    SelectTypeParameters SlurmctldAddr SlurmctldParameters SlurmctldPort \
     SlurmdDebug SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir \
-    SlurmdSyslogDebug SlurmdTimeout SlurmdUser SlurmUser SwitchType TaskEpilog TaskPlugin \
+    SlurmdSyslogDebug SlurmdUser SlurmUser SwitchType TaskEpilog TaskPlugin \
     SrunPortRange \
     TaskPluginParam TaskProlog TCPTimeout TLSType TmpFS TopologyParam TopologyPlugin TreeWidth \
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor X11Parameters \
@@ -73,7 +73,8 @@ const FOREIGN: &str = "\
     SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdHttpAuthParameters \
     SlurmSchedLogFile SlurmSchedLogLevel SrunEpilog SrunProlog StateSaveLocation \
     SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime \
-    SuspendTimeout SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime";
+    SuspendTimeout SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime \
+    BatchStartTimeout GetEnvTimeout KeepAliveTime PrivateData SlurmctldTimeout SlurmdTimeout";
 
 /// For the controller, followed on their line by keys of their own.
 const FOREIGN_RECORDS: &str = "\

@@ -17,8 +17,8 @@ pub use debug_flags::DebugFlags;
 pub use jobs::{PrologFlags, PropagatePriority, Rlimit, Scripts};
 pub use logging::{LogLevel, LogTimeFormat};
 pub use parameters::{
-    AuthInfo, CommunicationParameters, JobAcctGatherParams, LaunchParameters, PrivateData,
-    SlurmctldParameters, SlurmdParameters, TopologyParam,
+    AuthInfo, CommunicationParameters, JobAcctGatherParams, LaunchParameters, SlurmctldParameters,
+    SlurmdParameters,
 };
 pub use plugins::{
     AuthType, BindUnit, HashPlugin, Plugins, ProctrackType, SelectParameters, SelectType,
@@ -75,14 +75,9 @@ pub struct Config {
     /// For all nodes. [`Node::parameters`](crate::Node::parameters) adds a node's own.
     pub slurmd_parameters: SlurmdParameters,
     pub slurmctld_parameters: SlurmctldParameters,
-    pub private_data: PrivateData,
 
     pub message_timeout: Duration,
     pub tcp_timeout: Duration,
-    pub slurmctld_timeout: Duration,
-    /// Zero when the controller does not ping nodes.
-    pub slurmd_timeout: Duration,
-    pub batch_start_timeout: Duration,
     /// Never zero. The default differs by release: 50 up to 23.02, then 16.
     pub tree_width: Option<u16>,
     pub kill_wait: Duration,
@@ -97,8 +92,6 @@ pub struct Config {
     /// The default differs by release: 60 s, and from 24.05 at least five `message_timeout`s.
     pub unkillable_step_timeout: Option<Duration>,
     pub unkillable_step_program: Option<PathBuf>,
-    /// The default differs by release: 2 s up to 24.11. From 25.05 it is always 120 s.
-    pub get_env_timeout: Option<Duration>,
 
     pub prolog: Scripts,
     pub epilog: Scripts,
@@ -118,7 +111,6 @@ pub struct Config {
     pub select_type: Option<SelectType>,
     /// The default differs by release and by `select_type`.
     pub select_parameters: Option<SelectParameters>,
-    pub topology_param: TopologyParam,
     pub networks: Networks,
     pub plugins: Plugins,
     pub gres_types: Vec<String>,

@@ -63,31 +63,22 @@ pub struct CommunicationParameters {
     pub disable_http: bool,
     /// Listen on the node's own address, not on all.
     pub no_in_addr_any: bool,
-    /// `None` leaves each of these three to the kernel.
-    pub keepalive_time: Option<Duration>,
-    pub keepalive_interval: Option<Duration>,
-    pub keepalive_probes: Option<u32>,
 }
 
 impl CommunicationParameters {
     pub(super) fn read(settings: &Settings) -> Result<Self, Error> {
         let setting = settings.get("CommunicationParameters");
         let has = |flag| setting.is_some_and(|setting| setting.has(flag));
-        let number = |name| setting.map_or(Ok(None), |setting| setting.option_number(name));
         let (ipv4, ipv6) = (!has("DisableIPv4"), has("EnableIPv6"));
         if let Some(setting) = setting.filter(|_| !ipv4 && !ipv6) {
             return Err(setting.error("DisableIPv4 needs EnableIPv6"));
         }
-        let keepalive_time = number("keepalivetime")?.or(settings.number("KeepAliveTime")?);
         Ok(Self {
             ipv4,
             ipv6,
             block_zero_hash: has("block_zero_hash"),
             disable_http: has("disable_http"),
             no_in_addr_any: has("NoInAddrAny") || settings.has("TopologyParam", "NoInAddrAny"),
-            keepalive_time: keepalive_time.map(seconds),
-            keepalive_interval: number("keepaliveinterval")?.map(seconds),
-            keepalive_probes: number("keepaliveprobes")?,
         })
     }
 }
@@ -176,8 +167,6 @@ macro_rules! flags {
 flags! {
     SlurmctldParameters, "SlurmctldParameters",
     cloud_dns: "cloud_dns",
-    cloud_reg_addrs: "cloud_reg_addrs",
-    enable_configless: "enable_configless",
     enable_stepmgr: "enable_stepmgr",
 }
 
@@ -185,7 +174,6 @@ flags! {
     LaunchParameters, "LaunchParameters",
     batch_step_set_cpu_freq: "batch_step_set_cpu_freq",
     interactive_step_set_cpu_freq: "interactive_step_set_cpu_freq",
-    disable_send_gids: "disable_send_gids",
     enable_nss_slurm: "enable_nss_slurm",
     slurmstepd_memlock: "slurmstepd_memlock" | "slurmstepd_memlock_all",
     slurmstepd_memlock_all: "slurmstepd_memlock_all",
@@ -197,26 +185,4 @@ flags! {
     no_shared: "NoShared" | "NoShare",
     use_pss: "UsePss",
     over_memory_kill: "OverMemoryKill",
-}
-
-flags! {
-    TopologyParam, "TopologyParam",
-    route_part: "RoutePart",
-    route_tree: "RouteTree",
-}
-
-/// What users may not see of each other, as far as a node could show it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PrivateData {
-    pub jobs: bool,
-    pub nodes: bool,
-}
-
-impl PrivateData {
-    pub(super) fn read(settings: &Settings) -> Self {
-        // Slurm looks for these stems anywhere in the value, and we must hide no less.
-        let text = settings.text("PrivateData").unwrap_or_default().to_ascii_lowercase();
-        let hides = |stem| text.contains(stem) || text.contains("all");
-        Self { jobs: hides("job"), nodes: hides("node") }
-    }
 }

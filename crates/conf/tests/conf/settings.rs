@@ -18,10 +18,7 @@ fn defaults_are_slurms() {
         [c.spool_dir.as_str(), c.pid_file.as_str(), c.tmp_fs.as_str()],
         ["/var/spool/slurmd", "/var/run/slurmd.pid", "/tmp"]
     );
-    assert_eq!(
-        [c.message_timeout, c.tcp_timeout, c.slurmctld_timeout, c.slurmd_timeout, c.kill_wait],
-        [10, 2, 120, 300, 30].map(secs)
-    );
+    assert_eq!([c.message_timeout, c.tcp_timeout, c.kill_wait], [10, 2, 30].map(secs));
     assert_eq!((c.epilog_msg_time.as_micros(), c.auth_info.cred_expire), (2000, secs(120)));
     assert_eq!((c.slurmd_debug, c.slurmd_syslog_debug), (LogLevel::Info, None));
     assert_eq!((c.auth_type, c.hash_plugin), (AuthType::Munge, HashPlugin::K12));
@@ -96,12 +93,8 @@ fn option_lists() {
         block_zero_hash: true,
         disable_http: false,
         no_in_addr_any: true,
-        keepalive_time: Some(secs(5)),
-        keepalive_interval: None,
-        keepalive_probes: None,
     };
     assert_eq!(c.communication, expected);
-    assert_eq!(c.private_data, PrivateData { jobs: true, nodes: false });
     assert!(c.slurmd_parameters.config_overrides && c.launch_parameters.slurmstepd_memlock);
     let protocol = c.slurmd_parameters.protocol.unwrap();
     assert_eq!((&*protocol.value, protocol.location.line), ("24.05", Some(5)));
