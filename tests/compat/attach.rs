@@ -10,18 +10,8 @@ pub const TESTS: &[Test] = &[
     test!(each_client_has_its_own_version).on(&[Debian::Testing]).with(&[Debian::Trixie]),
 ];
 
-/// n1 runs the daemons under test, and n2 stock's.
-pub fn beside_stock(cluster: Cluster) -> Cluster {
-    needs_release(..=Release::NEWEST_KNOWN);
-    cluster.start_controller();
-    cluster.start_node_from("n1", Daemons::Tested);
-    cluster.start_node_from("n2", Daemons::Stock);
-    cluster.wait_idle();
-    cluster
-}
-
 fn clients_get_output_and_exits_and_give_input() {
-    let _cluster = beside_stock(Cluster::new(2));
+    let _cluster = Cluster::new(2).start_beside_stock();
     let task = "echo early; echo aside >&2; read line; echo got $line; exit $((SLURM_PROCID + 3))";
     let srun = spawn(&format!("srun -N2 sh -c '{task}'"));
     until_eq(|| srun.stdout(), "early\nearly\n");

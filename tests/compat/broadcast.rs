@@ -2,7 +2,6 @@
 
 use slurmd_tests::*;
 
-use crate::attach::beside_stock;
 use crate::extern_step::across_restarts;
 use crate::private_folders::with_private_folders;
 
@@ -15,7 +14,7 @@ pub const TESTS: &[Test] = &[
 
 fn files_arrive_whole_and_as_the_user() {
     let cluster = Cluster::new(2).set("BcastParameters", "DestDir=/tmp/default,Compression=lz4");
-    let _cluster = beside_stock(cluster.set("BcastExclude", "none"));
+    let _cluster = cluster.set("BcastExclude", "none").start_beside_stock();
     let sbcast = |arguments: &str| run(&format!("sbcast -j1 {arguments}"));
     root("groupadd crew; usermod -aG crew alice; install -dm770 -gcrew /srv/crew");
     out("salloc --no-shell -wn1; mkdir /tmp/default; echo short >short

@@ -98,18 +98,8 @@ fn a_bad_value_stops_start_up() {
 }
 
 fn follows_a_backup_controller() {
-    append("/etc/hosts", "127.0.0.3 spare\n");
-    let cluster = Cluster::new(2)
-        .set("CommunicationParameters", "NoCtldInAddrAny")
-        .set("SlurmctldTimeout", "10")
-        .line("SlurmctldHost=spare(127.0.0.3)")
-        .start();
-    // On a host of its own the backup would have its own pid file and log.
-    let own_files =
-        read(CONF).replace("slurmctld.pid", "spare.pid").replace("slurmctld.log", "spare.log");
-    write("/etc/slurm/spare.conf", &own_files);
-    root("unshare --uts sh -c 'hostname spare && slurmctld -f /etc/slurm/spare.conf'");
-    until_contains(|| run("scontrol ping").stdout, "at spare is UP");
+    let cluster = Cluster::new(2).set("SlurmctldTimeout", "10").with_backup().start();
+    cluster.start_backup();
     let job = Job::submit("-N2", "srun sh -c 'echo up; await go; exit 4'");
     job.wait_output("up\nup");
 

@@ -137,11 +137,7 @@ fn tasks_with_plugins_keep_their_terminal_and_pmi_and_nothing_else() {
     spank::build("actor", ACTOR, "");
     spank::stack("required /plugins/actor.so");
     compile("ranks", include_str!("../programs/pmi2_ranks.c"), "-lpmi2");
-    let cluster = Cluster::new(2);
-    cluster.start_controller();
-    cluster.start_node_from("n1", Daemons::Tested);
-    cluster.start_node_from("n2", Daemons::Stock);
-    cluster.wait_idle();
+    Cluster::new(2).start_beside_stock();
     assert_matches(&out("srun -N2 -n3 --mpi=pmi2 ./ranks exchange"), "^3 ranks");
     let state = "srun -w n1 sh -c 'grep SigBlk /proc/self/status; ls /proc/$$/fd; true'";
     assert_eq!(out(state), "SigBlk:\t0000000000000000\n0\n1\n2");

@@ -7,17 +7,9 @@ pub const TESTS: &[Test] = &[
     test!(a_debugger_s_tasks_are_woken_and_energy_is_asked_for).on(&[Debian::Trixie]),
 ];
 
-fn mixed(cluster: Cluster) -> Cluster {
-    cluster.start_controller();
-    cluster.start_node_from("n1", Daemons::Tested);
-    cluster.start_node_from("n2", Daemons::Stock);
-    cluster.wait_idle();
-    cluster
-}
-
 fn special_steps_and_options() {
     let parameters = "use_interactive_step,slurmstepd_memlock";
-    let cluster = mixed(Cluster::new(2).set("LaunchParameters", parameters));
+    let cluster = Cluster::new(2).set("LaunchParameters", parameters).start_beside_stock();
     for check in [interactive_step, resize, no_allocate, slurmd_debug, stopped_tasks, memlock] {
         check();
         cluster.wait_idle();
@@ -115,7 +107,7 @@ const ENERGY: &str = r#"#include <stdio.h>
     }"#;
 
 fn a_debugger_s_tasks_are_woken_and_energy_is_asked_for() {
-    let _cluster = mixed(Cluster::new(2));
+    let _cluster = Cluster::new(2).start_beside_stock();
     write("debugger.c", DEBUGGER);
     write("energy.c", ENERGY);
     out("gcc -shared -fPIC -o debugger.so debugger.c; gcc -o energy energy.c -lslurm");

@@ -2,7 +2,6 @@
 
 use slurmd_tests::*;
 
-use crate::attach::beside_stock;
 use crate::extern_step::across_restarts;
 use crate::private_folders::with_private_folders;
 
@@ -19,7 +18,7 @@ const SHOW: &str = "sh -c 'echo $SLURMD_NODENAME $DISPLAY $XAUTHORITY'";
 
 fn chosen_nodes_reach_the_users_display() {
     let screen = Screen::start();
-    let cluster = beside_stock(Cluster::new(2).with_x11().set("SlurmdDebug", "debug5"));
+    let cluster = Cluster::new(2).with_x11().set("SlurmdDebug", "debug5").start_beside_stock();
     for (option, chosen) in [("--x11", "n1 n2"), ("--x11=first", "n1"), ("--x11=last", "n2")] {
         let salloc = spawn(&format!(
             "DISPLAY=:1 salloc -N2 {option} bash -c \"srun {}; cat\"",

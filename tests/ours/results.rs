@@ -147,17 +147,8 @@ fn a_stepd_killed_with_its_result_in_hand_loses_nothing() {
 }
 
 fn a_standbys_answer_is_no_acknowledgement() {
-    append("/etc/hosts", "127.0.0.3 spare\n");
-    let cluster = Cluster::new(1)
-        .traced()
-        .set("CommunicationParameters", "NoCtldInAddrAny")
-        .line("SlurmctldHost=spare(127.0.0.3)")
-        .start();
-    let own_files =
-        read(CONF).replace("slurmctld.pid", "spare.pid").replace("slurmctld.log", "spare.log");
-    write("/etc/slurm/spare.conf", &own_files);
-    root("unshare --uts sh -c 'hostname spare && slurmctld -f /etc/slurm/spare.conf'");
-    until_contains(|| run("scontrol ping").stdout, "at spare is UP");
+    let cluster = Cluster::new(1).traced().with_backup().start();
+    cluster.start_backup();
 
     // The spare stays a standby for SlurmctldTimeout, which is two minutes.
     let job = end_unheard(&cluster, || cluster.stop_controller(Signal::TERM));

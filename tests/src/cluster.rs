@@ -6,8 +6,8 @@ use std::process::Stdio;
 use crate::job::field;
 use crate::wait::retry;
 use crate::{
-    Daemons, Debian, Process, Release, Shell, Signal, kill, out, processes, read, release, root,
-    run, sh, until, until_eq, write,
+    Daemons, Debian, Process, Release, Shell, Signal, append, kill, needs_release, out, processes,
+    read, release, root, run, sh, until, until_contains, until_eq, write,
 };
 
 pub const CONF: &str = "/etc/slurm/slurm.conf";
@@ -113,6 +113,34 @@ impl Cluster {
         }
         self.wait_idle();
         self
+    }
+
+    /// As [`start`](Self::start), with the daemons under test on n1 and stock's on n2.
+    #[track_caller]
+    pub fn start_beside_stock(self) -> Self {
+        needs_release(..=Release::NEWEST_KNOWN);
+        self.start_controller();
+        self.start_node_from("n1", Daemons::Tested);
+        self.start_node_from("n2", Daemons::Stock);
+        self.wait_idle();
+        self
+    }
+
+    /// Names the host `spare` as the backup controller.
+    pub fn with_backup(self) -> Self {
+        append("/etc/hosts", "127.0.0.3 spare\n");
+        self.set("CommunicationParameters", "NoCtldInAddrAny")
+            .line("SlurmctldHost=spare(127.0.0.3)")
+    }
+
+    #[track_caller]
+    pub fn start_backup(&self) {
+        // On a host of its own the backup would have its own pid file and log.
+        let own_files =
+            read(CONF).replace("slurmctld.pid", "spare.pid").replace("slurmctld.log", "spare.log");
+        write("/etc/slurm/spare.conf", &own_files);
+        root("unshare --uts sh -c 'hostname spare && slurmctld -f /etc/slurm/spare.conf'");
+        until_contains(|| run("scontrol ping").stdout, "at spare is UP");
     }
 
     /// Stops every daemon, and forgets all jobs and node states.
