@@ -6,6 +6,7 @@ use slurmd_tests::*;
 pub const TESTS: &[Test] = &[
     test!(clocks_go_back_whatever_ends_a_step),
     test!(what_is_lacking_is_named_to_the_user).on(&[Debian::Trixie, Debian::Testing]),
+    test!(a_job_that_needs_a_switch_plugin_is_refused).on(&[Debian::Trixie, Debian::Testing]),
     test!(a_program_may_ask_to_be_traced).on(&[Debian::Trixie]),
     test!(a_task_can_last_as_long_as_its_children).on(&[Debian::Testing]),
 ];
@@ -67,6 +68,20 @@ fn what_is_lacking_is_named_to_the_user() {
     write("/etc/slurm/oci.conf", "# runc\nRunTimeRun=\"runc run %n\"\n");
     let said = sh("slurmd -D -N n1").user("root").run().exits(1).stderr;
     assert_contains(&said, "/etc/slurm/oci.conf:2: oci.conf is not supported");
+}
+
+/// Only a node whose slurm.conf lacks the controller's `SwitchType` gets that far.
+fn a_job_that_needs_a_switch_plugin_is_refused() {
+    let cluster = Cluster::new(1).set("DebugFlags", "NO_CONF_HASH");
+    root(&format!("cp {CONF} /etc/slurm/own.conf"));
+    let cluster = cluster.set("SwitchType", "switch/nvidia_imex");
+    cluster.start_controller();
+    cluster.start_node("n1", "-f /etc/slurm/own.conf");
+    cluster.wait_idle();
+    let message = "A switch plugin (SwitchType) is not supported by the slurmd on n1";
+    assert_contains(&run("srun touch ran").fails().stderr, message);
+    assert!(!exists("ran"));
+    cluster.wait_idle();
 }
 
 /// As some licence checks do. Its stop must not pass for its end.

@@ -24,7 +24,7 @@ use slurmd_placement::{
     bind_step, plan_batch, plan_step, unbound, wants_login_environment,
 };
 use slurmd_wire::{
-    BatchLaunch, Credential, LaunchFlags, LaunchTasks, ReturnCode, StepId, Text, Version, X11Flags,
+    BatchLaunch, Credential, LaunchFlags, LaunchTasks, ReturnCode, StepId, Text, Version,
 };
 
 use self::confinement::Grant;
@@ -100,11 +100,6 @@ pub fn batch(
         },
         hooks: hooks(host, None, None),
         policy: policy(host, true),
-        uses_display: launch
-            .credential
-            .x11
-            .intersects(X11Flags::ALL | X11Flags::BATCH)
-            .then_some(()),
         batch: Some(Batch { script: script.into(), login_environment }),
         ..Default::default()
     };
