@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::iter::repeat_n;
 
 use slurmd_conf::{GresLinks, Location, Warning};
+use slurmd_placement::IdSet;
 use slurmd_wire::{GresConfigFlags as Flags, Version};
 
 use crate::record::{BY_UUID, DETECTED, GPU, MIG, Record, VENDOR_VARIABLES, files_of_one_device};
@@ -88,7 +89,7 @@ fn record(gpu: &Gpu, location: &Location, machine: &Machine) -> Record {
     flags.set(MIG, gpu.is_mig && since(Version::V25_11));
     let cores = machine.cores.iter().enumerate();
     let near = cores.filter(|(_, cpus)| cpus.iter().any(|cpu| gpu.cpus.contains(cpu)));
-    let (cores, cpus): (Vec<usize>, Vec<&Vec<usize>>) = near.unzip();
+    let (cores, cpus): (IdSet, Vec<&Vec<usize>>) = near.unzip();
     let links = gpu.links.iter().position(|&count| count == -1).map(|own_position| GresLinks {
         text: gpu.links.iter().map(i32::to_string).collect::<Vec<_>>().join(","),
         own_position,
@@ -96,21 +97,13 @@ fn record(gpu: &Gpu, location: &Location, machine: &Machine) -> Record {
     Record {
         type_name: Some(gpu.model.clone()),
         files: Some(files_of_one_device(gpu.paths.clone())),
-        cores: (!cores.is_empty()).then(|| ranges(&cores)),
+        cores: (!cores.is_empty()).then(|| cores.to_string()),
         cpus: (!cores.is_empty()).then(|| cpus.into_iter().flatten().copied().collect()),
         links,
         unique_id: gpu.uuid.clone().filter(|_| gpu.is_mig || since(Version::V25_11)),
         flags,
         ..Record::new(GPU, 1, location)
     }
-}
-
-fn ranges(rising: &[usize]) -> String {
-    let runs = rising.chunk_by(|low, high| low + 1 == *high).filter_map(|run| match run {
-        [first, .., last] => Some(format!("{first}-{last}")),
-        _ => run.first().map(usize::to_string),
-    });
-    runs.collect::<Vec<_>>().join(",")
 }
 
 /// Orders by path, with nvidia2 before nvidia10, and records without files last.

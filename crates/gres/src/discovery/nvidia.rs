@@ -4,6 +4,8 @@
 use std::fs;
 use std::path::Path;
 
+use slurmd_placement::IdSet;
+
 use super::{model, read};
 use crate::Cpus;
 use crate::detected::Gpu;
@@ -46,11 +48,6 @@ fn gpu(information: &Path, cpus: Cpus) -> Result<Gpu, String> {
 }
 
 fn cpus(path: &Path) -> Result<Cpus, String> {
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
-    };
-    let ranges: Option<Vec<_>> = read(path)?.trim().split_terminator(',').map(range).collect();
-    let ranges = ranges.ok_or_else(|| format!("{} is not a list of CPUs", path.display()))?;
-    Ok(ranges.into_iter().flatten().map(usize::from).collect())
+    let cpus = read(path)?.trim().parse::<IdSet>();
+    Ok(cpus.map_err(|_| format!("{} is not a list of CPUs", path.display()))?.iter().collect())
 }
