@@ -238,13 +238,15 @@ fn sweep_batch_folders(node: &Node) {
     if names.iter().any(|name| name.starts_with("slurmd-rs.") && *name != own_folder) {
         return;
     }
+    // A step's socket is named `<node>_<job>.<step>`.
+    let job_of = |name: &String| name.rsplit_once('_')?.1.split_once('.')?.0.parse::<u32>().ok();
+    let with_socket: HashSet<_> = names.iter().filter_map(job_of).collect();
     for name in &names {
         let Some(job) = name.strip_prefix("job").and_then(|number| number.parse::<u32>().ok())
         else {
             continue;
         };
-        let has_socket = names.iter().any(|other| other.contains(&format!("_{job}.")));
-        if !has_socket && node.jobs.borrow().steps(job).is_empty() {
+        if !with_socket.contains(&job) && node.jobs.borrow().steps(job).is_empty() {
             let folder = node.setup().spool_dir.join(name);
             let _ = (fs::remove_file(folder.join("slurm_script")), fs::remove_dir(folder));
         }

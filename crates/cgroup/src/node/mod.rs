@@ -136,10 +136,8 @@ impl<'a> Names<'a> {
 
     /// The first home that holds a running step, and whether it may be another node's.
     fn in_use(&self, homes: &[CgroupHome]) -> Option<(CgroupHome, bool)> {
-        let is_running = |job: &Group| {
-            let mut steps = self.running.iter().filter(|id| sweep::is_job_of(job, **id));
-            steps.any(|id| job.child(layout::step_name(*id)).exists())
-        };
+        let running = sweep::StepsByJob::new(self.running);
+        let is_running = |job: &Group| running.of(job).iter().any(|step| job.child(step).exists());
         let is_used = |home| layout::jobs(home).iter().any(|(_, job)| is_running(job));
         let (place, home) = homes.iter().enumerate().find(|(_, home)| is_used(home))?;
         Some((home.clone(), place != 0 && self.shares_host))

@@ -15,7 +15,7 @@ use std::time::Duration;
 use slurmd_link::{Command, Error, Identity, Launch, Progress, Reply, Serial, Work};
 use slurmd_wire::ReturnCode;
 use tokio::net::UnixStream;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 
@@ -47,11 +47,20 @@ pub struct Supervisor {
     pub orders: mpsc::Receiver<Order>,
 }
 
+/// Lets requests in between the stepds that a new slurmd rejoins, however many those are.
+async fn take_turn() {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let _turn = TURN.lock().await;
+    tokio::task::yield_now().await;
+}
+
 impl Supervisor {
     pub async fn run(mut self, origin: Origin) {
         let (node, serial) = (self.node, self.serial);
         if origin == Origin::Stock {
             self.follow_stock().await;
+        } else if origin == Origin::Ours {
+            take_turn().await;
         }
         let (event, started) = match self.follow(origin == Origin::New).await {
             Ok(passed) => (Event::Finished { serial, passed }, Ok(())),

@@ -4,7 +4,9 @@ use std::fmt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use slurmd_tests::{Cluster, Daemons, Job, confined, install, out, processes, until, until_eq};
+use slurmd_tests::{
+    Cluster, Daemons, Job, confined, install, out, read, root, spawn, until, until_eq,
+};
 
 use crate::gauges::{memory, node_cpu, seconds, stepds, threads, wake_ups};
 
@@ -80,14 +82,13 @@ impl Allocation {
     /// Returns the new steps' slurmstepds once their tasks run.
     pub fn start_idle_steps(&self, count: u32) -> Vec<i32> {
         let (before, srun) = (stepds(), &self.srun);
+        root("rm -f started");
         // Stock's controller makes a client that finds its queue full wait for seconds.
         for started in (0..count).step_by(100) {
             let now = (count - started).min(100);
-            let each = format!("{srun} -n1 sleep 2000 2>/dev/null &");
-            let _running =
-                slurmd_tests::spawn(&format!("for step in $(seq {now}); do {each} done; wait"));
-            let tasks = || processes("sleep").len() - 1;
-            until_eq(tasks, (started + now) as usize);
+            let each = format!("{srun} -n1 sh -c 'echo >>started; exec sleep 2000' 2>/dev/null &");
+            let _running = spawn(&format!("for step in $(seq {now}); do {each} done; wait"));
+            until_eq(|| read("started").len(), (started + now) as usize);
         }
         stepds().into_iter().filter(|pid| !before.contains(pid)).collect()
     }
