@@ -33,9 +33,10 @@ fn crowd(port: u16, count: usize, starts: &[&[u8]]) -> Vec<TcpStream> {
 }
 
 #[track_caller]
+/// An X server may give its reason first.
 fn assert_closed(mut stream: impl Read) {
-    let read = stream.read(&mut [0]).map_err(|error| error.kind());
-    assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
+    let read = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+    assert!(matches!(read, Ok(_) | Err(ErrorKind::ConnectionReset)), "{read:?}");
 }
 
 fn descriptors(pid: i32) -> usize {
