@@ -2,16 +2,14 @@
 
 /// Puts the functions that every step runs side by side, so that the rest is never mapped.
 fn gather_hot_functions() {
-    let script = concat!("-T", env!("CARGO_MANIFEST_DIR"), "/hot.ld");
     println!("cargo::rerun-if-changed=hot.ld");
-    if std::env::var("PROFILE").is_ok_and(|profile| profile == "release") && links_with_lld() {
-        println!("cargo::rustc-link-arg-bins={script}");
+    if variable("PROFILE") == "release" && links_with_lld() {
+        println!("cargo::rustc-link-arg-bins=-T{}/hot.ld", variable("CARGO_MANIFEST_DIR"));
     }
 }
 
 /// GNU ld takes many minutes over such a script, and others refuse it.
 fn links_with_lld() -> bool {
-    let variable = |name| std::env::var(name).unwrap_or_default();
     let program = std::path::Path::new(&variable("OUT_DIR")).join("empty");
     let mut rustc = std::process::Command::new(variable("RUSTC"));
     rustc.arg(program.with_extension("rs")).arg("-o").arg(&program);
@@ -23,4 +21,8 @@ fn links_with_lld() -> bool {
         .and_then(|_| std::fs::read(program));
     let mark = b"Linker: LLD";
     linked.is_ok_and(|bytes| bytes.windows(mark.len()).any(|window| window == mark))
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default()
 }

@@ -32,8 +32,8 @@ fn crowd(port: u16, count: usize, starts: &[&[u8]]) -> Vec<TcpStream> {
     starts.iter().cycle().take(count).map(connect).collect()
 }
 
-#[track_caller]
 /// An X server may give its reason first.
+#[track_caller]
 fn assert_closed(mut stream: impl Read) {
     let read = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
     assert!(matches!(read, Ok(_) | Err(ErrorKind::ConnectionReset)), "{read:?}");
