@@ -101,6 +101,7 @@ SECTIONS { .text.hot : { *(
 .text*._RNvNtNt*3std6thread9spawnhook15run_spawn_hooks
 .text*._RNvNtNt*4core3str8converts9from_utf8
 .text*._RNvNtNt*4core5slice6memchr14memchr_aligned
+.text*._RNvNtNt*4core5slice6memchr7memrchr
 .text*._RNvNtNtNt*3std3sys2fs4unix12canonicalize
 .text*._RNvNtNtNt*3std3sys2fs4unix8readlink
 .text*._RNvNtNtNt*3std3sys2fs4unix9try_statx
@@ -130,7 +131,6 @@ SECTIONS { .text.hot : { *(
 .text*._RNvXs1i_Nt*4core3fmtReNt*7Display3fmt*14rustc_demangle
 .text*._RNvXs2_NtNt*3std3net3tcpRNt*9TcpStreamNtNt*2io5Write5write
 .text*._RNvXs2_NtNt*3std4hash6randomNt*13DefaultHasherNtNt*4core4hash6Hasher5write
-.text*._RNvXs2_NtNt*3std4hash6randomNt*13DefaultHasherNtNt*4core4hash6Hasher5write*
 .text*._RNvXs2_NtNt*3std4hash6randomNt*13DefaultHasherNtNt*4core4hash6Hasher5write*
 .text*._RNvXs2_NtNt*4core3net6parserNtNt*7ip_addr8Ipv4AddrNtNtNt*3str6traits7FromStr8from_str
 .text*._RNvXs2_NtNt*4core3net7ip_addrNt*6IpAddrNtNt*3fmt7Display3fmt
@@ -162,7 +162,7 @@ SECTIONS { .text.hot : { *(
 .text*._RNvXsk_Nt*4core3fmtcNt*7Display3fmt
 .text*._RNvXsq_Nt*5alloc6stringNt*6StringNtNt*4core3fmt7Display3fmt
 .text*._RNvXss_NtNt*4core3str4iterNt*5LinesNtNtNtNt*4iter6traits8iterator8Iterator4next
-.text*._RNvXst_NtNt*4core3str7patternReNt*7Pattern15is_contained_in*
+.text*._RNvXst_NtNt*4core3str7patternReNt*7Pattern15is_contained_in
 .text*._RNvXsv_NtNt*4core3str7patternNt*11StrSearcherNt*8Searcher10next_match
 .text*._RNvXsw_NtNt*5alloc3ffi5c_strNtNtNt*4core3ffi5c_str4CStrNtNt*6borrow7ToOwned8to_owned
 .text*._RNvXsz_NtNt*4core3str4iterNt*15SplitWhitespaceNtNtNtNt*4iter6traits8iterator8Iterator4next
@@ -299,8 +299,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN11slurmd_conf6cgroup4File10swappiness17h*
 .text*._ZN11slurmd_conf6cgroup4File4flag17h*
 .text*._ZN11slurmd_conf6cgroup4File4read17h*
-.text*._ZN11slurmd_conf6config10parameters11PrivateData4read17h*
-.text*._ZN11slurmd_conf6config10parameters13TopologyParam4read17h*
 .text*._ZN11slurmd_conf6config10parameters16LaunchParameters4read17h*
 .text*._ZN11slurmd_conf6config10parameters16SlurmdParameters4with17h*
 .text*._ZN11slurmd_conf6config10parameters16SlurmdParameters5parse17h*
@@ -361,6 +359,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN11slurmd_conf8settings8Settings4text17h*
 .text*._ZN11slurmd_conf8settings8Settings6number17h*
 .text*._ZN11slurmd_conf8settings8Settings7seconds17h*
+.text*._ZN11slurmd_conf9plugstack45_$LT$impl$u20$slurmd_conf..config..Config$GT$14plug_stack_now17h*
 .text*._ZN11slurmd_conf9plugstack4read17h*
 .text*._ZN11slurmd_conf9plugstack5Stack4read17h*
 .text*._ZN11slurmd_gres4plan51_$LT$impl$u20$slurmd_gres..inventory..Inventory$GT$14plan_whole_job17h*
@@ -399,6 +398,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN11slurmd_link8sections6Writer7binding17h*
 .text*._ZN11slurmd_link8sections6Writer8optional17h*
 .text*._ZN11slurmd_link8sections6Writer8required17h*
+.text*._ZN11slurmd_link8sections6decode17h*
 .text*._ZN11slurmd_wire10cred_state14version_prefix17h*
 .text*._ZN11slurmd_wire10cred_state7time_or17h*
 .text*._ZN11slurmd_wire10credential43_$LT$impl$u20$slurmd_wire..codec..Codec$GT$20versioned_credential17h*
@@ -409,13 +409,16 @@ SECTIONS { .text.hot : { *(
 .text*._ZN11slurmd_wire5codec5Codec4pass17h*
 .text*._ZN11slurmd_wire5codec5Codec5field17h*
 .text*._ZN11slurmd_wire5codec5Codec5fixed17h*
+.text*._ZN11slurmd_wire5codec5Codec5items17h*
 .text*._ZN11slurmd_wire5codec5Codec7count1617h*
 .text*._ZN11slurmd_wire5codec5Codec7count3217h*
 .text*._ZN11slurmd_wire5codec5Codec8array_of17h*
 .text*._ZN11slurmd_wire5codec5Codec8transfer17h*
+.text*._ZN11slurmd_wire5codec5Codec9make_room17h*
+.text*._ZN11slurmd_wire5frame5Frame11layout_with17h*
 .text*._ZN11slurmd_wire5frame5Frame18encode_with_length17h*
 .text*._ZN11slurmd_wire5frame5Frame3new17h*
-.text*._ZN11slurmd_wire5frame5Frame6decode17h*
+.text*._ZN11slurmd_wire5frame5Frame4read17h*
 .text*._ZN11slurmd_wire5frame5Frame6layout17h*
 .text*._ZN11slurmd_wire5frame5Frame7message17h*
 .text*._ZN11slurmd_wire5frame9AuthBlock3new17h*
@@ -520,6 +523,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN13slurmd_cgroup4node5is_v217h*
 .text*._ZN13slurmd_cgroup4node5needs5Needs3new17h*
 .text*._ZN13slurmd_cgroup4node5needs5Needs5first17h*
+.text*._ZN13slurmd_cgroup4node5sweep10StepsByJob3new17h*
 .text*._ZN13slurmd_cgroup5group5Group14inherit_cpuset17h*
 .text*._ZN13slurmd_cgroup5group5Group3has17h*
 .text*._ZN13slurmd_cgroup5group5Group4make17h*
@@ -547,6 +551,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN16slurmd_placement4host4Host11forget_gpus17h*
 .text*._ZN16slurmd_placement4host4Host8describe17h*
 .text*._ZN16slurmd_placement4host4Host9introduce17h*
+.text*._ZN16slurmd_placement4step9plan_step17h*
 .text*._ZN16slurmd_placement4tree12TreePosition10with_width17h*
 .text*._ZN16slurmd_placement5batch10plan_batch17h*
 .text*._ZN16slurmd_placement5login23wants_login_environment17h*
@@ -639,6 +644,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr102drop_in_place$LT$alloc..collections..btree..map..BTreeMap$LT$i32$C$std..os..fd..owned..OwnedFd$GT$$GT$17h*
 .text*._ZN4core3ptr102drop_in_place$LT$slurmd_auth..authenticator..Authenticator..self_test..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr102drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$slurmd_rpc..controller..VersionChoice$GT$$GT$17h*
+.text*._ZN4core3ptr103drop_in_place$LT$slurmd..requests..launch..entry..await_prolog_request..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr103drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$tokio..sync..batch_semaphore..Waitlist$GT$$GT$17h*
 .text*._ZN4core3ptr103drop_in_place$LT$std..sync..poison..rwlock..RwLockWriteGuard$LT$slurmd_link..settings..Settings$GT$$GT$17h*
 .text*._ZN4core3ptr103drop_in_place$LT$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$..changed..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -764,6 +770,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr327drop_in_place$LT$slurmd_rpc..lobby..Place..unless_evicted$LT$core..result..Result$LT$$LP$slurmd_wire..frame..Frame$C$slurmd_auth..message..Sender$RP$$C$slurmd_rpc..server..ReceiveError$GT$$C$slurmd_rpc..server..Server$LT$slurmd..peers..Peers$GT$..read_authentic..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr32drop_in_place$LT$glob..Paths$GT$17h*
 .text*._ZN4core3ptr341drop_in_place$LT$slurmd_rpc..controller..discovery..highest_accepted$LT$slurmd_rpc..controller..error..ControllerError$C$slurmd_rpc..controller..host..Host..accepts..$u7b$$u7b$closure$u7d$$u7d$$C$slurmd_rpc..controller..host..Host..search_version..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text*._ZN4core3ptr352drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..skip..Skip$LT$std..path..Ancestors$GT$$C$core..result..Result$LT$glob..Paths$C$glob..PatternError$GT$$C$slurmd_conf..plugstack..Stack..include..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr366drop_in_place$LT$$LP$tokio..sync..watch..Receiver$LT$slurmd_link..settings..Settings$GT$..changed..$u7b$$u7b$closure$u7d$$u7d$$C$core..future..ready..Ready$LT$$LP$$RP$$GT$$C$tokio..sync..mpsc..bounded..Receiver$LT$slurmd..stepd..Order$GT$..recv..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$..changed..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
 .text*._ZN4core3ptr375drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..flatten..Flatten$LT$core..array..iter..IntoIter$LT$alloc..vec..Vec$LT$slurmd_placement..id_set..IdSet$GT$$C$4_usize$GT$$GT$$C$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$alloc..collections..btree..set..BTreeSet$LT$slurmd_placement..id_set..IdSet$GT$$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr379drop_in_place$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$std..fs..ReadDir$GT$$GT$$GT$$C$slurmd_cgroup..group..Group..children..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$slurmd_cgroup..group..Group..children..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -843,7 +850,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr58drop_in_place$LT$$u5b$slurmd_gres..record..Record$u5d$$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$$u5b$slurmd_link..job..JobRecord$u5d$$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$$u5b$slurmd_wire..gres..StepGres$u5d$$GT$17h*
-.text*._ZN4core3ptr58drop_in_place$LT$slurmd..requests..launch..LateFailure$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$tokio..sync..batch_semaphore..Acquire$GT$17h*
 .text*._ZN4core3ptr59drop_in_place$LT$$u5b$slurmd..job..machine..Action$u5d$$GT$17h*
 .text*._ZN4core3ptr59drop_in_place$LT$$u5b$slurmd_conf..syntax..Setting$u5d$$GT$17h*
@@ -872,6 +878,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr63drop_in_place$LT$slurmd_placement..environment..Environment$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$tokio..runtime..io..scheduled_io..Readiness$GT$17h*
 .text*._ZN4core3ptr65drop_in_place$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$17h*
+.text*._ZN4core3ptr65drop_in_place$LT$slurmd..requests..launch..tasks..LateFailure$GT$17h*
 .text*._ZN4core3ptr65drop_in_place$LT$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr66drop_in_place$LT$tokio..net..unix..split_owned..OwnedWriteHalf$GT$17h*
 .text*._ZN4core3ptr66drop_in_place$LT$tokio..runtime..io..scheduled_io..ScheduledIo$GT$17h*
@@ -952,8 +959,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr80drop_in_place$LT$slurmd..plugins..Plugins..sift..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr81drop_in_place$LT$slurmd..plugins..Plugins..start..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr81drop_in_place$LT$slurmd..programs..Program..open..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text*._ZN4core3ptr81drop_in_place$LT$slurmd..requests..launch..enter..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text*._ZN4core3ptr81drop_in_place$LT$slurmd..requests..launch..tasks..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr81drop_in_place$LT$slurmd..specification..mpi..mpi..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr81drop_in_place$LT$slurmd_auth..munge..Munge..open..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr81drop_in_place$LT$slurmd_auth..munge..Munge..seal..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -994,10 +999,11 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr87drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$slurmd..job..machine..Event$GT$$GT$17h*
 .text*._ZN4core3ptr87drop_in_place$LT$slurmd..configless..follow_controller..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr87drop_in_place$LT$slurmd..plugins..Plugins..follow_file..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text*._ZN4core3ptr87drop_in_place$LT$slurmd..requests..launch..enter_tasks..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr87drop_in_place$LT$slurmd..status..socket..Clerk..answer..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$alloc..vec..Vec$LT$slurmd_conf..config..controllers..Controller$GT$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$slurmd..job..machine..Action$GT$$GT$17h*
+.text*._ZN4core3ptr88drop_in_place$LT$slurmd..requests..launch..entry..enter..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text*._ZN4core3ptr88drop_in_place$LT$slurmd..requests..launch..tasks..tasks..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$slurmd_rpc..responder..Responder..send..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$tokio..sync..watch..Receiver$LT$slurmd_link..settings..Settings$GT$$GT$17h*
 .text*._ZN4core3ptr89drop_in_place$LT$slurmd..facilities..Facilities..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1022,6 +1028,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr93drop_in_place$LT$slurmd_rpc..controller..host..Host..version..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$$u5b$tokio..sync..oneshot..Sender$LT$slurmd_link..message..Reply$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$alloc..boxed..Box$LT$slurmd_wire..message..registration..Registration$GT$$GT$17h*
+.text*._ZN4core3ptr94drop_in_place$LT$slurmd..requests..launch..tasks..enter_tasks..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$slurmd..stepd..supervise..Supervisor..follow..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$slurmd..stepd..supervise..Supervisor..launch..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$slurmd..stepd..supervise..Supervisor..rejoin..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1030,7 +1037,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr95drop_in_place$LT$alloc..boxed..Box$LT$$u5b$slurmd_conf..hostlist..pattern..Bracket$u5d$$GT$$GT$17h*
 .text*._ZN4core3ptr95drop_in_place$LT$slurmd..status..socket..Desk..listen_by_flags..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr96drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..builder..possible_value..PossibleValue$GT$$GT$17h*
-.text*._ZN4core3ptr96drop_in_place$LT$slurmd..requests..launch..await_prolog_request..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr96drop_in_place$LT$tokio..net..tcp..listener..TcpListener..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$clap_builder..builder..value_parser..ValueParser$GT$$GT$17h*
 .text*._ZN4core3ptr97drop_in_place$LT$slurmd_auth..authenticator..Authenticator..open..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1070,6 +1076,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4zmij10to_decimal17h*
 .text*._ZN51_$LT$k12..Kt$LT$_$GT$$u20$as$u20$digest..Update$GT$6update17h*
 .text*._ZN53_$LT$T$u20$as$u20$core..slice..cmp..SliceContains$GT$14slice_contains17h*
+.text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$12remove_entry17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$3get17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$5entry17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$6insert17h*
@@ -1110,9 +1117,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN5tokio2io4util20vec_with_initialized19into_read_buf_parts17h*
 .text*._ZN5tokio2io4util20vec_with_initialized27VecWithInitialized$LT$V$GT$14apply_read_buf17h*
 .text*._ZN5tokio2io4util20vec_with_initialized27VecWithInitialized$LT$V$GT$7reserve17h*
-.text*._ZN5tokio3net3tcp6socket9TcpSocket13set_reuseaddr17h*
 .text*._ZN5tokio3net3tcp6socket9TcpSocket3new17h*
-.text*._ZN5tokio3net3tcp6socket9TcpSocket4bind17h*
 .text*._ZN5tokio3net3tcp6stream9TcpStream11set_nodelay17h*
 .text*._ZN5tokio3net4addr95_$LT$impl$u20$tokio..net..addr..sealed..ToSocketAddrsPriv$u20$for$u20$$LP$$RF$str$C$u16$RP$$GT$15to_socket_addrs17h*
 .text*._ZN5tokio3net4unix4pipe8Receiver13from_owned_fd17h*
@@ -1134,6 +1139,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN5tokio4sync4mpsc7bounded15Sender$LT$T$GT$4send28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN5tokio4sync4mpsc7bounded17Receiver$LT$T$GT$4recv28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN5tokio4sync4task12atomic_waker11AtomicWaker15register_by_ref17h*
+.text*._ZN5tokio4sync5mutex14Mutex$LT$T$GT$4lock28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN5tokio4sync5watch10big_notify9BigNotify8notified17h*
 .text*._ZN5tokio4sync5watch12changed_impl28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN5tokio4sync5watch15Sender$LT$T$GT$16send_if_modified17h*
@@ -1319,6 +1325,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN6slurmd14authentication14Authentication4load17h*
 .text*._ZN6slurmd14authentication14Authentication4load28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN6slurmd14authentication14Authentication6doubts17h*
+.text*._ZN6slurmd3cli3Cli10stepd_path17h*
 .text*._ZN6slurmd3job12wake_waiting17h*
 .text*._ZN6slurmd3job3end17h*
 .text*._ZN6slurmd3job4Jobs10get_or_new17h*
@@ -1350,6 +1357,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN6slurmd4node4Node10facilities17h*
 .text*._ZN6slurmd4node4Node12store_record17h*
 .text*._ZN6slurmd4node4Node13until_leaving28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN6slurmd4node4Node18remembered_version17h*
 .text*._ZN6slurmd4node4Node4name17h*
 .text*._ZN6slurmd4node4Node5setup17h*
 .text*._ZN6slurmd4node4Node7release17h*
@@ -1411,11 +1419,13 @@ SECTIONS { .text.hot : { *(
 .text*._ZN6slurmd7plugins7Plugins10for_script17h*
 .text*._ZN6slurmd7plugins7Plugins4sift28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN6slurmd7startup10open_spool17h*
+.text*._ZN6slurmd7startup12start_folder17h*
 .text*._ZN6slurmd7startup12tune_process17h*
 .text*._ZN6slurmd7startup12tune_process28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN6slurmd7startup16most_descriptors17h*
 .text*._ZN6slurmd7startup3run17h*
 .text*._ZN6slurmd7startup3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN6slurmd7startup4bind17h*
 .text*._ZN6slurmd7startup6listen17h*
 .text*._ZN6slurmd7startup8assemble17h*
 .text*._ZN6slurmd7startup8displace17h*
@@ -1449,10 +1459,11 @@ SECTIONS { .text.hot : { *(
 .text*._ZN6slurmd8requests5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN6slurmd8requests6ending3end28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN6slurmd8requests6handle28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN6slurmd8requests6launch20await_prolog_request28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN6slurmd8requests6launch5enter28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN6slurmd8requests6launch5enter28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN6slurmd8requests6launch8identity17h*
+.text*._ZN6slurmd8requests6launch5entry20await_prolog_request28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN6slurmd8requests6launch5entry5Entry10supersedes17h*
+.text*._ZN6slurmd8requests6launch5entry5enter28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN6slurmd8requests6launch5entry5enter28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN6slurmd8requests6launch5entry8identity17h*
 .text*._ZN6slurmd9broadcast13complete_path17h*
 .text*._ZN6slurmd9resources8discover28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN6slurmd9resources9Resources4gres17h*
@@ -1509,7 +1520,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN7bincode6varint15encode_unsigned17varint_encode_u3217h*
 .text*._ZN7bincode6varint15encode_unsigned17varint_encode_u6417h*
 .text*._ZN7bincode8features10impl_alloc89_$LT$impl$u20$bincode..de..Decode$LT$Context$GT$$u20$for$u20$alloc..vec..Vec$LT$T$GT$$GT$6decode17h*
-.text*._ZN7bincode8features5serde11de_borrowed24borrow_decode_from_slice17h*
 .text*._ZN7bincode8features5serde3ser13encode_to_vec17h*
 .text*._ZN7tracing15__macro_support12__is_enabled17h*
 .text*._ZN7tracing4span4Span8child_of17h*
@@ -1557,7 +1567,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN94_$LT$std..sync..poison..rwlock..RwLockWriteGuard$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text*._ZN94_$LT$tokio..io..util..write_all..WriteAll$LT$W$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text*._ZN94_$LT$tokio..runtime..task..harness..wake_join..UnsetWaker$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text*._ZN95_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$core..iter..traits..collect..FromIterator$LT$T$GT$$GT$9from_iter17h*
 .text*._ZN95_$LT$slurmd_wire..message..registration..Registration$u20$as$u20$slurmd_wire..codec..Layout$GT$6layout17h*
 .text*._ZN95_$LT$tracing_subscriber..registry..sharded..DataInner$u20$as$u20$sharded_slab..clear..Clear$GT$5clear17h*
 .text*._ZN96_$LT$tokio..io..util..read_buf..ReadBuf$LT$R$C$B$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*

@@ -110,7 +110,6 @@ SECTIONS { .text.hot : { *(
 .text*._RNvXs1i_Nt*4core3fmtReNt*7Display3fmt*14rustc_demangle
 .text*._RNvXs2_NtNt*3std4hash6randomNt*13DefaultHasherNtNt*4core4hash6Hasher5write
 .text*._RNvXs2_NtNt*3std4hash6randomNt*13DefaultHasherNtNt*4core4hash6Hasher5write*
-.text*._RNvXs2_NtNt*3std4hash6randomNt*13DefaultHasherNtNt*4core4hash6Hasher5write*
 .text*._RNvXs2_NtNt*4core3str5lossyNt*10Utf8ChunksNtNtNtNt*4iter6traits8iterator8Iterator4next
 .text*._RNvXs2_NtNtNtNt*3std2os4unix3net6streamRNt*10UnixStreamNtNt*2io4Read4read
 .text*._RNvXs3_NtNtNt*4core3fmt3num3imptNt*7Display3fmt
@@ -302,6 +301,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN11slurmd_link8sections6Reader8optional17h*
 .text*._ZN11slurmd_link8sections6Reader8required17h*
 .text*._ZN11slurmd_link8sections6Writer3put17h*
+.text*._ZN11slurmd_link8sections6decode17h*
 .text*._ZN11slurmd_wire10accounting123_$LT$impl$u20$slurmd_wire..codec..Layout$u20$for$u20$core..option..Option$LT$slurmd_wire..accounting..JobAccounting$GT$$GT$6layout17h*
 .text*._ZN11slurmd_wire11step_socket4name11socket_name17h*
 .text*._ZN11slurmd_wire5codec5Codec10items_with17h*
@@ -316,10 +316,11 @@ SECTIONS { .text.hot : { *(
 .text*._ZN11slurmd_wire5codec5Codec7count3217h*
 .text*._ZN11slurmd_wire5codec5Codec8array_of17h*
 .text*._ZN11slurmd_wire5codec5Codec8transfer17h*
+.text*._ZN11slurmd_wire5codec5Codec9make_room17h*
+.text*._ZN11slurmd_wire5frame5Frame11layout_with17h*
 .text*._ZN11slurmd_wire5frame5Frame18encode_with_length17h*
 .text*._ZN11slurmd_wire5frame5Frame3new17h*
 .text*._ZN11slurmd_wire5frame5Frame6decode17h*
-.text*._ZN11slurmd_wire5frame5Frame6layout17h*
 .text*._ZN11slurmd_wire5frame5Frame7message17h*
 .text*._ZN11slurmd_wire5stdio6IoInit18encode_with_length17h*
 .text*._ZN11slurmd_wire5stdio8IoHeader6decode17h*
@@ -372,6 +373,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN13slurmd_cgroup4step9processes50_$LT$impl$u20$slurmd_cgroup..step..StepCgroups$GT$5place17h*
 .text*._ZN13slurmd_cgroup4step9processes50_$LT$impl$u20$slurmd_cgroup..step..StepCgroups$GT$6signal17h*
 .text*._ZN13slurmd_cgroup4step9processes50_$LT$impl$u20$slurmd_cgroup..step..StepCgroups$GT$7members17h*
+.text*._ZN13slurmd_cgroup4text5Table3get17h*
 .text*._ZN13slurmd_cgroup5group5Group11remove_tree17h*
 .text*._ZN13slurmd_cgroup5group5Group3has17h*
 .text*._ZN13slurmd_cgroup5group5Group4kill17h*
@@ -389,7 +391,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN13slurmd_cgroup5group5Group7inherit17h*
 .text*._ZN13slurmd_cgroup5group5Group7lineage17h*
 .text*._ZN13slurmd_cgroup5group5Group8children17h*
-.text*._ZN13slurmd_cgroup5group5Table3get17h*
 .text*._ZN13slurmd_cgroup6layout6Branch3new17h*
 .text*._ZN13slurmd_cgroup6layout6Branch4task17h*
 .text*._ZN13slurmd_cgroup6memory6Limits3new17h*
@@ -413,6 +414,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN3mio3net3uds8listener12UnixListener6accept17h*
 .text*._ZN3mio3sys4unix3net10new_socket17h*
 .text*._ZN3mio3sys4unix3uds9unix_addr17h*
+.text*._ZN3mio3sys4unix5waker5Waker4wake17h*
 .text*._ZN3mio3sys4unix8selector8Selector10deregister17h*
 .text*._ZN3mio3sys4unix8selector8Selector8register17h*
 .text*._ZN3mio5event6events6Events13with_capacity17h*
@@ -792,6 +794,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN5tokio7runtime2io16registration_set15RegistrationSet8allocate17h*
 .text*._ZN5tokio7runtime2io6driver6Driver4turn17h*
 .text*._ZN5tokio7runtime2io6driver6Handle17deregister_source17h*
+.text*._ZN5tokio7runtime2io6driver6Handle6unpark17h*
 .text*._ZN5tokio7runtime4task20UnownedTask$LT$S$GT$3run17h*
 .text*._ZN5tokio7runtime4task3raw15try_read_output17h*
 .text*._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h*
@@ -911,7 +914,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN7bincode6varint15encode_unsigned17varint_encode_u3217h*
 .text*._ZN7bincode6varint15encode_unsigned17varint_encode_u6417h*
 .text*._ZN7bincode8features10impl_alloc89_$LT$impl$u20$bincode..de..Decode$LT$Context$GT$$u20$for$u20$alloc..vec..Vec$LT$T$GT$$GT$6decode17h*
-.text*._ZN7bincode8features5serde11de_borrowed24borrow_decode_from_slice17h*
 .text*._ZN7tracing15__macro_support12__is_enabled17h*
 .text*._ZN80_$LT$tokio..sync..notify..NotifyWaitersList$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text*._ZN82_$LT$serde_core..de..impls..OsStringVisitor$u20$as$u20$serde_core..de..Visitor$GT$10visit_enum17h*
