@@ -5,6 +5,8 @@ use crate::{Process, Status};
 const MAGIC: u32 = 0xcafe_ca11;
 pub const HEADER_LEN: usize = 21;
 const LONGEST_NAMESPACE: usize = 255;
+/// Of a fence. Each takes several times its size in memory, outside the job's limit.
+const MOST_MEMBERS: u32 = 1 << 22;
 
 const UP: u32 = 1;
 const DOWN: u32 = 2;
@@ -27,6 +29,8 @@ pub enum Malformed {
     Wrong(&'static str),
     #[error("it offers a direct connection that is not TCP; set PMIxDirectConnUCX=no in mpi.conf")]
     NotTcp,
+    #[error("its fence has more than {MOST_MEMBERS} members")]
+    TooManyMembers,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -182,7 +186,11 @@ impl<'a> Input<'a> {
         if self.number()? != if leg.is_some() { TREE_FENCE } else { RING_FENCE } {
             return Err(Malformed::Wrong("algorithm"));
         }
-        let members = (0..self.number()?).map(|_| self.process()).collect::<Result<_, _>>()?;
+        let count = self.number()?;
+        if count > MOST_MEMBERS {
+            return Err(Malformed::TooManyMembers);
+        }
+        let members = (0..count).map(|_| self.process()).collect::<Result<_, _>>()?;
         let leg = leg.map_or_else(|| self.ring_leg(), Ok)?;
         Ok(Body::Fence { leg, members, data: self.0.to_vec() })
     }
@@ -313,6 +321,8 @@ mod tests {
 
         let mut bytes = samples()[2].encode(ByteOrder::Network);
         bytes[HEADER_LEN + 4..][..4].fill(0xff);
+        assert_eq!(Message::decode(&bytes), Err(Malformed::TooManyMembers));
+        bytes[HEADER_LEN + 4..][..4].copy_from_slice(&MOST_MEMBERS.to_be_bytes());
         assert_eq!(Message::decode(&bytes), Err(Malformed::Short));
     }
 
