@@ -28,7 +28,16 @@ pub const TARGET: Target = Target {
     ],
 };
 
+/// Each node of a line is indexed, so these would take all the time. The `lists` target has them.
+fn has_wide_range(text: &[u8]) -> bool {
+    let mut ranges = text.split(|&byte| byte == b'[').skip(1).flat_map(|rest| rest.windows(5));
+    ranges.any(|end| end[0] == b'-' && end[1..].iter().all(u8::is_ascii_digit))
+}
+
 fn one_file(text: &[u8]) {
+    if has_wide_range(text) {
+        return;
+    }
     let text = [&without_way_out(text), REQUIRED.as_bytes()].concat();
     if let Ok(loaded) = Config::parse(text, "/nonexistent/slurm.conf") {
         examine(&loaded.config);
@@ -36,6 +45,9 @@ fn one_file(text: &[u8]) {
 }
 
 fn two_files(bytes: &[u8]) {
+    if has_wide_range(bytes) {
+        return;
+    }
     let bytes = without_way_out(bytes);
     let [main, included] = parts(&bytes, 0);
     let main = [main, REQUIRED.as_bytes()].concat();
@@ -59,6 +71,9 @@ fn examine(config: &Config) {
 }
 
 fn flags(bytes: &[u8]) {
+    if has_wide_range(bytes) {
+        return;
+    }
     thread_local! {
         static CONFIG: Config = Config::parse(REQUIRED, "/nonexistent/slurm.conf").expect("valid").config;
     }
