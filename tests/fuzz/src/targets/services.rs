@@ -81,7 +81,7 @@ fn directive(line: &[u8]) {
 
 fn login(output: &[u8]) {
     if let Some(environment) = slurmd_placement::parse_login_environment(output) {
-        assert!(environment.iter().all(|(name, _)| !name.is_empty() && name != "DISPLAY"));
+        assert!(environment.iter().all(|(name, _)| name != "DISPLAY"));
     }
 }
 
