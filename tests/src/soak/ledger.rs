@@ -16,6 +16,8 @@ struct Account<'a> {
     submitted: Vec<&'a str>,
     endings: Vec<&'a str>,
     events: Vec<&'a str>,
+    /// One of its nodes could not launch it, perhaps after another had.
+    is_given_back: bool,
 }
 
 /// Prints the outcomes and the stories of the first faulty jobs. Returns whether there are none.
@@ -30,6 +32,10 @@ pub fn balances(submissions: &[Submission], harm: &Harm) -> bool {
     }
     for (job, event) in by_job(&events) {
         accounts.entry(job).or_default().events.push(event);
+    }
+    let given_back = r"job \K\d+(?= could not be launched and cannot be requeued)";
+    for job in root(&format!("grep -ohP '{given_back}' {LOGS}/n?.log || true")).lines() {
+        accounts.entry(job.parse().expect("a job's id")).or_default().is_given_back = true;
     }
     let (mut wrong, mut outcomes) = (Vec::new(), BTreeMap::<_, u32>::new());
     for (job, account) in &accounts {
@@ -75,6 +81,7 @@ impl Account<'_> {
             () if as_meant => Ok("ended as meant"),
             () if state == "COMPLETED" => Err("it passed without having run"),
             () if !got_to("start") => Ok("failed to launch"),
+            () if self.is_given_back && state == "CANCELLED" => Ok("failed to launch"),
             () if is_victim => Ok("lost a slurmstepd"),
             () => Err("it lost its result"),
         }
