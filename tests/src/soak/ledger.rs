@@ -60,13 +60,14 @@ fn by_job(text: &str) -> impl Iterator<Item = (u32, &str)> {
 
 impl Account<'_> {
     fn judge(&self, is_victim: bool) -> Verdict {
-        // The controller requeues a job whose launch did not reach its node, and notes that too.
+        // The controller requeues a job whose launch got no answer, and notes that too.
         let is_requeue = |ending: &&&str| field(ending, "JobState") == "NODE_FAIL";
         let requeues = self.endings.iter().rev().skip(1).filter(is_requeue).count();
         let ([ending], [] | [_]) = (&self.endings[requeues..], &self.submitted[..]) else {
             return Err("it did not end exactly once");
         };
-        if self.events.iter().filter(|event| event.ends_with("start")).count() > 1 {
+        let starts = self.events.iter().filter(|event| event.ends_with("start")).count();
+        if starts > requeues + 1 {
             return Err("it ran twice");
         }
         self.judge_nodes_alone(requeues + 1)?;
@@ -77,6 +78,7 @@ impl Account<'_> {
             code => got_to("end") && field(ending, "ExitCode") == format!("{code}:0"),
         };
         match () {
+            () if as_meant && starts > 1 => Ok("started again, as its launch's answer was lost"),
             () if as_meant && got_to("failed") => Ok("ended as meant, with a failed step"),
             () if as_meant => Ok("ended as meant"),
             () if state == "COMPLETED" => Err("it passed without having run"),
