@@ -104,6 +104,18 @@ impl Audience {
         *self.phase.borrow() == Phase::Over
     }
 
+    /// An old batch's memory if there is one, so that a flood does not keep moving the heap's end.
+    pub fn empty_batch(&self, capacity: usize) -> Vec<u8> {
+        let mut batch = std::mem::take(&mut self.recent.borrow_mut().spare);
+        batch.clear();
+        // The next ones may be kept for long, and must not each hold a flood's worth.
+        if batch.capacity() > 2 * capacity {
+            batch.shrink_to(capacity);
+        }
+        batch.reserve_exact(capacity);
+        batch
+    }
+
     pub fn has_seen_output(&self) -> bool {
         self.recent.borrow().frames > 0
     }
@@ -222,6 +234,8 @@ fn frames(mut batch: &[u8]) -> impl Iterator<Item = &[u8]> {
 struct Recent {
     batches: VecDeque<(Batch, usize)>,
     frames: usize,
+    /// The last batch that was let go.
+    spare: Vec<u8>,
 }
 
 impl Recent {
@@ -233,7 +247,8 @@ impl Recent {
             && self.frames - oldest >= REPLAYED_FRAMES
         {
             self.frames -= oldest;
-            self.batches.pop_front();
+            let unshared = self.batches.pop_front().and_then(|(batch, _)| Rc::into_inner(batch));
+            self.spare = unshared.unwrap_or_default();
         }
     }
 

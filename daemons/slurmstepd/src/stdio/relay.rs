@@ -200,7 +200,7 @@ impl Pump {
 
     /// An empty piece is the end of the stream.
     fn package<'a>(&self, pieces: impl Iterator<Item = &'a [u8]>, len: usize) -> Vec<u8> {
-        let mut output = Vec::with_capacity(len + len / 32 + 2 * IoHeader::SIZE);
+        let mut output = self.audience.empty_batch(len + len / 32 + 2 * IoHeader::SIZE);
         for piece in pieces {
             match self.destination {
                 Destination::File { ref label, .. } => append_labelled(&mut output, label, piece),
