@@ -86,6 +86,8 @@ impl Voice {
 
     /// Closing a file sends its data to the server, which can hang like a write.
     pub async fn close(&self) {
+        // A line that is still on its way would miss the last look at the pipe.
+        let _ = timeout(PATIENCE, self.turn.lock()).await;
         if let Some(stderr) = self.stderr.take().filter(|_| self.is_file) {
             let _ = timeout(PATIENCE, spawn_blocking(|| drop(stderr))).await;
         }
