@@ -72,6 +72,10 @@ fn a_display_outlasts_a_restart_and_a_switch_either_way() {
         switch();
         salloc.send(&check);
         assert!(!exists_like("/tmp/.Xauthority*"), "it belongs in the job's own /tmp");
-        assert_eq!(salloc.wait().exits(0).stdout, format!("{0}\n{0}\n", Screen::SIZE));
+        until_eq(|| salloc.stdout(), format!("{0}\n{0}\n", Screen::SIZE));
+        // As a tunnel ends, salloc shuts down a descriptor that it has closed. By then that may be
+        // its connection to the controller.
+        until("the tunnel is gone", || !root("ss -Htxp").contains("salloc"));
+        salloc.wait().exits(0);
     });
 }

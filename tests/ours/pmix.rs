@@ -92,9 +92,10 @@ fn a_small_step_has_real_fences_and_keeps_its_keys() {
     assert_sums(2, "salloc -N3 srun -N2 -n2 -w n[2-3] ./ranks fence sum fence");
 
     // A crash ends the step, whether or not its node has other tasks. A mere omission does not.
-    run("srun -N2 ./ranks collect desert").exits(137);
-    let crashed = run("srun -N2 --ntasks-per-node=2 ./ranks collect desert").exits(137);
-    assert_contains(&crashed.stderr, "has failed without finalizing");
+    for tasks in [1, 2] {
+        let crashed = run(&format!("srun -N2 --ntasks-per-node={tasks} ./ranks collect desert"));
+        assert_contains(&crashed.exits(137).stderr, "has failed without finalizing");
+    }
     assert_eq!(out("srun -N2 --ntasks-per-node=2 ./ranks collect quit pause sum"), "sum 60");
     let silent =
         run("SLURM_PMIX_TIMEOUT=3 srun -K -N2 -w n[1-2] ./ranks hold=never collect").fails();

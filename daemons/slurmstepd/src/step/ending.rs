@@ -33,6 +33,7 @@ impl Step {
         let telling = spawn_local(self.keep_srun_informed(all_output_taken));
         let fault = self.clear_processes(self.collect_tasks(running.exits)).await;
         self.tell_of_oom_kills().await;
+        self.tell_of_pmix_crash().await;
         self.last_words(async {
             self.flush(running.relay, || output_taken.send(()).unwrap_or_default()).await;
             let _ = telling.await;

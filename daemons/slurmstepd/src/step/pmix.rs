@@ -7,6 +7,7 @@ use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::time::Duration;
 
 use slurmd_link::{Mpi, Pmix, StepState};
 use slurmd_namespace::Disowning;
@@ -24,6 +25,9 @@ use super::ending::LAST_CALL;
 use super::{Step, TaskShare, TaskState, Urgency, mpi};
 use crate::children::{SIGKILL, describe_status};
 use crate::task::become_owner;
+
+/// A task's exit can overtake the server's word of its cause, such as the death of the host.
+const LATE_NEWS: Duration = Duration::from_millis(500);
 
 fn has_failure(tasks: &[TaskState]) -> bool {
     tasks.iter().any(|task| task.status.is_some_and(|status| status != 0))
@@ -121,9 +125,27 @@ impl Step {
     /// The other ranks would wait for one that has crashed. One that only omits to finalize ends nothing.
     async fn end_after_crash(&self) {
         if *self.urgency.borrow() < Urgency::Doomed {
-            let node = &self.stepd.node;
-            self.abort_mpi(&format!("PMIx: a task on node {node} has failed without finalizing"))
-                .await;
+            self.abort_mpi(&self.crash_notice()).await;
+        }
+    }
+
+    fn crash_notice(&self) -> String {
+        format!("PMIx: a task on node {} has failed without finalizing", self.stepd.node)
+    }
+
+    fn has_crashed(&self, server: &Server) -> bool {
+        server.is_missed() && has_failure(&self.tasks.borrow())
+    }
+
+    /// For when the node's last task is gone and its output still open, since the step is ended for
+    /// a crash only after that.
+    pub(super) async fn tell_of_pmix_crash(&self) {
+        let Some(mpi::Server::Pmix(server)) = self.mpi.get() else { return };
+        if self.has_crashed(server)
+            && timeout(LATE_NEWS, self.urgent(Urgency::Doomed)).await.is_err()
+            && self.has_crashed(server)
+        {
+            self.voice.say(self.crash_notice()).await;
         }
     }
 
@@ -142,7 +164,7 @@ impl Step {
     pub(super) async fn stop_pmix(&self, server: &Server) {
         if self.launched.get() {
             let outstay = async {
-                if server.is_missed() && has_failure(&self.tasks.borrow()) {
+                if self.has_crashed(server) {
                     self.end_after_crash().await;
                 } else {
                     server.outstay_tasks().await;
