@@ -243,6 +243,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN10slurmstepd5stdio5relay5Relay5drain28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN10slurmstepd5stdio5relay6listen28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN10slurmstepd5stdio5relay7connect28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN10slurmstepd5stdio8audience8Audience11empty_batch17h*
 .text*._ZN10slurmstepd5stdio8audience8Audience5enter17h*
 .text*._ZN10slurmstepd5stdio8audience8Audience7present17h*
 .text*._ZN10slurmstepd5stdio8plumbing6shared17h*
@@ -302,6 +303,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN11slurmd_link8sections6Reader8required17h*
 .text*._ZN11slurmd_link8sections6Writer3put17h*
 .text*._ZN11slurmd_link8sections6decode17h*
+.text*._ZN11slurmd_link9variables11deserialize17h*
 .text*._ZN11slurmd_wire10accounting123_$LT$impl$u20$slurmd_wire..codec..Layout$u20$for$u20$core..option..Option$LT$slurmd_wire..accounting..JobAccounting$GT$$GT$6layout17h*
 .text*._ZN11slurmd_wire11step_socket4name11socket_name17h*
 .text*._ZN11slurmd_wire5codec5Codec10items_with17h*
@@ -395,6 +397,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN13slurmd_cgroup6layout6Branch4task17h*
 .text*._ZN13slurmd_cgroup6memory6Limits3new17h*
 .text*._ZN13slurmd_cgroup6memory6Limits8apply_v117h*
+.text*._ZN13sponge_cursor21SpongeCursor$LT$_$GT$13absorb_u64_le17h*
 .text*._ZN142_$LT$alloc..vec..Vec$LT$T$C$A1$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$T$C$alloc..vec..into_iter..IntoIter$LT$T$C$A2$GT$$GT$$GT$11spec_extend17h*
 .text*._ZN174_$LT$serde_core..de..impls..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$core..time..Duration$GT$..deserialize..DurationVisitor$u20$as$u20$serde_core..de..Visitor$GT$9visit_seq17h*
 .text*._ZN176_$LT$serde_core..de..impls..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$core..net..ip_addr..IpAddr$GT$..deserialize..EnumVisitor$u20$as$u20$serde_core..de..Visitor$GT$10visit_enum17h*
@@ -407,14 +410,12 @@ SECTIONS { .text.hot : { *(
 .text*._ZN20signal_hook_registry7vec_map19VecMap$LT$K$C$V$GT$7get_mut17h*
 .text*._ZN20signal_hook_registry8register17h*
 .text*._ZN20signal_hook_registry8register28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN3k1211turbo_shake19TurboShake$LT$_$GT$6absorb17h*
 .text*._ZN3mio3net3tcp6stream9TcpStream10take_error17h*
 .text*._ZN3mio3net3tcp6stream9TcpStream7connect17h*
 .text*._ZN3mio3net3uds6stream10UnixStream12connect_addr17h*
 .text*._ZN3mio3net3uds8listener12UnixListener6accept17h*
 .text*._ZN3mio3sys4unix3net10new_socket17h*
 .text*._ZN3mio3sys4unix3uds9unix_addr17h*
-.text*._ZN3mio3sys4unix5waker5Waker4wake17h*
 .text*._ZN3mio3sys4unix8selector8Selector10deregister17h*
 .text*._ZN3mio3sys4unix8selector8Selector8register17h*
 .text*._ZN3mio5event6events6Events13with_capacity17h*
@@ -504,8 +505,10 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr132drop_in_place$LT$slurmstepd..step..report..$LT$impl$u20$slurmstepd..step..Step$GT$..out_of_patience..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr132drop_in_place$LT$tokio..sync..mutex..Mutex$LT$$LP$$RP$$GT$..lock_owned..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr132drop_in_place$LT$tokio..time..timeout..Timeout$LT$slurmd_auth..munge..Munge..ask_until_answered..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+.text*._ZN4core3ptr133drop_in_place$LT$slurmstepd..step..pmix..$LT$impl$u20$slurmstepd..step..Step$GT$..tell_of_pmix_crash..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr133drop_in_place$LT$slurmstepd..step..srun..$LT$impl$u20$slurmstepd..step..Step$GT$..keep_srun_informed..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr134drop_in_place$LT$slurmstepd..step..report..$LT$impl$u20$slurmstepd..step..Step$GT$..await_descendants..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text*._ZN4core3ptr134drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..sync..mutex..Mutex$LT$$LP$$RP$$GT$..lock..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr135drop_in_place$LT$tokio..net..tcp..stream..TcpStream..connect$LT$core..net..socket_addr..SocketAddr$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr137drop_in_place$LT$$LP$tokio..sync..oneshot..Receiver$LT$$LP$$RP$$GT$$C$slurmstepd..step..Step..urgent..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
 .text*._ZN4core3ptr137drop_in_place$LT$slurmd_cgroup..step..oom..$LT$impl$u20$slurmd_cgroup..step..StepCgroups$GT$..stay_clear..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -666,6 +669,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core3ptr85drop_in_place$LT$slurmstepd..stdio..relay..Pump..run..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr86drop_in_place$LT$$u5b$alloc..rc..Rc$LT$slurmstepd..stdio..audience..Queue$GT$$u5d$$GT$17h*
 .text*._ZN4core3ptr86drop_in_place$LT$alloc..boxed..Box$LT$slurmd_wire..message..step..StepComplete$GT$$GT$17h*
+.text*._ZN4core3ptr87drop_in_place$LT$slurmstepd..step..voice..Voice..close..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr87drop_in_place$LT$slurmstepd..step..voice..Voice..write..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$slurmstepd..stdio..files..open_as_user..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$slurmstepd..stdio..relay..Relay..start..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -705,7 +709,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN4core5array75_$LT$impl$u20$core..default..Default$u20$for$u20$$u5b$T$u3b$$u20$8$u5d$$GT$7default17h*
 .text*._ZN4core5slice4sort6shared9smallsort25insertion_sort_shift_left17h*
 .text*._ZN4core6result19Result$LT$T$C$E$GT$9unwrap_or17h*
-.text*._ZN51_$LT$k12..Kt$LT$_$GT$$u20$as$u20$digest..Update$GT$6update17h*
 .text*._ZN5alloc11collections5btree3fix178_$LT$impl$u20$alloc..collections..btree..node..NodeRef$LT$alloc..collections..btree..node..marker..Owned$C$K$C$V$C$alloc..collections..btree..node..marker..LeafOrInternal$GT$$GT$29fix_right_border_of_plentiful17h*
 .text*._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$27bulk_build_from_sorted_iter17h*
 .text*._ZN5alloc11collections5btree3map25IntoIter$LT$K$C$V$C$A$GT$10dying_next17h*
@@ -728,6 +731,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$13reserve_exact17h*
 .text*._ZN5tokio2io12poll_evented20PollEvented$LT$E$GT$3new17h*
 .text*._ZN5tokio2io4util20vec_with_initialized19into_read_buf_parts17h*
+.text*._ZN5tokio2io4util20vec_with_initialized27VecWithInitialized$LT$V$GT$14apply_read_buf17h*
 .text*._ZN5tokio3net3tcp6stream9TcpStream10into_split17h*
 .text*._ZN5tokio3net3tcp6stream9TcpStream11set_nodelay17h*
 .text*._ZN5tokio3net3tcp6stream9TcpStream12shutdown_std17h*
@@ -747,6 +751,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN5tokio4sync4mpsc5block14Block$LT$T$GT$3new17h*
 .text*._ZN5tokio4sync4task12atomic_waker11AtomicWaker15register_by_ref17h*
 .text*._ZN5tokio4sync5mutex14Mutex$LT$T$GT$4lock28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN5tokio4sync5mutex14Mutex$LT$T$GT$7acquire28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN5tokio4sync5watch10big_notify9BigNotify8notified17h*
 .text*._ZN5tokio4sync5watch12changed_impl28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN5tokio4sync5watch15Sender$LT$T$GT$12send_replace17h*
@@ -794,7 +799,6 @@ SECTIONS { .text.hot : { *(
 .text*._ZN5tokio7runtime2io16registration_set15RegistrationSet8allocate17h*
 .text*._ZN5tokio7runtime2io6driver6Driver4turn17h*
 .text*._ZN5tokio7runtime2io6driver6Handle17deregister_source17h*
-.text*._ZN5tokio7runtime2io6driver6Handle6unpark17h*
 .text*._ZN5tokio7runtime4task20UnownedTask$LT$S$GT$3run17h*
 .text*._ZN5tokio7runtime4task3raw15try_read_output17h*
 .text*._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h*
@@ -878,6 +882,7 @@ SECTIONS { .text.hot : { *(
 .text*._ZN6rustix3net9send_recv3msg19RecvAncillaryBuffer5drain17h*
 .text*._ZN6rustix3net9send_recv3msg19SendAncillaryBuffer14push_ancillary17h*
 .text*._ZN6rustix3net9send_recv3msg19SendAncillaryBuffer4push17h*
+.text*._ZN6rustix7backend3net6msghdr16with_recv_msghdr17h*
 .text*._ZN6rustix7backend5param4auxv14init_auxv_impl17h*
 .text*._ZN6rustix7backend5param4auxv18init_from_aux_iter17h*
 .text*._ZN6rustix7backend5param4auxv19pr_get_auxv_dynamic17h*

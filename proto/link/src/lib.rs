@@ -20,6 +20,7 @@ mod sections;
 mod settings;
 mod spool;
 mod usage;
+mod variables;
 mod work;
 
 pub use binding::{BindingLine, Mask, MemoryPolicy, TaskBinding, short_mask};

@@ -155,6 +155,7 @@ pub enum MemoryLock {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     pub arguments: Vec<OsString>,
+    #[serde(with = "crate::variables")]
     pub environment: Vec<Variable>,
     pub folder: OsString,
     pub umask: Option<u32>,
@@ -170,6 +171,7 @@ pub struct Task {
     /// The task's number in the step, as srun knows it.
     pub id: u32,
     /// Set on top of the program's environment.
+    #[serde(with = "crate::variables")]
     pub environment: Vec<Variable>,
     /// In place of the program's arguments.
     pub arguments: Option<Vec<OsString>>,

@@ -82,6 +82,8 @@ pub struct Jobs {
     stepds: HashMap<Serial, Handle>,
     /// The works whose stepd has not yet taken its launch.
     starting: HashSet<Serial>,
+    /// The last launch that was stored. Most start at once, and need not be read back.
+    last_stored: Option<(Serial, Work)>,
     /// The requests that wait for their work to start.
     launches: HashMap<Serial, oneshot::Sender<Result<(), LaunchFailure>>>,
 }
@@ -190,6 +192,10 @@ impl Jobs {
         }
     }
 
+    pub fn take_last_stored(&mut self, serial: Serial) -> Option<Work> {
+        self.last_stored.take_if(|(last, _)| *last == serial).map(|(_, work)| work)
+    }
+
     pub fn awaits_storing(&self, job: u32, serial: Serial) -> bool {
         let unstored = self.table.get(&job).and_then(|entry| entry.unstored_epilog.as_ref());
         unstored.is_some_and(|(epilog, _)| *epilog == serial)
@@ -201,9 +207,12 @@ impl Jobs {
 }
 
 /// Stores a launch under a new serial, which is good even if storing fails.
-pub fn store(node: &Node, work: &Work) -> (Serial, Result<(), RecordError>) {
-    let serial = node.jobs.borrow_mut().next_serial();
-    (serial, node.spool.store_if_room(&serial, work))
+pub fn store(node: &Node, work: Work) -> (Serial, Result<(), RecordError>) {
+    let mut jobs = node.jobs.borrow_mut();
+    let serial = jobs.next_serial();
+    let stored = node.spool.store_if_room(&serial, &work);
+    jobs.last_stored = stored.is_ok().then_some((serial, work));
+    (serial, stored)
 }
 
 /// When this returns, the events' effect on the job will survive the process.

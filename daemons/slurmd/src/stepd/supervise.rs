@@ -102,7 +102,9 @@ impl Supervisor {
                 history::script_ended(self.node, &self.identity, status, verdict);
                 return Ok(status == 0);
             }
-            let work = match spool.load::<Work>(&self.serial) {
+            let at_hand = self.node.jobs.borrow_mut().take_last_stored(self.serial);
+            let work = match at_hand.map_or_else(|| spool.load(&self.serial), |work| Ok(Some(work)))
+            {
                 Ok(Some(work)) => work,
                 Ok(None) if !new || launched => return Ok(!script),
                 Ok(None) => {

@@ -136,7 +136,7 @@ pub async fn enter(
     });
     let mut stored = Vec::new();
     let mut store = |identity, payload| {
-        let (serial, result) = job::store(node, &Work { identity, payload });
+        let (serial, result) = job::store(node, Work { identity, payload });
         stored.push(serial);
         result.map(|()| serial).map_err(|cause| {
             stored.iter().for_each(|serial| node.spool.remove_work(*serial));
