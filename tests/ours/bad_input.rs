@@ -97,6 +97,12 @@ fn requests_past_a_limit_are_refused_under_a_memory_cap() {
         assert!(exchange(cluster.port("n1"), &bytes).is_refusal(), "{cause}");
         until(cause, || cluster.log("n1").contains(cause));
     }
+    let million = format!("{}[1-1000]n[1-1000]", "a".repeat(240));
+    let job = Job::submit(
+        &format!("-n1 --export='ALL,SLURM_ARBITRARY_NODELIST={million}'"),
+        "echo tasks $SLURM_TASKS_PER_NODE",
+    );
+    job.wait_output("tasks 1");
     assert_eq!((out("srun echo fine").as_str(), cluster.pid("n1")), ("fine", pid));
 }
 

@@ -131,14 +131,13 @@ fn describe_tasks(env: &mut Environment, host: &Host, launch: &BatchLaunch, node
         let named = env
             .get("SLURM_ARBITRARY_NODELIST")
             .and_then(|list| HostList::parse(list.to_str()?).ok());
-        let counts = if let Some(hosts) = named {
-            task_count::tally(hosts.iter())
-        } else {
-            let slots: Vec<u32> =
-                launch.cpus_per_node.iter().map(|cpus| (cpus / cpus_per_task).into()).collect();
-            let all = slots.iter().fold(0, |sum: u32, &slots| sum.saturating_add(slots));
-            task_count::spread(if tasks > 0 { tasks } else { all }, &slots, host.pack_nodes)
-        };
+        let counts =
+            named.and_then(|hosts| task_count::tally(&hosts, nodes)).unwrap_or_else(|| {
+                let slots: Vec<u32> =
+                    launch.cpus_per_node.iter().map(|cpus| (cpus / cpus_per_task).into()).collect();
+                let all = slots.iter().fold(0, |sum: u32, &slots| sum.saturating_add(slots));
+                task_count::spread(if tasks > 0 { tasks } else { all }, &slots, host.pack_nodes)
+            });
         env.set("SLURM_TASKS_PER_NODE", task_count::format_counts(&counts));
     }
 }

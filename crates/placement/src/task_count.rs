@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use slurmd_conf::HostList;
+
 use crate::environment::format_runs;
+
+const MOST_TASKS_ON_A_NODE: usize = u16::MAX as usize;
 
 /// `slots` is the number of tasks that fit on each node. `pack` fills nodes one by one.
 pub(crate) fn spread(tasks: u32, slots: &[u32], pack: bool) -> Vec<u32> {
@@ -32,15 +36,20 @@ pub(crate) fn spread(tasks: u32, slots: &[u32], pack: bool) -> Vec<u32> {
 }
 
 /// For `--distribution=arbitrary`, which names a host for each task: the counts in host order.
-pub(crate) fn tally(hosts: impl IntoIterator<Item: AsRef<str>>) -> Vec<u32> {
-    let mut counts = BTreeMap::<_, u32>::new();
-    for host in hosts {
-        let host = host.as_ref();
-        let stem = host.trim_end_matches(|c: char| c.is_ascii_digit());
-        let count = counts.entry((stem.to_owned(), host.len(), host.to_owned())).or_default();
-        *count = count.saturating_add(1);
+/// The list is the user's word, and `None` means that it cannot be for a job of so few `nodes`.
+pub(crate) fn tally(hosts: &HostList, nodes: usize) -> Option<Vec<u32>> {
+    if hosts.len() > nodes.saturating_mul(MOST_TASKS_ON_A_NODE) {
+        return None;
     }
-    counts.into_values().collect()
+    let mut counts = BTreeMap::<_, u32>::new();
+    for host in hosts.iter() {
+        let stem = host.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
+        *counts.entry((stem, host.len(), host)).or_default() += 1;
+        if counts.len() > nodes {
+            return None;
+        }
+    }
+    Some(counts.into_values().collect())
 }
 
 pub(crate) fn format_counts(counts: &[u32]) -> String {
@@ -66,8 +75,21 @@ mod tests {
         assert_eq!(spread(3, &[], false), [0u32; 0]);
     }
 
+    fn tallied(list: &str, nodes: usize) -> Option<String> {
+        tally(&list.parse().unwrap(), nodes).map(|counts| format_counts(&counts))
+    }
+
     #[test]
     fn named_hosts_are_counted_in_numeric_order() {
-        assert_eq!(format_counts(&tally(["n10", "n2", "n10", "n9"])), "1(x2),2");
+        assert_eq!(tallied("n10,n2,n10,n9", 3).unwrap(), "1(x2),2");
+    }
+
+    #[test]
+    fn a_list_with_more_hosts_or_tasks_than_the_job_can_have_is_not_counted() {
+        assert_eq!(tallied("n[1-4]", 3), None);
+        assert_eq!(tallied("a[1-1000]b[1-1000]", 100), None);
+        let repeats = |times| format!("n{}", "[1,1]".repeat(times));
+        assert_eq!(tallied(&repeats(10), 1).unwrap(), "1024");
+        assert_eq!(tallied(&repeats(20), 1), None);
     }
 }

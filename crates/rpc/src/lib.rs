@@ -21,7 +21,7 @@ pub use client::{CallError, Client, Peer};
 pub use controller::{Answer, Controller, ControllerAddress, ControllerError, VersionChoice};
 pub use framing::FrameError;
 pub use lobby::{Evicted, Lobby, Place};
-pub use relay::{NodeListError, NodeResolver};
+pub use relay::NodeResolver;
 pub use responder::{Delivery, Responder};
 pub use server::{ReceiveError, Request, Server, ServerSettings};
 

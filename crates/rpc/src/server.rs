@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use crate::framing::{self, FrameError};
-use crate::relay::{self, NodeListError, NodeResolver};
+use crate::relay::{self, NodeResolver};
 use crate::{Place, Responder, Timeouts, Visitor};
 
 const EAGAIN: ReturnCode = ReturnCode(11);
@@ -67,8 +67,8 @@ pub enum ReceiveError {
         "{msg_type} from uid {uid}: that user, or all users together, have too many requests under way"
     )]
     Busy { msg_type: MsgType, uid: u32 },
-    #[error("cannot relay {msg_type} from uid {uid}: {cause}")]
-    NodeList { msg_type: MsgType, uid: u32, cause: NodeListError },
+    #[error("cannot relay {msg_type} from uid {uid}: bad node list: {cause}")]
+    NodeList { msg_type: MsgType, uid: u32, cause: slurmd_conf::HostListError },
     #[error("cannot read a request of Slurm {version} from uid {uid}: {cause}")]
     Body { version: Version, uid: u32, cause: slurmd_wire::Error },
 }

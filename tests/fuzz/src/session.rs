@@ -66,7 +66,11 @@ fn watch(budget_seconds: i64) {
         if progress != seen || progress.is_multiple_of(2) {
             (seen, since) = (progress, now);
         }
-        assert!(now - since < HANG_SECONDS, "one input has taken {HANG_SECONDS} s of CPU");
+        // A panic's backtrace takes so long that libFuzzer might save a later input.
+        if now - since >= HANG_SECONDS {
+            eprintln!("one input has taken {HANG_SECONDS} s of CPU");
+            process::abort();
+        }
         if now >= budget_seconds {
             // libFuzzer ends after the input in hand, and prints its figures.
             kill_process(getpid(), Signal::USR1).expect("a signal to ourselves");

@@ -24,6 +24,8 @@ pub enum HostListError {
     Range(String),
     #[error("the list has more than {} names", HostList::MAX_LEN)]
     TooManyNames,
+    #[error("the list has more than {} nodes", HostList::MAX_NODES)]
+    TooManyNodes,
     #[error("a name is longer than {} bytes", HostList::MAX_NAME_LEN)]
     NameTooLong,
 }
@@ -31,6 +33,8 @@ pub enum HostListError {
 impl HostList {
     /// The most names that a parsed list may stand for.
     pub const MAX_LEN: usize = 1 << 20;
+    /// The most nodes that one request can reach.
+    pub const MAX_NODES: usize = u16::MAX as usize;
     /// The longest name that a parsed list may hold, in bytes.
     pub const MAX_NAME_LEN: usize = 255;
 
@@ -50,6 +54,12 @@ impl HostList {
         }
         list.patterns.shrink_to_fit();
         Ok(list)
+    }
+
+    /// For a sender's list of nodes that is to be spelt out. A few bytes can stand for a great many.
+    pub fn parse_nodes(text: &str) -> Result<Self, HostListError> {
+        let list = Self::parse(text)?;
+        if list.len > Self::MAX_NODES { Err(HostListError::TooManyNodes) } else { Ok(list) }
     }
 
     /// Takes each name literally, keeping order and repeats.

@@ -67,6 +67,8 @@ fn rejects_malformed_and_huge_lists() {
     for text in ["n".repeat(256), "[1]".repeat(100_000), format!("[{}]", "0".repeat(70_000))] {
         assert_eq!(error(&text), HostListError::NameTooLong);
     }
+    assert_eq!(HostList::parse_nodes("n[1-65536]"), Err(HostListError::TooManyNodes));
+    assert_eq!(HostList::parse_nodes("n[1-65535]").unwrap().len(), HostList::MAX_NODES);
     let largest = HostList::parse("r[1-1024]n[1-1024]").unwrap();
     assert_eq!(largest.position("r1024n1024"), Some(HostList::MAX_LEN - 1));
 }

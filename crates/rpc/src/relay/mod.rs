@@ -39,14 +39,6 @@ pub trait NodeResolver: Send + Sync + 'static {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum NodeListError {
-    #[error("bad node list: {0}")]
-    Syntax(#[from] HostListError),
-    #[error("its node list has {0} names, more than a reply can hold")]
-    TooLong(usize),
-}
-
 /// `frame` is authentic, and `forward` was taken from its header.
 pub(crate) fn start<R: NodeResolver>(
     server: &Server<R>,
@@ -54,7 +46,7 @@ pub(crate) fn start<R: NodeResolver>(
     forward: Forward,
     arrived: Instant,
     share: Option<Arc<Share>>,
-) -> Result<JoinHandle<Vec<NodeReply>>, NodeListError> {
+) -> Result<JoinHandle<Vec<NodeReply>>, HostListError> {
     let nodes = distinct_nodes(&forward.nodes)?;
     let server = server.clone();
     Ok(tokio::spawn(async move {
@@ -86,11 +78,8 @@ pub(crate) fn start<R: NodeResolver>(
     }))
 }
 
-fn distinct_nodes(list: &str) -> Result<Vec<String>, NodeListError> {
-    let list = HostList::parse(list)?;
-    if list.len() > usize::from(u16::MAX) {
-        return Err(NodeListError::TooLong(list.len()));
-    }
+fn distinct_nodes(list: &str) -> Result<Vec<String>, HostListError> {
+    let list = HostList::parse_nodes(list)?;
     let mut seen = HashSet::new();
     Ok(list.iter().filter(|node| seen.insert(node.clone())).collect())
 }

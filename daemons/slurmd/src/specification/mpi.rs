@@ -65,5 +65,5 @@ pub async fn mpi(
 }
 
 fn parse(text: &str, list: &'static str) -> Result<HostList, LaunchError> {
-    HostList::parse(text).map_err(|source| LaunchError::HostList { list, source })
+    HostList::parse_nodes(text).map_err(|source| LaunchError::HostList { list, source })
 }

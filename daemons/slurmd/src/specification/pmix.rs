@@ -70,11 +70,25 @@ pub fn pmix(setup: &Setup, launch: &LaunchTasks, nodes: &[MpiNode]) -> Pmix {
 
 /// Stock goes by the job's host list in the environment, and cannot run without it.
 fn node_numbers(job_nodes: Option<&str>, nodes: &[MpiNode]) -> Vec<u32> {
-    let job_nodes = job_nodes.and_then(|text| HostList::parse(text).ok()).unwrap_or_default();
+    let job_nodes = job_nodes.and_then(|text| HostList::parse_nodes(text).ok()).unwrap_or_default();
     let mut numbers = HashMap::new();
     for (name, number) in job_nodes.iter().zip(0..) {
         numbers.entry(name).or_insert(number);
     }
     let found: Option<_> = nodes.iter().map(|node| numbers.get(&node.name).copied()).collect();
     found.unwrap_or_else(|| (0..).take(nodes.len()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_are_numbered_in_the_job_unless_its_list_cannot_be_true() {
+        let node = |name: &str| MpiNode { name: name.into(), address: None, ranks: Vec::new() };
+        let numbers = |list| node_numbers(Some(list), &["n2", "n4"].map(node));
+        assert_eq!(numbers("n[1-4]"), [1, 3]);
+        assert_eq!(numbers("n[1-3]"), [0, 1]);
+        assert_eq!(numbers("n[1-1000000]"), [0, 1]);
+    }
 }
