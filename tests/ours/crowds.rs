@@ -32,11 +32,15 @@ fn crowd(port: u16, count: usize, starts: &[&[u8]]) -> Vec<TcpStream> {
     starts.iter().cycle().take(count).map(connect).collect()
 }
 
-/// An X server may give its reason first.
 #[track_caller]
 fn assert_closed(mut stream: impl Read) {
     let read = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
     assert!(matches!(read, Ok(_) | Err(ErrorKind::ConnectionReset)), "{read:?}");
+}
+
+fn is_open(mut stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).expect("stop blocking");
+    stream.read_to_end(&mut Vec::new()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 fn descriptors(pid: i32) -> usize {
@@ -109,8 +113,9 @@ fn strangers_at_a_display_make_way_for_its_user() {
     let (display, authority) = said.trim().split_once(' ').expect("a display and a file");
     let number: u16 = display["localhost:".len()..][..2].parse().expect("a display's number");
     let strangers = crowd(6000 + number, 300, &[b"", b"l"]);
-    strangers[..200].iter().for_each(assert_closed);
-    assert!(screen.admits(display, authority));
+    // While tunnels close, srun 24.11 cuts others at random, so the oldest may be among those left.
+    until("at most 64 are left", || strangers.iter().filter(|&s| is_open(s)).count() <= 64);
+    until("the user is admitted", || screen.admits(display, authority));
     write("go", "");
     step.wait().exits(0);
 }
