@@ -1,16 +1,17 @@
-//! The rarer ways to start a step, each across a tested node and a stock one.
+//! The rarer ways to start a step, most across a tested node and a stock one.
 
 use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
     test!(special_steps_and_options).on(Debian::ALL),
+    test!(a_job_goes_on_after_it_shrinks).on(Debian::ALL),
     test!(a_debugger_s_tasks_are_woken_and_energy_is_asked_for).on(&[Debian::Trixie]),
 ];
 
 fn special_steps_and_options() {
     let parameters = "use_interactive_step,slurmstepd_memlock";
     let cluster = Cluster::new(2).set("LaunchParameters", parameters).start_beside_stock();
-    for check in [interactive_step, resize, no_allocate, slurmd_debug, stopped_tasks, memlock] {
+    for check in [interactive_step, no_allocate, slurmd_debug, stopped_tasks, memlock] {
         check();
         cluster.wait_idle();
     }
@@ -25,21 +26,6 @@ fn interactive_step() {
     assert_contains(&out("squeue -hs -o %i"), ".interactive");
     shell.type_in("exit 3\n");
     assert_eq!(shell.wait(), 3);
-}
-
-/// Stock's node does not always tell srun of the step's end, so the script does not wait for that.
-fn resize() {
-    let job = Job::submit(
-        "-N2",
-        "srun -r1 -N1 -n1 sleep 1000 &>/dev/null & await shrink
-         scontrol update job=$SLURM_JOB_ID numnodes=1
-         while pgrep -fx 'sleep 1000' >/dev/null; do sleep 0.1; done
-         . ./slurm_job_${SLURM_JOB_ID}_resize.sh; srun printenv SLURMD_NODENAME SLURM_JOB_NODELIST",
-    );
-    until_eq(|| processes("sleep 1000").len(), 1);
-    write("shrink", "");
-    assert_matches(&job.wait_state("COMPLETED").output(), "^n1\nn1$");
-    assert_eq!(processes("sleep 1000"), []);
 }
 
 fn no_allocate() {
@@ -91,6 +77,22 @@ fn stopped_tasks() {
 fn memlock() {
     let locked = out("srun -N2 sh -c 'grep -h VmLck /proc/$PPID/status /proc/$$/status | xargs'");
     assert_matches(&locked, r"\A(VmLck: [1-9]\d* kB VmLck: 0 kB\n?){2}\z");
+}
+
+/// Stock's slurmstepd can hang on the node given up, so nothing here waits for that one or its srun.
+fn a_job_goes_on_after_it_shrinks() {
+    let _cluster = Cluster::new(2).start();
+    let job = Job::submit(
+        "-N2",
+        "srun -r1 -N1 -n1 sleep 1000 &>/dev/null & await shrink
+         scontrol update job=$SLURM_JOB_ID numnodes=1
+         while pgrep -fx 'sleep 1000' >/dev/null; do sleep 0.1; done
+         . ./slurm_job_${SLURM_JOB_ID}_resize.sh; srun printenv SLURMD_NODENAME SLURM_JOB_NODELIST",
+    );
+    until_eq(|| processes("sleep 1000").len(), 1);
+    write("shrink", "");
+    assert_matches(&job.wait_state("COMPLETED").output(), "^n1\nn1$");
+    assert_eq!(processes("sleep 1000"), []);
 }
 
 /// A debugger sets this variable in srun, which then wakes the tasks that nothing has attached to.

@@ -20,6 +20,7 @@ pub const TESTS: &[Test] = &[
     test!(a_held_srun_survives_a_restart),
     test!(a_held_job_can_be_cancelled),
     test!(a_hung_epilog_has_a_deadline),
+    test!(a_step_ends_on_the_node_given_up).on(Debian::ALL),
     test!(a_running_job_is_never_held),
     test!(a_job_that_is_still_here_is_left_alone).on(Debian::ALL),
     test!(ordinary_launches_ask_the_controller_nothing),
@@ -204,6 +205,18 @@ fn a_hung_epilog_has_a_deadline() {
     assert_eq!(events("n2"), [cut_short, in_turn("prolog:2 task:2 epilog:2")].concat());
     assert_contains(&cluster.log("n2"), "timed out after 8 s");
     assert_eq!(processes("flock"), []);
+}
+
+fn a_step_ends_on_the_node_given_up() {
+    let cluster = with_wide_job(lazy(), "");
+    let step = spawn("srun --jobid=1 -w n2 -N1 -n1 sleep 1000");
+    until_eq(|| processes("sleep 1000").len(), 1);
+    shrink();
+    step.wait();
+    cluster.wait_no_steps();
+    assert_eq!(processes("sleep 1000"), []);
+    out("scancel 1");
+    cluster.wait_idle();
 }
 
 fn a_running_job_is_never_held() {
