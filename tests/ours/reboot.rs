@@ -196,7 +196,8 @@ fn by_default_a_dead_srun_has_its_prolog_and_epilog() {
 fn by_default_no_prolog_waits() {
     let _cluster = rebootable(1, LONG_TIMEOUT).start();
     let srun = queued("srun stage task 3", |_| {});
-    promptly(|| drop(srun.wait().exits(3)));
+    let only_the_exit = r"\Asrun: error: n1: task 0: Exited[^\n]*\n\z";
+    promptly(|| assert_matches(&srun.wait().exits(3).stderr, only_the_exit));
 }
 
 fn confirm_allocations_skips_the_scripts_of_a_dead_srun() {

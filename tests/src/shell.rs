@@ -135,8 +135,19 @@ impl Running {
             exit_status(&mut self.child)
                 .ok_or_else(|| format!("`{}` is still running: {}", self.script, self.stderr()))
         });
-        Finished { status, stdout: self.stdout(), stderr: self.stderr(), script: self.script }
+        let stderr = without_queue_notices(&self.stderr());
+        Finished { status, stdout: self.stdout(), stderr, script: self.script }
     }
+}
+
+/// Whether srun has to queue behind a job that has just ended is chance.
+fn without_queue_notices(stderr: &str) -> String {
+    const NOTICES: [&str; 2] =
+        [" queued and waiting for resources\n", " has been allocated resources\n"];
+    let is_notice = |line: &str| {
+        line.starts_with("srun: job ") && NOTICES.iter().any(|notice| line.ends_with(notice))
+    };
+    stderr.split_inclusive('\n').filter(|line| !is_notice(line)).collect()
 }
 
 /// The status as a shell would give it, once there is one.
@@ -151,6 +162,7 @@ pub struct Finished {
     /// The exit code, or 128 plus the signal.
     pub status: i32,
     pub stdout: String,
+    /// Without srun's notices that it has queued.
     pub stderr: String,
 }
 
