@@ -1,4 +1,4 @@
-//! The rarer ways to start a step, most across a tested node and a stock one.
+//! The rarer ways to start a step, each across a tested node and a stock one.
 
 use slurmd_tests::*;
 
@@ -81,7 +81,7 @@ fn memlock() {
 
 /// Stock's slurmstepd can hang on the node given up, so nothing here waits for that one or its srun.
 fn a_job_goes_on_after_it_shrinks() {
-    let _cluster = Cluster::new(2).start();
+    let _cluster = Cluster::new(2).start_beside_stock();
     let job = Job::submit(
         "-N2",
         "srun -r1 -N1 -n1 sleep 1000 &>/dev/null & await shrink
