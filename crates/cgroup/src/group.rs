@@ -1,15 +1,18 @@
 //! One cgroup's folder and files.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fmt::Display;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use rustix::fs::Mode;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
 use rustix::process::umask;
 use slurmd_sys::processes;
 use tokio::time::{Instant, sleep};
@@ -17,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use crate::Error;
 use crate::text::Table;
 
-const LEAF_LINKS: u64 = 2;
+const LEAF_LINKS: usize = 2;
 
 /// A daemon sets its umask before it makes any group.
 static UMASK_HIDES: LazyLock<bool> = LazyLock::new(|| {
@@ -26,16 +29,66 @@ static UMASK_HIDES: LazyLock<bool> = LazyLock::new(|| {
     mask.intersects(Mode::from_bits_truncate(0o755))
 });
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group(pub PathBuf);
+#[derive(Clone, Debug)]
+pub struct Group(pub PathBuf, Option<Anchor>);
+
+/// An open group above, from which the kernel has a shorter way to look up than from the root.
+#[derive(Clone, Debug)]
+struct Anchor {
+    folder: Arc<OwnedFd>,
+    path_len: usize,
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
 
 impl Group {
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into(), None)
+    }
+
+    /// The same group, held open for all that is derived from it. It must not be made anew meanwhile.
+    pub fn anchored(&self) -> Self {
+        let anchor = |folder: File| Anchor {
+            folder: Arc::new(folder.into()),
+            path_len: self.0.as_os_str().len(),
+        };
+        Self(self.0.clone(), self.open_self(OFlags::PATH).ok().map(anchor))
+    }
+
     pub fn child(&self, name: impl AsRef<Path>) -> Self {
-        Self(self.0.join(name))
+        let anchor = self.1.clone().filter(|_| name.as_ref().is_relative());
+        Self(self.0.join(name), anchor)
     }
 
     pub fn parent(&self) -> Self {
-        Self(self.0.parent().unwrap_or(&self.0).to_owned())
+        let path = self.0.parent().unwrap_or(&self.0);
+        Self(path.into(), self.1.clone().filter(|anchor| anchor.path_len <= path.as_os_str().len()))
+    }
+
+    /// Where a look-up starts, and the way from there.
+    fn way(&self) -> (BorrowedFd<'_>, &OsStr) {
+        let path = self.0.as_os_str();
+        let from_anchor = self.1.as_ref().and_then(|anchor| {
+            let rest = path.as_bytes().get(anchor.path_len..)?;
+            // A folder cannot be made or removed by this name, but nor is an anchor ever.
+            let rest = if rest.is_empty() { b"." } else { rest.strip_prefix(b"/")? };
+            Some((anchor.folder.as_fd(), OsStr::from_bytes(rest)))
+        });
+        from_anchor.unwrap_or((CWD, path))
+    }
+
+    fn open_self(&self, flags: OFlags) -> io::Result<File> {
+        let (start, way) = self.way();
+        Ok(rustix::fs::openat(start, way, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    fn status(&self) -> Option<Stat> {
+        let (start, way) = self.way();
+        rustix::fs::statat(start, way, AtFlags::empty()).ok()
     }
 
     pub fn name(&self) -> &str {
@@ -45,35 +98,35 @@ impl Group {
     /// The groups from just below `top` down to this one.
     pub fn lineage(&self, top: &Self) -> Vec<Self> {
         let below = self.0.ancestors().take_while(|path| *path != top.0);
-        let mut groups: Vec<_> = below.map(|path| Self(path.to_owned())).collect();
+        let mut groups: Vec<_> = below.map(Self::at).collect();
         groups.reverse();
         groups
     }
 
     pub fn exists(&self) -> bool {
-        self.0.is_dir()
+        self.status().is_some_and(|found| FileType::from_raw_mode(found.st_mode).is_dir())
     }
 
     pub fn has(&self, file: &str) -> bool {
-        self.0.join(file).exists()
+        self.child(file).status().is_some()
     }
 
-    /// Each child adds one. Asking costs much less than listing a group's dozens of files.
-    fn links(&self) -> Option<u64> {
-        fs::metadata(&self.0).ok().map(|folder| folder.nlink())
+    /// Each adds a link. Asking costs much less than listing a group's dozens of files.
+    pub fn count_children(&self) -> Option<usize> {
+        usize::try_from(self.status()?.st_nlink).ok()?.checked_sub(LEAF_LINKS)
     }
 
     pub fn has_children(&self) -> bool {
-        self.links().is_some_and(|links| links > LEAF_LINKS)
+        self.count_children().is_some_and(|count| count > 0)
     }
 
     pub fn children(&self) -> Vec<Self> {
-        if self.links() == Some(LEAF_LINKS) {
+        if self.count_children() == Some(0) {
             return Vec::new();
         }
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.map(|entry| Self(entry.path())).collect()
+        folders.map(|entry| self.child(entry.file_name())).collect()
     }
 
     /// This group and all below it, parents first.
@@ -93,30 +146,31 @@ impl Group {
 
     /// Makes it unless it exists, readable by all whatever the umask.
     pub fn make(&self) -> Result<(), Error> {
-        let made = DirBuilder::new().mode(0o755).create(&self.0);
+        self.make_new().or_else(|error| if error.is(libc::EEXIST) { Ok(()) } else { Err(error) })
+    }
+
+    pub fn make_new(&self) -> Result<(), Error> {
+        let (start, way) = self.way();
+        let made = rustix::fs::mkdirat(start, way, Mode::from_bits_truncate(0o755));
         let open_up = |()| match *UMASK_HIDES {
             true => fs::set_permissions(&self.0, Permissions::from_mode(0o755)),
             false => Ok(()),
         };
-        match made.and_then(open_up) {
-            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
-                Err(self.failure("make", cause))
-            }
-            _ => Ok(()),
-        }
+        made.map_err(io::Error::from).and_then(open_up).map_err(|cause| self.failure("make", cause))
     }
 
     pub fn open(&self, file: &str) -> Result<File, Error> {
         let file = self.child(file);
-        File::open(&file.0).map_err(|cause| file.failure("open", cause))
+        file.open_self(OFlags::RDONLY).map_err(|cause| file.failure("open", cause))
     }
 
     pub fn read(&self, file: &str) -> Result<String, Error> {
         let file = self.child(file);
         // `take` spares asking for a size, which these files do not have.
         let mut text = String::with_capacity(1024);
-        let read =
-            File::open(&file.0).and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
+        let read = file
+            .open_self(OFlags::RDONLY)
+            .and_then(|file| file.take(u64::MAX).read_to_string(&mut text));
         read.map_err(|cause| file.failure("read", cause))?;
         text.truncate(text.trim_end().len());
         Ok(text)
@@ -134,7 +188,8 @@ impl Group {
     pub fn write(&self, file: &str, value: impl Display) -> Result<(), Error> {
         let (file, value) = (self.child(file), value.to_string());
         // The plain folders that stand in for cgroups in tests start without files.
-        let opened = File::options().write(true).create(cfg!(test)).truncate(true).open(&file.0);
+        let in_tests = if cfg!(test) { OFlags::CREATE | OFlags::TRUNC } else { OFlags::empty() };
+        let opened = file.open_self(OFlags::WRONLY | in_tests);
         let written = opened.and_then(|mut opened| opened.write_all(value.as_bytes()));
         written.map_err(|cause| file.failure(&format!("write `{value}` to"), cause))
     }
@@ -197,7 +252,8 @@ impl Group {
 
     /// Succeeds if it is gone already, and fails if it has processes or children.
     pub fn remove(&self) -> Result<(), Error> {
-        match fs::remove_dir(&self.0) {
+        let (start, way) = self.way();
+        match rustix::fs::unlinkat(start, way, AtFlags::REMOVEDIR).map_err(io::Error::from) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                 Err(self.failure("remove", cause))
             }

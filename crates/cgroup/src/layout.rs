@@ -43,9 +43,9 @@ pub fn is_v1(home: &CgroupHome) -> bool {
 pub fn base(home: &CgroupHome, controller: Controller) -> Group {
     match home {
         CgroupHome::V1 { mount, name } => {
-            Group(Path::new(mount).join(controller.name()).join(name))
+            Group::at(Path::new(mount).join(controller.name()).join(name))
         }
-        CgroupHome::V2 { scope, .. } => Group(scope.into()),
+        CgroupHome::V2 { scope, .. } => Group::at(scope),
     }
 }
 
@@ -85,6 +85,7 @@ pub fn step_name(id: StepId) -> String {
 }
 
 /// One step's groups in one hierarchy.
+#[derive(Clone)]
 pub struct Branch {
     pub base: Group,
     pub job: Group,
@@ -107,6 +108,17 @@ impl Branch {
             _ => true,
         };
         Self { base, job, step, user, has_task_groups }
+    }
+
+    /// See [`Group::anchored`]. The job's group stays for as long as the step's exists.
+    pub fn anchored(self) -> Self {
+        let job = self.job.anchored();
+        let moved = |group: Group| match group.0.strip_prefix(&job.0) {
+            Ok(rest) => job.child(rest),
+            Err(_) => group,
+        };
+        let (step, user) = (moved(self.step), moved(self.user));
+        Self { job, step, user, ..self }
     }
 
     pub fn task(&self, id: u32) -> Group {

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, process};
 
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, flock};
 use serde::{Deserialize, Serialize};
 use slurmd_hash::Suite;
 
@@ -111,8 +111,11 @@ pub struct Spool {
 impl Spool {
     pub fn open(spool_dir: &Path, node: &str) -> io::Result<Self> {
         let path = Self::path(spool_dir, node);
-        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-        Ok(Self { folder: File::open(&path)?, path })
+        let folder = File::open(&path).or_else(|_| {
+            DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            File::open(&path)
+        })?;
+        Ok(Self { folder, path })
     }
 
     pub fn folder(&self) -> &Path {
@@ -131,7 +134,16 @@ impl Spool {
     }
 
     fn file<R: Record>(&self, key: &R::Key) -> PathBuf {
-        self.path.join(format!("{key}.{}", R::EXTENSION))
+        self.path.join(name::<R>(key))
+    }
+
+    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        let mode = Mode::RUSR | Mode::WUSR;
+        Ok(rustix::fs::openat(&self.folder, name, flags | OFlags::CLOEXEC, mode)?.into())
+    }
+
+    fn remove_file(&self, name: &str) {
+        let _ = rustix::fs::unlinkat(&self.folder, name, AtFlags::empty());
     }
 
     /// The link socket of a work, by a path that fits a socket address however long the spool's is.
@@ -169,38 +181,33 @@ impl Spool {
 
     /// Not synced: a record must outlive the process, and a power cut ends the jobs too.
     pub fn store_if_room<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
-        let path = self.file::<R>(key);
-        let draft = self.path.join(format!("{}.draft", process::id()));
+        let draft = format!("{}.draft", process::id());
         let write = || -> Result<(), Error> {
             let (kind, body) = record.to_body()?;
             let frame = seal(RECORD_VERSION, Some(RECORD_SUITE), kind, &body)?;
-            OpenOptions::new()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(&draft)?
+            self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?
                 .write_all(&frame)?;
-            Ok(fs::rename(&draft, &path)?)
+            let renamed = rustix::fs::renameat(&self.folder, &draft, &self.folder, name::<R>(key));
+            Ok(renamed.map_err(io::Error::from)?)
         };
         write().map_err(|cause| {
-            let _ = fs::remove_file(&draft);
-            RecordError { path, cause }
+            self.remove_file(&draft);
+            RecordError { path: self.file::<R>(key), cause }
         })
     }
 
     pub fn load<R: Record>(&self, key: &R::Key) -> Result<Option<R>, RecordError> {
-        let path = self.file::<R>(key);
         let read = || -> Result<Option<R>, Error> {
-            let bytes = match fs::read(&path) {
+            let mut bytes = Vec::new();
+            match self.open_file(&name::<R>(key), OFlags::RDONLY) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-                other => other?,
+                other => other?.read_to_end(&mut bytes)?,
             };
             let (header, body) =
                 bytes.split_first_chunk::<HEADER_LEN>().ok_or(Error::Damaged("cut short"))?;
             Header::parse(header)?.open(body).map(Some)
         };
-        read().map_err(|cause| RecordError { path, cause })
+        read().map_err(|cause| RecordError { path: self.file::<R>(key), cause })
     }
 
     /// For a record that several processes change. The lock ends with the process at the latest.
@@ -214,14 +221,14 @@ impl Spool {
     }
 
     pub fn remove<R: Record>(&self, key: &R::Key) {
-        let _ = fs::remove_file(self.file::<R>(key));
+        self.remove_file(&name::<R>(key));
     }
 
     /// The specification goes first: with it and no progress, the work would start again.
     pub fn remove_work(&self, serial: Serial) {
         self.remove::<Work>(&serial);
         self.remove::<Progress>(&serial);
-        let _ = fs::remove_file(self.socket(serial));
+        self.remove_file(&format!("{serial}.{SOCKET}"));
     }
 
     /// Lists the spool, and removes the drafts of processes that died while writing.
@@ -246,6 +253,10 @@ impl Spool {
         }
         Ok(survey)
     }
+}
+
+fn name<R: Record>(key: &R::Key) -> String {
+    format!("{key}.{}", R::EXTENSION)
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn of_slurmd(conf: &CgroupConf) -> Self {
-        let mount = Group(conf.mountpoint.clone());
+        let mount = Group::at(&conf.mountpoint);
         let is_v2 = mount.has("cgroup.controllers");
         let values = |controller: &str, v1_file: &str, v2_file: &str| -> Vec<String> {
             let (name, file) = if is_v2 { ("", v2_file) } else { (controller, v1_file) };

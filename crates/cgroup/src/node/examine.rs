@@ -28,7 +28,7 @@ impl NodeCgroups {
     pub fn examine(config: &Config, conf: &CgroupConf) -> Result<Option<Offer>, Error> {
         let needs = Needs::new(config, conf);
         let Some(first) = needs.first() else { return Ok(None) };
-        let (mount, is_unified) = (Group(conf.mountpoint.clone()), is_v2(conf, first)?);
+        let (mount, is_unified) = (Group::at(&conf.mountpoint), is_v2(conf, first)?);
         let look = |setting| {
             if is_unified { unified(conf, &mount, setting) } else { split(&mount, setting) }
         };
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn a_unified_tree_is_judged_by_the_groups_that_it_has() {
         let folder = tempfile::tempdir().unwrap();
-        let mount = Group(folder.path().into());
+        let mount = Group::at(folder.path());
         fs::write(mount.0.join("cgroup.controllers"), "cpu memory\n").unwrap();
         fs::create_dir(mount.0.join("a.slice")).unwrap();
         for file in ["cgroup.events", "cgroup.freeze", "memory.max"] {

@@ -103,7 +103,7 @@ impl NodeCgroups {
 }
 
 fn is_v2(conf: &CgroupConf, setting: &'static str) -> Result<bool, Error> {
-    let mount = Group(conf.mountpoint.clone());
+    let mount = Group::at(&conf.mountpoint);
     let v2 = mount.has("cgroup.controllers");
     let v1 = Controller::ALL.iter().any(|each| mount.child(each.name()).has("tasks"));
     let mount = mount.0.display();

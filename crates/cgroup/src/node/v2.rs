@@ -23,7 +23,7 @@ pub async fn prepare(
     names: &Names<'_>,
     keeper: impl FnOnce() -> io::Result<u32>,
 ) -> Result<(CgroupHome, bool), Error> {
-    let mount = Group(conf.mountpoint.clone());
+    let mount = Group::at(&conf.mountpoint);
     let roots = roots(conf, &mount);
     let homes_in = |root: &Group| {
         names.both(|node| {
@@ -190,7 +190,7 @@ pub fn confine_slurmd(
     cpus: Option<&str>,
     memory: Option<u64>,
 ) -> Result<(), Error> {
-    let mount = Group(conf.mountpoint.clone());
+    let mount = Group::at(&conf.mountpoint);
     let (own, apart) = (group_of("self", &mount), scope.child("slurmd"));
     let is_reserved = cpus.is_some() || memory.is_some();
     // A service's main process must stay in its group. Any other group may hold strangers.
@@ -224,8 +224,8 @@ mod tests {
     #[test]
     fn a_restarted_slurmd_finds_the_same_root() {
         let (_, conf) = configure("", "CgroupSlice=hpc-jobs.slice");
-        let mount = Group("/cg".into());
-        let origin = |path: &str| origin(&Group(path.into()), &mount, &conf).0;
+        let mount = Group::at("/cg");
+        let origin = |path: &str| origin(&Group::at(path), &mount, &conf).0;
         for root in ["/cg", "/cg/box"] {
             for below in
                 ["", "/init.scope", "/system", "/hpc.slice/hpc-jobs.slice/slurmstepd.scope/slurmd"]

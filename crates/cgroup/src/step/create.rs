@@ -14,14 +14,11 @@ impl StepCgroups {
     /// Makes every group with its limits, and moves the caller to a slurmstepd's place. Call
     /// [`remove`](Self::remove) even if this fails.
     pub fn create(&self) -> Result<(), Error> {
-        let branches: Vec<_> = self.hierarchies().map(|each| self.branch(each)).collect();
-        // An earlier run of a requeued job may have left its limits and counters.
-        let cleared = branches.iter().try_for_each(|branch| branch.step.remove_tree());
-        // What is in an extern step's groups is its prolog's, under RunInJob.
-        if self.plan.step != "step_extern" {
-            cleared?;
+        for controller in self.hierarchies() {
+            let branch = Branch::new(&self.plan, controller);
+            branch.step.make_new().or_else(|_| self.make_afresh(&branch))?;
+            self.anchored.borrow_mut().push((controller, branch.anchored()));
         }
-        branches.iter().try_for_each(make_step)?;
         if let CgroupHome::V2 { controllers, .. } = &self.plan.home {
             let Branch { base, job, step, user, .. } = self.branch(Controller::Freezer);
             user.make()?;
@@ -30,11 +27,22 @@ impl StepCgroups {
         self.limit_cpus()?;
         self.limit_memory(self.job_mib.get())?;
         self.set_memory_conduct()?;
-        for branch in branches.iter().filter(|branch| branch.has_task_groups) {
+        let branches = self.hierarchies().map(|each| self.branch(each));
+        for branch in branches.filter(|branch| branch.has_task_groups) {
             self.plan.tasks.iter().try_for_each(|id| branch.task(*id).make())?;
         }
         self.limit_devices()?;
         self.settle()
+    }
+
+    fn make_afresh(&self, branch: &Branch) -> Result<(), Error> {
+        // An earlier run of a requeued job may have left its limits and counters.
+        let cleared = branch.step.remove_tree();
+        // What is in an extern step's groups is its prolog's, under RunInJob.
+        if self.plan.step != "step_extern" {
+            cleared?;
+        }
+        make_step(branch)
     }
 
     /// Lowers the job's memory, and the step's to no more than that.
@@ -77,16 +85,24 @@ impl StepCgroups {
     fn limit_cpus(&self) -> Result<(), Error> {
         let Some(cpusets) = &self.plan.cpusets else { return Ok(()) };
         let Branch { job, user, .. } = self.branch(Controller::Cpuset);
-        if self.is_v1() {
+        if !self.is_v1() {
+            self.set_cpuset(&job, &cpusets.job)?;
+            return self.set_cpuset(&user, &cpusets.step);
+        }
+        // A job's group has memory nodes only once the groups above it are ready.
+        let known = job.read("cpuset.mems").ok().filter(|nodes| !nodes.is_empty());
+        if known.is_none() {
             job.parent().inherit_cpuset()?;
         }
         self.set_cpuset(&job, &cpusets.job)?;
+        let of_job = cpusets.job.memory_nodes.clone().or(known);
+        let of_job = of_job.map_or_else(|| job.inherit("cpuset.mems"), Ok)?;
         self.set_cpuset(&user, &cpusets.step)?;
-        if self.is_v1() {
-            // The tasks' groups then start with the step's set.
-            user.write("cgroup.clone_children", 1)?;
+        if cpusets.step.memory_nodes.is_none() {
+            user.write("cpuset.mems", of_job)?;
         }
-        Ok(())
+        // The tasks' groups then start with the step's set.
+        user.write("cgroup.clone_children", 1)
     }
 
     fn set_cpuset(&self, group: &Group, set: &Cpuset) -> Result<(), Error> {
@@ -97,7 +113,7 @@ impl StepCgroups {
         group.write("cpuset.cpus", &set.cpus)?;
         set.memory_nodes.iter().try_for_each(|nodes| group.write("cpuset.mems", nodes))?;
         if self.is_v1() {
-            return group.inherit("cpuset.mems").map(drop);
+            return Ok(());
         }
         // Where the parent has none of these CPUs, v2 quietly grants all that it has.
         match group.read("cpuset.cpus.effective") {

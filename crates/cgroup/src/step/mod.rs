@@ -7,7 +7,7 @@ mod processes;
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 pub use counters::Counters;
@@ -26,7 +26,7 @@ pub fn leave_slurmd(home: &CgroupHome) -> Result<(), Error> {
     match home {
         CgroupHome::V1 { .. } => Ok(()),
         CgroupHome::V2 { scope, .. } => {
-            let system = Group(scope.into()).child(SYSTEM);
+            let system = Group::at(scope).child(SYSTEM);
             system.make()?;
             system.write("cgroup.procs", 0)
         }
@@ -40,13 +40,15 @@ pub struct StepCgroups {
     job_mib: Cell<u64>,
     /// Whether this process is in one of the step's groups.
     inside: Cell<bool>,
+    /// While the step's groups exist. Not for a forked child, which may have closed the descriptors.
+    anchored: RefCell<Vec<(Controller, Branch)>>,
 }
 
 impl StepCgroups {
     /// Touches nothing, so it also serves to clear up after a slurmstepd that has died.
     pub fn new(plan: Cgroups) -> Self {
         let job_mib = plan.memory.as_ref().map_or(0, |memory| memory.job_mib);
-        Self { plan, job_mib: job_mib.into(), inside: false.into() }
+        Self { plan, job_mib: job_mib.into(), inside: false.into(), anchored: RefCell::default() }
     }
 
     /// Whether these groups, not the process tree, say what belongs to the step.
@@ -58,8 +60,9 @@ impl StepCgroups {
     pub async fn remove(&self) -> Result<(), Error> {
         let mut outcome = self.step_outside();
         let deadline = Instant::now() + REMOVAL_PATIENCE;
-        for controller in self.hierarchies() {
-            let branch = self.branch(controller);
+        let branches: Vec<_> = self.hierarchies().map(|each| self.branch(each)).collect();
+        self.anchored.take();
+        for branch in branches {
             for task in self.plan.tasks.iter().filter(|_| branch.has_task_groups) {
                 let _ = branch.task(*task).remove();
             }
@@ -104,7 +107,9 @@ impl StepCgroups {
     }
 
     fn branch(&self, controller: Controller) -> Branch {
-        Branch::new(&self.plan, controller)
+        let anchored = self.anchored.borrow();
+        let found = anchored.iter().find(|(each, _)| *each == controller);
+        found.map_or_else(|| Branch::new(&self.plan, controller), |(_, branch)| branch.clone())
     }
 
     /// A controller of each hierarchy in use. The first is the best at listing processes.

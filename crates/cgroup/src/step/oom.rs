@@ -20,7 +20,17 @@ const OOM_CONTROL: &str = "memory.oom_control";
 impl StepCgroups {
     /// How many of the step's processes were killed. Always 0 where memory is not constrained.
     pub fn oom_kills(&self) -> u64 {
-        self.kills_below(&self.branch(Controller::Memory).user)
+        let branch = self.branch(Controller::Memory);
+        let tasks = &self.plan.tasks;
+        // Listing a group is dear, and all that it would show is mostly known.
+        if self.is_v1()
+            && self.plan.memory.is_some()
+            && branch.user.count_children() == Some(tasks.len())
+        {
+            let of_tasks = tasks.iter().map(|id| self.kills_below(&branch.task(*id)));
+            return branch.user.table(OOM_CONTROL).get("oom_kill") + of_tasks.sum::<u64>();
+        }
+        self.kills_below(&branch.user)
     }
 
     /// The same for one task and its descendants, which is cheap enough to ask as each task ends.

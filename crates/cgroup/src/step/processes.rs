@@ -8,7 +8,7 @@ use slurmd_sys::processes;
 use super::StepCgroups;
 use crate::Error;
 use crate::group::Group;
-use crate::layout::Controller;
+use crate::layout::{Branch, Controller};
 
 impl StepCgroups {
     /// For a forked child, while it is root and before it sets its CPU affinity, which this resets.
@@ -29,11 +29,12 @@ impl StepCgroups {
 
     fn place(&self, task: Option<usize>, file: &str, pid: u32) -> Result<(), Error> {
         self.hierarchies().try_for_each(|controller| {
-            let group = match task.and_then(|task| self.task_group(controller, task)) {
-                Some(group) => group,
-                None if self.is_v1() => self.branch(controller).user,
+            let branch = Branch::new(&self.plan, controller);
+            let group = match task.and_then(|task| self.plan.tasks.get(task)) {
+                Some(id) => branch.task(*id),
+                None if self.is_v1() => branch.user,
                 None => {
-                    let special = self.members().child("task_special");
+                    let special = branch.user.child("task_special");
                     special.make()?;
                     special
                 }
