@@ -18,6 +18,7 @@ pub mod pam;
 pub mod pid_file;
 pub mod processes;
 pub mod scripts;
+pub mod socket;
 pub mod terminal;
 pub mod ticker;
 

@@ -1,11 +1,12 @@
 //! One end of a link: the hello, then frames in what it settled.
 
+use std::sync::Arc;
 use std::{fmt, io};
 
 use slurmd_hash::Suite;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use slurmd_sys::socket::QuietStream;
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::frame::{HEADER_LEN, Header, seal};
 use crate::{Error, Framed, VERSIONS};
@@ -78,44 +79,51 @@ impl fmt::Display for Hello {
 }
 
 pub struct Sender {
-    half: OwnedWriteHalf,
+    stream: Arc<QuietStream>,
     pub agreement: Agreement,
 }
 
 pub struct Receiver {
-    half: OwnedReadHalf,
+    stream: Arc<QuietStream>,
     /// Says what a frame was even if it could not be read.
     pub last_kind: u16,
 }
 
 /// Exchanges hellos. Both ends do the same, and neither waits for the other to speak first.
 pub async fn negotiate(stream: UnixStream) -> Result<(Sender, Receiver), Error> {
-    let (mut read, mut write) = stream.into_split();
+    let stream = Arc::new(QuietStream::new(stream)?);
     let ours = Hello::ours();
-    write.write_all(&ours.to_frame()?).await?;
-    let (header, body) = read_frame(&mut read).await?;
+    stream.write_all(&ours.to_frame()?).await?;
+    let (header, body) = read_frame(&stream).await?;
     let agreement = ours.agree(&Hello::parse(&header, &body)?)?;
-    Ok((Sender { half: write, agreement }, Receiver { half: read, last_kind: HELLO_KIND }))
+    let sender = Sender { stream: Arc::clone(&stream), agreement };
+    Ok((sender, Receiver { stream, last_kind: HELLO_KIND }))
 }
 
 impl Sender {
     pub async fn send(&mut self, message: &impl Framed) -> Result<(), Error> {
         let (kind, body) = message.to_body()?;
         let frame = seal(self.agreement.version, Some(self.agreement.suite), kind, &body)?;
-        Ok(self.half.write_all(&frame).await?)
+        Ok(self.stream.write_all(&frame).await?)
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.stream.end_writing();
     }
 }
 
 impl Receiver {
     /// The next message. After [`Error::Unsupported`] the link is still good. Not cancel safe.
     pub async fn receive<T: Framed>(&mut self) -> Result<T, Error> {
-        let (header, body) = read_frame(&mut self.half).await?;
+        let (header, body) = read_frame(&self.stream).await?;
         self.last_kind = header.kind;
         header.open(&body)
     }
 }
 
-async fn read_frame(source: &mut (impl AsyncRead + Unpin)) -> Result<(Header, Vec<u8>), Error> {
+async fn read_frame(mut source: &QuietStream) -> Result<(Header, Vec<u8>), Error> {
     let mut bytes = [0; HEADER_LEN];
     source.read_exact(&mut bytes).await?;
     let header = Header::parse(&bytes)?;
@@ -167,7 +175,7 @@ mod tests {
         let ((mut sender, _), (_keep, mut receiver)) =
             tokio::try_join!(negotiate(left), negotiate(right)).unwrap();
         sender
-            .half
+            .stream
             .write_all(&seal(1, Some(Suite::K12), 0x01ff, b"anything").unwrap())
             .await
             .unwrap();

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use slurmd_hash::{Suite, digest};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
+use slurmd_sys::socket::QuietStream;
+use tokio::io::AsyncReadExt;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -94,10 +94,10 @@ impl Munge<'_> {
         let mut attempts = 0;
         loop {
             let request = packet::packet(kind, lost_answers, body).ok_or(TokenError::TooLarge)?;
-            let mut stream = self.connect().await.map_err(|cause| self.down(cause))?;
+            let stream = self.connect().await.map_err(|cause| self.down(cause))?;
             let cause = match stream.write_all(&request).await {
                 Err(cause) => cause,
-                Ok(()) => match read_packet(&mut stream, answer).await {
+                Ok(()) => match read_packet(&stream, answer).await {
                     Ok(body) => return Ok(body),
                     Err(cause) => {
                         lost_answers += 1;
@@ -115,11 +115,11 @@ impl Munge<'_> {
 
     /// A non-blocking connect to a full backlog fails at once, and no event tells when there is
     /// room again. That is retried until the caller's deadline.
-    async fn connect(&self) -> io::Result<UnixStream> {
+    async fn connect(&self) -> io::Result<QuietStream> {
         let started = Instant::now();
         let mut pause = FIRST_PAUSE;
         loop {
-            let cause = match UnixStream::connect(self.socket).await {
+            let cause = match QuietStream::connect(self.socket) {
                 Ok(stream) => return Ok(stream),
                 Err(cause) => cause,
             };
@@ -139,7 +139,7 @@ impl Munge<'_> {
     }
 }
 
-async fn read_packet(stream: &mut UnixStream, kind: u8) -> io::Result<Vec<u8>> {
+async fn read_packet(mut stream: &QuietStream, kind: u8) -> io::Result<Vec<u8>> {
     let mut header = [0; packet::HEADER_LEN];
     stream.read_exact(&mut header).await?;
     let header = Header::parse(&header).filter(|header| header.kind == kind).ok_or_else(garbled)?;
