@@ -113,26 +113,19 @@ impl Relay {
         Ok(Self { pumps, receipt, writers_gone, audience })
     }
 
-    /// For when the step's processes are gone. Calls `taken` once srun has all of their output, and
-    /// returns once it has hung up.
-    pub async fn drain(self, taken: impl FnOnce()) {
+    /// For when the step's processes are gone. Returns once srun has all of their output. If there
+    /// was none, that is at once, with a task that ends when srun hangs up.
+    pub async fn drain(self) -> Option<JoinHandle<()>> {
         self.writers_gone.send_replace(true);
         self.audience.enter(Phase::Ending);
         for pump in self.pumps {
             let _ = pump.await;
         }
-        let hangup = async {
-            if let Some(receipt) = self.receipt {
-                let _ = receipt.await;
-            }
-        };
-        if self.audience.has_seen_output() {
-            hangup.await;
-            taken();
-        } else {
-            taken();
-            hangup.await;
+        if !self.audience.has_seen_output() {
+            return self.receipt;
         }
+        let _ = self.receipt?.await;
+        None
     }
 }
 
@@ -159,7 +152,8 @@ impl Pump {
     async fn run(self, source: Watched, mut writers_gone: watch::Receiver<bool>) {
         let (mut unfinished, mut widened) = (Vec::new(), false);
         loop {
-            let read = |source: BorrowedFd<'_>| self.read(source, &unfinished);
+            let room = if widened { self.chunk } else { self.chunk.min(NARROW_PIPE) };
+            let read = |source: BorrowedFd<'_>| self.read(source, &unfinished, room);
             // Something outside the step may hold the pipe open, so at the end empty is enough.
             let read = tokio::select! {
                 biased;
@@ -185,10 +179,11 @@ impl Pump {
         &self,
         source: BorrowedFd<'_>,
         unfinished: &[u8],
+        room: usize,
     ) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
         SCRATCH.with_borrow_mut(|bytes| {
             bytes.clear();
-            bytes.reserve_exact(IoHeader::MAX_DATA + self.chunk);
+            bytes.reserve_exact(IoHeader::MAX_DATA + room);
             bytes.extend_from_slice(unfinished);
             let len = rustix::io::read(source, rustix::buffer::spare_capacity(bytes))?;
             let mut pending = bytes.as_slice();

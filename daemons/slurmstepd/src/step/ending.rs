@@ -10,7 +10,7 @@ use slurmd_link::{Progress, StepState, Stream};
 use slurmd_sys::processes::{Status, signal_group};
 use slurmd_wire::ReturnCode;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::spawn_local;
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error};
 
@@ -35,8 +35,10 @@ impl Step {
         self.tell_of_oom_kills().await;
         self.tell_of_pmix_crash().await;
         self.last_words(async {
-            self.flush(running.relay, || output_taken.send(()).unwrap_or_default()).await;
+            let hangup = self.flush(running.relay).await;
+            let _ = output_taken.send(());
             let _ = telling.await;
+            self.srun_hangup.set(hangup);
         })
         .await;
         // An extern step always ends by being killed.
@@ -69,7 +71,9 @@ impl Step {
         self.voice.say(failure.to_string()).await;
         let fault = self.clear_processes(async {}).await;
         self.last_words(async {
-            self.flush(relay, || {}).await;
+            if let Some(hangup) = self.flush(relay).await {
+                let _ = hangup.await;
+            }
             self.tell_launch(failure.code()).await;
         })
         .await;
@@ -309,14 +313,11 @@ impl Step {
         ReturnCode::KILL_TASK_FAILED
     }
 
-    /// Calls `taken` once no output is on its way any more.
-    async fn flush(&self, relay: Option<Relay>, taken: impl FnOnce()) {
+    /// Returns once no output is on its way any more. See [`Relay::drain`].
+    async fn flush(&self, relay: Option<Relay>) -> Option<JoinHandle<()>> {
         self.echo_log().await;
         self.voice.close().await;
-        match relay {
-            Some(relay) => relay.drain(taken).await,
-            None => taken(),
-        }
+        relay?.drain().await
     }
 
     /// While the job lives, srun may take as long as it likes. After that it gets a moment.

@@ -28,7 +28,7 @@ use slurmd_placement::Release;
 use slurmd_usage::Meter;
 use slurmd_wire::{ReturnCode, StepId, Version};
 use tokio::sync::watch;
-use tokio::task::spawn_local;
+use tokio::task::{JoinHandle, spawn_local};
 use tracing::{debug, info, warn};
 
 pub use self::mpi::TaskShare;
@@ -53,6 +53,8 @@ pub struct Step {
     plugins: std::cell::OnceCell<slurmd_spank::Host>,
     /// Connected to srun, though the tasks could not be started.
     stranded_relay: Cell<Option<crate::stdio::Relay>>,
+    /// Ends when srun closes a connection that has carried no output.
+    srun_hangup: Cell<Option<JoinHandle<()>>>,
     meter: Option<RefCell<Meter>>,
     mpi: std::cell::OnceCell<mpi::Server>,
     /// The job's and the step's.
@@ -155,6 +157,7 @@ impl Step {
             surroundings: Surroundings::new(&spec),
             plugins: Default::default(),
             stranded_relay: Cell::new(None),
+            srun_hangup: Cell::new(None),
             meter: spec
                 .accounting
                 .clone()
@@ -208,6 +211,10 @@ impl Step {
         drop(closing);
 
         self.finish(outcome).await;
+        // Closing first could reset the connection, which srun would tell its user of.
+        if let Some(hangup) = self.srun_hangup.take() {
+            let _ = tokio::time::timeout(ending::LAST_CALL, hangup).await;
+        }
     }
 
     async fn finish(&self, outcome: Outcome) {
