@@ -1,8 +1,9 @@
 //! Reading time, CPU and memory inside the sandbox.
 
 use std::fs;
+use std::path::PathBuf;
 
-use slurmd_tests::{out, processes, read};
+use slurmd_tests::{Cluster, out, private_cgroups, processes, read};
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
@@ -22,17 +23,38 @@ pub fn seconds(runs: u32, command: &str) -> f64 {
     median(times.lines().flat_map(str::parse::<f64>)) / 1e6
 }
 
-/// The CPU seconds of these slurmds, and of all that they started and that has ended. Stock leaves
-/// its slurmstepds to process 1.
-pub fn node_cpu(slurmds: &[i32]) -> f64 {
-    let ticks = |pid: i32, fields: std::ops::Range<usize>| -> f64 {
-        let stat = read(format!("/proc/{pid}/stat"));
-        let after_name: Vec<_> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
-        after_name[fields].iter().flat_map(|field| field.parse::<f64>()).sum()
+/// The sandbox's cgroup v2 tree, which counts CPU time whatever becomes of a process.
+fn unified_tree() -> PathBuf {
+    private_cgroups();
+    let trees = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
+    let found = trees.into_iter().find(|tree| tree.join("cgroup.controllers").exists());
+    found.expect("the benchmark needs cgroup v2, alone or beside v1")
+}
+
+/// Starts the cluster, with its nodes in a group of their own.
+pub fn start_metered(cluster: Cluster) -> Cluster {
+    let tree = unified_tree();
+    let enter = |group: &str| {
+        let _ = fs::create_dir(tree.join(group));
+        fs::write(tree.join(group).join("cgroup.procs"), "0").expect("enter a cgroup");
     };
-    let (own_and_children, children) = (11..15, 13..15);
-    let slurmds: f64 = slurmds.iter().map(|pid| ticks(*pid, own_and_children.clone())).sum();
-    (slurmds + ticks(1, children)) / rustix::param::clock_ticks_per_second() as f64
+    cluster.start_controller();
+    enter("nodes.scope");
+    cluster.nodes().iter().for_each(|node| cluster.start_node(node, ""));
+    enter("test.scope");
+    cluster.wait_idle();
+    cluster
+}
+
+/// The CPU seconds of the slurmds and of all that they started, in whichever group that has gone to.
+pub fn node_cpu() -> f64 {
+    let tree = unified_tree();
+    let seconds = |group: &str| {
+        let counts = read(tree.join(group).join("cpu.stat"));
+        let used = counts.lines().find_map(|line| line.strip_prefix("usage_usec ")?.parse().ok());
+        used.map_or(0.0, |microseconds: f64| microseconds / 1e6)
+    };
+    seconds("") - seconds("init.scope") - seconds("test.scope")
 }
 
 pub fn stepds() -> Vec<i32> {

@@ -8,7 +8,7 @@ use slurmd_tests::{
     Cluster, Daemons, Job, confined, install, out, read, root, spawn, until, until_eq,
 };
 
-use crate::gauges::{memory, node_cpu, seconds, stepds, threads, wake_ups};
+use crate::gauges::{memory, node_cpu, seconds, start_metered, stepds, threads, wake_ups};
 
 const IDLE_STEPS: u32 = 40;
 const TIMED_STEPS: u32 = 100;
@@ -107,15 +107,15 @@ fn until_only_batch_step() {
 /// In the order of [`FIGURES`].
 pub fn measure(daemons: Daemons) -> [f64; FIGURES.len()] {
     install(daemons);
-    let slurmd = [site().start().pid("n1")];
+    let slurmd = [start_metered(site()).pid("n1")];
     let whole_job = seconds(11, "srun -Q true && until [ -z $(squeue -ho %i) ]; do :; done");
     let allocation = Allocation::new();
     let srun = &allocation.srun;
     let with_cpu = |runs, command: &str| {
         until_only_batch_step();
-        let (before, time) = (node_cpu(&slurmd), seconds(runs, command));
+        let (before, time) = (node_cpu(), seconds(runs, command));
         until_only_batch_step();
-        (time, (node_cpu(&slurmd) - before) / f64::from(runs))
+        (time, (node_cpu() - before) / f64::from(runs))
     };
     let (step, step_cpu) = with_cpu(TIMED_STEPS, &format!("{srun} -n1 true"));
     let wide = seconds(5, &format!("{srun} -O -n128 true"));
