@@ -52,4 +52,4 @@ pub use shell::{Finished, Running, Shell, out, root, run, sh, spawn};
 pub use systemd::Systemd;
 pub use terminal::Terminal;
 pub use text::{assert_contains, assert_matches, sorted_lines};
-pub use wait::{until, until_contains, until_eq};
+pub use wait::{retry, until, until_contains, until_eq};

@@ -28,12 +28,18 @@ pub fn fork(body: impl FnOnce(&Child) -> i32) -> io::Result<u32> {
     if pid == 0 {
         default_signal_handling();
         let code = catch_unwind(AssertUnwindSafe(|| body(&Child(())))).unwrap_or(1);
-        // SAFETY: always safe, and it skips the exit handlers, which belong to the parent.
-        unsafe { libc::_exit(code) }
+        // The exit handlers belong to the parent.
+        exit_at_once(code)
     }
     let forked = checked(pid);
     mask.thread_set_mask()?;
     forked.map(|()| pid.cast_unsigned())
+}
+
+/// Runs no exit handler, and flushes no buffer.
+pub fn exit_at_once(code: i32) -> ! {
+    // SAFETY: always safe.
+    unsafe { libc::_exit(code) }
 }
 
 /// Gives a program that has just started, and has opened nothing, the powers of a forked child.

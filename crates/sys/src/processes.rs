@@ -119,8 +119,10 @@ fn family<S: Borrow<Status>>(root: u32, mut children: impl FnMut(u32) -> Vec<S>)
 }
 
 pub fn is_only_thread() -> bool {
+    // SAFETY: this changes nothing. It succeeds only without other threads, and unless it is forbidden.
+    let alone = unsafe { libc::unshare(libc::CLONE_THREAD) } == 0;
     // A folder has two links, and one for each folder in it.
-    fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
+    alone || fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
 }
 
 /// 0, 1 and what wraps to a negative number would mean many processes or init.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use slurmd_link::Gauge;
@@ -101,6 +102,11 @@ pub fn frequency_of(cpu: u64) -> Option<u32> {
 
 /// The first CPU's, in MHz. Stock reports it as it is, though the other unit is kHz.
 pub fn nominal_frequency() -> u32 {
+    static FIRST_READING: LazyLock<u32> = LazyLock::new(read_nominal_frequency);
+    *FIRST_READING
+}
+
+fn read_nominal_frequency() -> u32 {
     // The kernel describes as many CPUs as the buffer takes.
     let lines = |file| BufReader::with_capacity(512, file).lines();
     let lines = File::open("/proc/cpuinfo").into_iter().flat_map(lines);

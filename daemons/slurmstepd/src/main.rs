@@ -17,7 +17,9 @@ mod stepd;
 mod task;
 mod waiting;
 
-use std::os::fd::AsFd;
+use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net;
 use std::process::{self, ExitCode};
 use std::time::Duration;
 use std::{env, io};
@@ -49,10 +51,10 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|mode| mode == slurmd_pmix::host::MODE) {
         return slurmd_pmix::host::main();
     }
-    let Err(error) = if env::args_os().nth(1).is_some_and(|mode| mode == "spank") {
-        host_plugins()
-    } else {
-        serve()
+    let Err(error) = match env::args_os().nth(1) {
+        Some(mode) if mode == "spank" => host_plugins(),
+        Some(mode) if mode == "spawner" => serve_in_copies(),
+        _ => serve_alone(),
     };
     eprintln!("slurmstepd: only the slurmd of slurmd-rs can start this program: {error}");
     ExitCode::FAILURE
@@ -69,16 +71,39 @@ fn keep_scope_alive() -> ! {
 }
 
 /// For slurmd, which loads no plugin itself.
-fn host_plugins() -> Result<std::convert::Infallible, slurmd_link::Error> {
+fn host_plugins() -> Result<Infallible, slurmd_link::Error> {
     slurmd_spank::run_helper(&Vec::from_iter(env::args_os().skip(1)))?;
     process::exit(0)
 }
 
-fn serve() -> Result<std::convert::Infallible, slurmd_link::Error> {
+fn serve_alone() -> Result<Infallible, slurmd_link::Error> {
     let listener = io::stdin().as_fd().try_clone_to_owned()?;
     if !rustix::net::sockopt::socket_acceptconn(&listener).map_err(io::Error::from)? {
         return Err(io::Error::other("standard input is no link socket").into());
     }
+    shut_out_terminal()?;
+    serve(listener)
+}
+
+/// slurmd's requests come on standard output, and each gets a copy of this process.
+fn serve_in_copies() -> Result<Infallible, slurmd_link::Error> {
+    let requests = io::stdout().as_fd().try_clone_to_owned()?;
+    rustix::net::sockopt::socket_type(&requests).map_err(io::Error::from)?;
+    shut_out_terminal()?;
+    rustix::thread::set_name(c"stepd-spawner").map_err(io::Error::from)?;
+    // What is done here once, no copy has to do.
+    slurmd_log::prepare("slurmstepd");
+    slurmd_usage::process::nominal_frequency();
+    let Some(listener) = slurmd_sys::copies::on_request(requests.as_fd(), "stepd-spawner")? else {
+        process::exit(0)
+    };
+    drop(requests);
+    // From now on the socket names this process to whoever connects, and so slurmd can find it.
+    rustix::net::listen(&listener, -1).map_err(io::Error::from)?;
+    serve(listener)
+}
+
+fn serve(listener: OwnedFd) -> Result<Infallible, slurmd_link::Error> {
     stand_apart()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -86,30 +111,32 @@ fn serve() -> Result<std::convert::Infallible, slurmd_link::Error> {
         .thread_keep_alive(Duration::from_secs(1))
         .build()?;
     let tasks = LocalSet::new();
-    let step = tasks.block_on(&runtime, async {
-        let listener = std::os::unix::net::UnixListener::from(listener);
-        listener.set_nonblocking(true)?;
-        run(UnixListener::from_std(listener)?).await
-    })?;
+    // Unboxed, the future would be copied down the stack several times.
+    let step = tasks.block_on(&runtime, Box::pin(run(listener.into())))?;
     if let Some(step) = step.filter(|step| step.haunted.get()) {
         // This closes the link, so that slurmd lets the job go.
         drop(tasks);
         runtime.block_on(step.outlast_processes());
     }
     // Dropping the runtime would wait for a thread that is stuck on a user's file.
-    process::exit(0)
+    slurmd_sys::child::exit_at_once(0)
 }
 
-/// Makes sure that nothing aimed at slurmd or its terminal reaches us, and that no orphan escapes.
-fn stand_apart() -> io::Result<()> {
+fn shut_out_terminal() -> io::Result<()> {
     SigSet::from_iter(UNHEEDED).thread_set_mask()?;
-    let _ = rustix::process::setsid();
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    rustix::thread::set_name(c"slurmstepd")?;
     slurmd_sys::daemon::silence_streams()
 }
 
-async fn run(listener: UnixListener) -> Result<Option<&'static Step>, slurmd_link::Error> {
+/// Makes sure that nothing aimed at slurmd's process group reaches us, and that no orphan escapes.
+fn stand_apart() -> io::Result<()> {
+    let _ = rustix::process::setsid();
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    Ok(rustix::thread::set_name(c"slurmstepd")?)
+}
+
+async fn run(listener: net::UnixListener) -> Result<Option<&'static Step>, slurmd_link::Error> {
+    listener.set_nonblocking(true)?;
+    let listener = UnixListener::from_std(listener)?;
     let (mut sender, mut receiver) = slurmd_link::negotiate(listener.accept().await?.0).await?;
     let prepared = match receiver.receive().await {
         Ok(Command::Launch(launch)) => prepare(*launch),

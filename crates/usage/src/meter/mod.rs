@@ -20,7 +20,6 @@ pub struct CpuTime {
 pub struct Meter {
     plan: Accounting,
     tasks: Vec<Task>,
-    nominal_frequency: Option<u32>,
 }
 
 #[derive(Default)]
@@ -46,7 +45,7 @@ impl Meter {
     /// `ids` are the tasks' numbers as sstat shows them.
     pub fn new(plan: Accounting, ids: impl IntoIterator<Item = u32>) -> Self {
         let tasks = ids.into_iter().map(|id| Task { id, ..Task::default() }).collect();
-        Self { plan, tasks, nominal_frequency: None }
+        Self { plan, tasks }
     }
 
     pub fn started(&mut self, task: usize, pid: u32) {
@@ -111,7 +110,7 @@ impl Meter {
         let task = &mut self.tasks[task];
         let frequency = frequency
             .or((task.frequency != 0).then_some(task.frequency))
-            .unwrap_or_else(|| *self.nominal_frequency.get_or_insert_with(nominal_frequency));
+            .unwrap_or_else(nominal_frequency);
         task.record(reading, peak, frequency);
     }
 

@@ -6,31 +6,27 @@
 //! | present | absent | nothing has run yet |
 //! | present | present | a script's result, or else the stepd died |
 
-use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use slurmd_link::{Command, Error, Identity, Launch, Progress, Reply, Serial, Work};
+use slurmd_link::{Error, Identity, Progress, Serial};
 use slurmd_wire::ReturnCode;
 use tokio::net::UnixStream;
 use tokio::sync::{Mutex, mpsc};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{error, warn};
 
 use super::Order;
-use crate::http::metrics::{self, Failure};
+use crate::http::metrics::Failure;
 use crate::job::{self, Event, LaunchFailure, is_script};
 use crate::node::Node;
+use crate::recovery;
 use crate::status::history;
-use crate::{controller, recovery};
 
 /// How many stepds may die on one work before it is given up.
 const SALVAGES: u32 = 5;
 /// How often a start is put off for lack of descriptors, processes or memory.
 const SHORTAGES: u32 = 60;
-const START_PATIENCE: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -204,66 +200,5 @@ impl Supervisor {
             }
         }
         true
-    }
-
-    /// Starts a stepd and follows it until the link breaks. An error means that it ran nothing.
-    async fn launch(&mut self, work: Work, salvage: Option<Progress>) -> Result<(), LaunchFailure> {
-        let (node, begun) = (self.node, std::time::Instant::now());
-        node.stepd.refresh().await;
-        let (pid, stream) = self
-            .spawn()
-            .map_err(|cause| self.failure(cause.raw_os_error().unwrap_or(-1), cause))?;
-        let mut settings = node.settings.subscribe();
-        let launch = Launch {
-            serial: self.serial,
-            settings: settings.borrow_and_update().clone(),
-            work,
-            salvage,
-            cgroup_home: node.facilities().cgroups.home().cloned(),
-        };
-        let handshake = async {
-            let (mut sender, mut receiver) = slurmd_link::negotiate(stream).await?;
-            sender.send(&Command::Launch(Box::new(launch))).await?;
-            Ok::<_, Error>((receiver.receive().await?, sender, receiver))
-        };
-        match timeout(START_PATIENCE, handshake).await {
-            Ok(Ok((Reply::Refused(refusal), ..))) => {
-                return Err(self.failure(refusal.code, refusal.cause));
-            }
-            Ok(Ok((_, sender, receiver))) => {
-                node.jobs.borrow_mut().announce_start(self.serial, Ok(()));
-                node.job_news.send_replace(());
-                metrics::record(node, |totals| totals.time_launch(begun.elapsed()));
-                self.relay(sender, receiver, Some(settings)).await;
-            }
-            Ok(Err(cause)) => {
-                error!("the slurmstepd of {} did not take its launch: {cause}", self.identity)
-            }
-            Err(_) => {
-                error!("the slurmstepd of {} is stuck in its start, and is killed", self.identity);
-                let _ = slurmd_sys::processes::signal(pid, nix::libc::SIGKILL);
-            }
-        }
-        Ok(())
-    }
-
-    /// The socket listens before the stepd exists, so that from here on a refused connection means a dead stepd.
-    fn spawn(&self) -> io::Result<(u32, UnixStream)> {
-        let socket = self.node.spool.socket(self.serial);
-        let _ = std::fs::remove_file(&socket);
-        let listener = std::os::unix::net::UnixListener::bind(&socket)?;
-        let stream = std::os::unix::net::UnixStream::connect(&socket)?;
-        stream.set_nonblocking(true)?;
-        let mut command = self.node.stepd.command();
-        command
-            .arg0(format!("slurmstepd: [{}]", self.identity))
-            .stdin(File::from(OwnedFd::from(listener)));
-        Ok((command.spawn()?.id(), UnixStream::from_std(stream)?))
-    }
-
-    fn failure(&self, code: i32, cause: impl ToString) -> LaunchFailure {
-        let failure = LaunchFailure::new(ReturnCode(code), cause);
-        controller::drain_if_spool_full(self.node, &failure);
-        failure
     }
 }
