@@ -3,7 +3,7 @@
 //! The installed daemons get a breakpoint on every function, and run under a tracer that notes
 //! each hit and takes the breakpoint out.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::process::Command;
@@ -24,7 +24,8 @@ struct Daemon {
     name: &'static str,
     /// By place in the file: the symbol, and the byte that the breakpoint replaced.
     functions: HashMap<u64, (String, u8)>,
-    hit: BTreeSet<String>,
+    /// In the order of the hits.
+    hit: Vec<String>,
 }
 
 /// Each daemon's name and script.
@@ -65,13 +66,15 @@ impl Daemon {
             }
         }
         fs::write(&path, bytes).expect("write a daemon");
-        Self { name, functions, hit: BTreeSet::new() }
+        Self { name, functions, hit: Vec::new() }
     }
 
     fn linker_script(&self) -> String {
-        let patterns: BTreeSet<_> = self.hit.iter().map(|symbol| pattern(symbol)).collect();
-        let lines: String = patterns.iter().map(|name| format!(".text*.{name}\n")).collect();
-        format!("{HEADING}\nSECTIONS {{ .text.hot : {{ *(\n{lines}) }} }} INSERT BEFORE .text;\n")
+        let mut seen = HashSet::new();
+        let patterns = self.hit.iter().map(|symbol| pattern(symbol));
+        let first = patterns.filter(|pattern| seen.insert(pattern.clone()));
+        let lines: String = first.map(|pattern| format!("*(.text*.{pattern})\n")).collect();
+        format!("{HEADING}\nSECTIONS {{ .text.hot : {{\n{lines}}} }} INSERT BEFORE .text;\n")
     }
 }
 
@@ -125,7 +128,7 @@ fn note_hit(daemons: &mut [Daemon], pid: Pid) -> Option<()> {
     })?;
     let daemon = &mut daemons[daemon];
     let (symbol, byte) = daemon.functions.get(&place)?;
-    daemon.hit.insert(symbol.clone());
+    daemon.hit.push(symbol.clone());
     let memory = File::options().write(true).open(format!("/proc/{pid}/mem")).ok()?;
     memory.write_at(&[*byte], registers.rip).ok()?;
     ptrace::setregs(pid, registers).ok()
