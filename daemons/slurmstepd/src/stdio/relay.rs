@@ -30,8 +30,8 @@ const OUTPUT_BUDGET: usize = 1 << 20;
 /// How far a task may fall behind the others in reading its input, in frames.
 const INPUT_FRAMES: usize = 1024;
 
-/// The size that a pipe starts with.
-const NARROW_PIPE: usize = 64 << 10;
+/// What a pipe holds. Wider pipes and reads cost more, since the bytes leave the CPU's cache.
+const LARGEST_READ: usize = 64 << 10;
 
 thread_local! {
     /// Where every stream is read into. It takes memory only as far as it has been filled.
@@ -98,7 +98,7 @@ impl Relay {
             receipt = (init.stdout_streams > 0 || init.stderr_streams > 0).then_some(listening);
         }
         let writers_gone = watch::Sender::new(false);
-        let chunk = (OUTPUT_BUDGET / 2 / sources.len().max(1)).clamp(4 << 10, 256 << 10);
+        let chunk = (OUTPUT_BUDGET / 2 / sources.len().max(1)).clamp(4 << 10, LARGEST_READ);
         let mut pumps = Vec::new();
         for Source { descriptor, destination } in sources {
             let pump = Pump {
@@ -150,10 +150,9 @@ struct Pump {
 
 impl Pump {
     async fn run(self, source: Watched, mut writers_gone: watch::Receiver<bool>) {
-        let (mut unfinished, mut widened) = (Vec::new(), false);
+        let mut unfinished = Vec::new();
         loop {
-            let room = if widened { self.chunk } else { self.chunk.min(NARROW_PIPE) };
-            let read = |source: BorrowedFd<'_>| self.read(source, &unfinished, room);
+            let read = |source: BorrowedFd<'_>| self.read(source, &unfinished);
             // Something outside the step may hold the pipe open, so at the end empty is enough.
             let read = tokio::select! {
                 biased;
@@ -161,11 +160,6 @@ impl Pump {
                 _ = writers_gone.wait_for(|gone| *gone) => read(source.as_fd()),
             };
             let Ok(Some((output, rest))) = read else { break };
-            // A task that floods its pipe is woken less often by a wider one.
-            if output.len() > NARROW_PIPE / 2 && self.chunk > NARROW_PIPE && !widened {
-                widened = true;
-                let _ = rustix::pipe::fcntl_setpipe_size(&source, self.chunk);
-            }
             unfinished = rest;
             self.deliver(output).await;
         }
@@ -179,11 +173,10 @@ impl Pump {
         &self,
         source: BorrowedFd<'_>,
         unfinished: &[u8],
-        room: usize,
     ) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
         SCRATCH.with_borrow_mut(|bytes| {
             bytes.clear();
-            bytes.reserve_exact(IoHeader::MAX_DATA + room);
+            bytes.reserve_exact(IoHeader::MAX_DATA + self.chunk);
             bytes.extend_from_slice(unfinished);
             let len = rustix::io::read(source, rustix::buffer::spare_capacity(bytes))?;
             let mut pending = bytes.as_slice();
