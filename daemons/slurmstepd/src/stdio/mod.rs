@@ -3,6 +3,7 @@
 mod audience;
 mod files;
 mod lines;
+mod pacing;
 mod plumbing;
 mod relay;
 

@@ -17,13 +17,14 @@ use slurmd_wire::Version;
 use slurmd_wire::stdio::{IoHeader, IoInit, IoKind, WindowSize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::tcp::OwnedReadHalf;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::{JoinHandle, spawn_blocking, spawn_local};
 use tracing::{debug, warn};
 
 use super::audience::{Audience, Phase, Streams};
 use super::lines::{append_labelled, next_piece};
+use super::pacing::PacedStream;
 
 /// What all of a step's streams together may hold while srun does not read.
 const OUTPUT_BUDGET: usize = 1 << 20;
@@ -56,7 +57,7 @@ pub struct Sink {
 }
 
 /// Absent once srun has gone. Output is then dropped, so that the tasks can finish.
-type Outlet = Rc<Mutex<Option<OwnedWriteHalf>>>;
+type Outlet = Rc<Mutex<Option<PacedStream>>>;
 
 pub struct Relay {
     pumps: Vec<JoinHandle<()>>,
@@ -90,7 +91,7 @@ impl Relay {
         if let Some(address) = srun.stdio {
             let (reader, mut writer) = connect(address, patience).await?.into_split();
             writer.write_all(&init.encode_with_length()).await?;
-            *outlet.lock().await = Some(writer);
+            *outlet.lock().await = Some(PacedStream::new(writer));
             let inputs = sinks.into_iter().map(feed).collect::<io::Result<_>>()?;
             let (stdout, stderr) = (init.stdout_streams, init.stderr_streams);
             let _ = audience.streams.set(Streams { stdout, stderr, inputs: Rc::clone(&inputs) });
