@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::process::Stdio;
 
+use crate::confinement::write_cgroup_conf;
 use crate::job::field;
 use crate::wait::retry;
 use crate::{
     Daemons, Debian, Process, Release, Shell, Signal, append, kill, needs_release, out, processes,
-    read, release, root, run, sh, until, until_contains, until_eq, write,
+    read, root, run, sh, until, until_contains, until_eq, write,
 };
 
 pub const CONF: &str = "/etc/slurm/slurm.conf";
@@ -27,7 +28,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("SlurmdPidFile", "/run/slurmd.%n.pid"),
     ("SlurmdLogFile", "/var/log/slurm/%n.log"),
     ("SlurmdParameters", "config_overrides"),
-    ("ProctrackType", "proctrack/linuxproc"),
+    ("ProctrackType", "proctrack/cgroup"),
     ("TaskPlugin", "task/none"),
     ("MpiDefault", "none"),
     ("SelectType", "select/cons_tres"),
@@ -49,9 +50,7 @@ pub struct Cluster {
 impl Cluster {
     /// Configures `size` nodes of four CPUs in the partition `main`, and starts nothing.
     pub fn new(size: u16) -> Self {
-        // The sandbox has no cgroups. Before 24.05 the plugin that leaves them alone is v1.
-        let plugin = if release() >= Release(24, 5) { "disabled" } else { "cgroup/v1" };
-        write("/etc/slurm/cgroup.conf", &format!("CgroupPlugin={plugin}\n"));
+        write_cgroup_conf("");
         let keys =
             DEFAULTS.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
         Self { size, keys, node_keys: String::new(), more_lines: String::new() }.written()
@@ -188,8 +187,9 @@ impl Cluster {
         self.start_slurmd(node, &format!("{folder}/slurmd -d {folder}/slurmstepd {flags}"));
     }
 
+    /// Starts `command`, which must end in a slurmd that takes further flags.
     #[track_caller]
-    fn start_slurmd(&self, node: &str, command: &str) {
+    pub(crate) fn start_slurmd(&self, node: &str, command: &str) {
         daemon(node, &root_shell(&format!("{command} -D -N {node}")));
         until(&format!("{node} listens"), || listening(self.port(node)));
     }

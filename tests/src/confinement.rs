@@ -5,17 +5,21 @@ use std::path::{Path, PathBuf};
 use crate::sandbox::hierarchies::{CgroupVersion, ROOT, cgroup_version, private_cgroups};
 use crate::{Cluster, exists, read, write};
 
-/// Tracks and confines jobs by private cgroups. The nodes have two CPUs, and each brings 200 MiB.
-pub fn confined(cluster: Cluster, cgroup_conf: &str) -> Cluster {
+/// Gives the sandbox cgroups of its own, and names their version above these lines.
+pub(crate) fn write_cgroup_conf(lines: &str) {
     let plugin = match private_cgroups() {
         CgroupVersion::V1 => "CgroupPlugin=cgroup/v1",
         CgroupVersion::V2 if exists("/run/systemd/system") => "CgroupPlugin=autodetect",
         CgroupVersion::V2 => "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes",
     };
-    write("/etc/slurm/cgroup.conf", &format!("{plugin}\n{cgroup_conf}\n"));
+    write("/etc/slurm/cgroup.conf", &format!("{plugin}\n{lines}\n"));
+}
+
+/// Confines jobs by cgroups. The nodes have two CPUs, and each brings 200 MiB.
+pub fn confined(cluster: Cluster, cgroup_conf: &str) -> Cluster {
+    write_cgroup_conf(cgroup_conf);
     cluster
         .node_keys("CPUs=2")
-        .set("ProctrackType", "proctrack/cgroup")
         .set("TaskPlugin", "task/cgroup")
         .set("SelectTypeParameters", "CR_Core_Memory")
         .set("DefMemPerCPU", "200")

@@ -8,6 +8,12 @@ pub const UNTOUCHED: &str = "schedutil 1000000-3000000";
 /// One node with two cores whose clocks can be set.
 pub fn cluster() -> Cluster {
     let cluster = Pair::Cores.cluster();
+    install();
+    cluster
+}
+
+/// Adds the files to a [`Pair`] that is installed.
+pub fn install() {
     for cpu in 0..2 {
         for (name, text) in [
             ("available_governors", "conservative ondemand userspace performance schedutil"),
@@ -21,7 +27,6 @@ pub fn cluster() -> Cluster {
             write(&file(cpu, name), &format!("{text}\n"));
         }
     }
-    cluster
 }
 
 /// The governor with its range, or userspace with its rate.

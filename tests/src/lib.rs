@@ -5,6 +5,7 @@
 
 pub mod basics;
 mod cluster;
+pub mod compare;
 mod compiler;
 mod confinement;
 pub mod cpufreq;
@@ -16,6 +17,7 @@ pub mod frame;
 mod host;
 mod job;
 pub mod machine;
+mod mounts;
 mod nodes;
 pub mod observe;
 pub mod oldest;
@@ -41,6 +43,7 @@ pub use confinement::{cgroup_of, confined, job_cgroups};
 pub use debian::{Debian, Release};
 pub use files::{append, exists, read, script, write};
 pub use job::{Job, field};
+pub use mounts::private_mounts;
 pub use nodes::{Daemons, install, install_as};
 pub use packages::{PACKAGES, VERSIONS};
 pub use processes::{Process, Signal, kill, processes};

@@ -27,8 +27,8 @@ impl Pair {
         }
     }
 
-    /// Puts this machine in the sandbox's `/sys`, and configures one node on it, with task/affinity.
-    pub fn cluster(self) -> Cluster {
+    /// Puts this machine in the sandbox's `/sys`.
+    pub fn install(self) {
         if run(&format!("taskset -c 0,1 {ALLOWED_CPUS}")).stdout.trim() != "0-1" {
             skip("this needs the host's CPUs 0 and 1");
         }
@@ -36,6 +36,11 @@ impl Pair {
         for part in ["cpu", "node"] {
             root(&format!("mount --bind {FOLDER}/{part} /sys/devices/system/{part}"));
         }
+    }
+
+    /// Installs this machine, and configures one node on it, with task/affinity.
+    pub fn cluster(self) -> Cluster {
+        self.install();
         let cluster = Cluster::new(1).unset("SlurmdParameters").set("TaskPlugin", "task/affinity");
         cluster.node_keys(self.keys())
     }

@@ -127,6 +127,11 @@ impl Running {
         stdin.write_all(input.as_bytes()).expect("write to a command");
     }
 
+    /// The status, once the command has ended.
+    pub fn status(&mut self) -> Option<i32> {
+        exit_status(&mut self.child)
+    }
+
     /// Closes the input, and waits for the end.
     #[track_caller]
     pub fn wait(mut self) -> Finished {
@@ -141,7 +146,7 @@ impl Running {
 }
 
 /// Whether srun has to queue behind a job that has just ended is chance.
-fn without_queue_notices(stderr: &str) -> String {
+pub(crate) fn without_queue_notices(stderr: &str) -> String {
     const NOTICES: [&str; 2] =
         [" queued and waiting for resources\n", " has been allocated resources\n"];
     let is_notice = |line: &str| {

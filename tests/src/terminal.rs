@@ -59,7 +59,12 @@ impl Terminal {
         })
     }
 
-    fn screen(&mut self) -> String {
+    /// The status, once the command has ended.
+    pub fn status(&mut self) -> Option<i32> {
+        exit_status(&mut self.child)
+    }
+
+    pub(crate) fn screen(&mut self) -> String {
         // This always ends in an error: nothing more for now, or the other side has closed.
         let _ = self.master.read_to_end(&mut self.screen);
         String::from_utf8_lossy(&self.screen).into_owned()

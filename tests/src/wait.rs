@@ -6,23 +6,32 @@ use std::time::{Duration, Instant};
 /// Generous, because only a failing test ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Polls until `attempt` succeeds, or fails with its last complaint.
-#[track_caller]
-pub fn retry<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+fn poll<T, E>(patience: Duration, mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let started = Instant::now();
     loop {
-        match attempt() {
-            Ok(value) => return value,
-            Err(complaint) => {
-                let waited = started.elapsed();
-                assert!(waited < PATIENCE, "after {} s: {complaint}", PATIENCE.as_secs());
-                // Quick at first; a long wait must not take the CPU from other tests.
-                let pause =
-                    (waited / 4).clamp(Duration::from_millis(5), Duration::from_millis(250));
-                std::thread::sleep(pause);
-            }
+        let (result, waited) = (attempt(), started.elapsed());
+        if result.is_ok() || waited >= patience {
+            return result;
         }
+        // Quick at first; a long wait must not take the CPU from other tests.
+        std::thread::sleep(
+            (waited / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)),
+        );
     }
+}
+
+/// Polls until `attempt` succeeds, or fails with its last complaint.
+#[track_caller]
+pub fn retry<T>(attempt: impl FnMut() -> Result<T, String>) -> T {
+    match poll(PATIENCE, attempt) {
+        Ok(value) => value,
+        Err(complaint) => panic!("after {} s: {complaint}", PATIENCE.as_secs()),
+    }
+}
+
+/// Says whether the condition came true in that time.
+pub(crate) fn within(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    poll(patience, || condition().then_some(()).ok_or(())).is_ok()
 }
 
 #[track_caller]

@@ -32,7 +32,8 @@ static CURRENT: OnceLock<Sandbox> = OnceLock::new();
 pub struct Factory {
     trees: Vec<Tree>,
     daemons: Option<PathBuf>,
-    packages: Option<TempDir>,
+    /// Directories of the host, and where each sandbox has them.
+    lent: Vec<(TempDir, &'static str)>,
     cgroups: Option<Cgroups>,
 }
 
@@ -47,13 +48,22 @@ impl Factory {
             let getters: Vec<_> = debians.into_iter().map(get).collect();
             getters.into_iter().map(|each| each.join().expect("a tree")).collect::<Result<_>>()
         })?;
-        Ok(Self { trees, daemons, packages: None, cgroups: None })
+        Ok(Self { trees, daemons, lent: Vec::new(), cgroups: None })
+    }
+
+    pub(crate) fn trees(&self) -> &[Tree] {
+        &self.trees
+    }
+
+    /// Shows a directory to each later sandbox, read-only.
+    pub(crate) fn lend(&mut self, directory: TempDir, at: &'static str) {
+        self.lent.push((directory, at));
     }
 
     /// Gives each later sandbox the daemons as packages, and a cgroup for systemd.
     pub fn prepare_packages(&mut self) -> Result<()> {
         let daemons = self.daemons.as_ref().context("the package tests need our daemons")?;
-        self.packages = Some(packages::build(daemons, &self.trees)?);
+        self.lend(packages::build(daemons, &self.trees)?, packages::PACKAGES);
         self.cgroups = Some(Cgroups::new()?);
         Ok(())
     }
@@ -76,7 +86,7 @@ impl Factory {
                 .map(|&guest| find(&self.trees, guest).clone())
                 .collect(),
             daemons: self.daemons.clone(),
-            packages: self.packages.as_ref().map(|folder| folder.path().to_owned()),
+            lent: self.lent.iter().map(|(from, at)| (from.path().into(), (*at).into())).collect(),
             cgroup: self.cgroups.as_ref().map(Cgroups::child).transpose()?,
             deadline,
         };
@@ -94,7 +104,7 @@ struct Sandbox {
     tree: Tree,
     guests: Vec<Tree>,
     daemons: Option<PathBuf>,
-    packages: Option<PathBuf>,
+    lent: Vec<(PathBuf, String)>,
     cgroup: Option<PathBuf>,
     deadline: Option<Duration>,
 }

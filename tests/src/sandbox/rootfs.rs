@@ -10,8 +10,8 @@ use rustix::mount::{self, MountFlags, UnmountFlags};
 
 use super::{Sandbox, guest_root};
 use crate::debian::{Tree, package_version};
+use crate::host;
 use crate::nodes::{Daemons, PROGRAMS};
-use crate::{PACKAGES, host};
 
 /// What a guest tree's Slurm has in common with the sandbox's own.
 const SHARED_WITH_GUESTS: [&str; 10] = [
@@ -49,8 +49,8 @@ pub fn enter(sandbox: &Sandbox) -> Result<()> {
     }
     crate::oldest::mount_at(&under(&root, Daemons::Oldest.folder()))?;
     lend(sandbox.daemons.as_ref().unwrap_or(&stock), &under(&root, Daemons::Tested.folder()))?;
-    if let Some(packages) = &sandbox.packages {
-        lend(packages, &under(&root, PACKAGES))?;
+    for (directory, at) in &sandbox.lent {
+        lend(directory, &under(&root, at))?;
     }
     if let Some(cgroup) = &sandbox.cgroup {
         mount::mount_bind(cgroup, root.join("sys/fs/cgroup"))?;

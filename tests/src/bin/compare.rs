@@ -1,0 +1,81 @@
+//! `cargo compare`: the comparison with stock, at a size of one's choice.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use slurmd_tests::compare::{self, Bench, Case, Survey};
+use slurmd_tests::{Debian, sandbox};
+
+/// Runs generated cases on stock nodes and on ours, under each of Debian's Slurm releases, and prints
+/// every difference. Needs root.
+#[derive(Parser)]
+#[command(bin_name = "cargo compare")]
+struct Arguments {
+    /// How many jobs to generate. The configurations and the examples of known differences come on top
+    #[arg(default_value_t = 90)]
+    cases: usize,
+    #[arg(default_value_t = 1)]
+    seed: u64,
+    /// Runs just this case, as a report has printed it. May be given again
+    #[arg(long, conflicts_with_all = ["cases", "only"])]
+    case: Vec<Case>,
+    /// Runs just one kind of case
+    #[arg(long)]
+    only: Option<Kind>,
+    /// Shows each difference in the case that found it, which is quicker
+    #[arg(long)]
+    no_shrink: bool,
+    /// Prints all that one side of the case sees, and compares nothing
+    #[arg(long, requires = "case")]
+    show: Option<Side>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Kind {
+    Jobs,
+    Spellings,
+    Examples,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Side {
+    Stock,
+    Ours,
+}
+
+fn main() -> ExitCode {
+    sandbox::dispatch(outside, compare::inside)
+}
+
+fn outside() -> Result<ExitCode> {
+    let Arguments { cases: count, seed, case: mut cases, only, no_shrink, show } =
+        Arguments::parse();
+    let bench = Bench::prepare(Debian::ALL.iter().copied())?;
+    if let Some(side) = show {
+        for ((place, name), value) in bench.observe(&cases[0], side == Side::Stock)? {
+            println!("{place}: {} = {}", name.escape_debug(), value.escape_debug());
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let is_generated = cases.is_empty();
+    let has = |kind| is_generated && only.is_none_or(|only| only == kind);
+    cases.extend(has(Kind::Jobs).then(|| compare::jobs(&bench, count, seed)).unwrap_or_default());
+    cases.extend(
+        has(Kind::Spellings).then(|| compare::configurations(&bench, seed)).unwrap_or_default(),
+    );
+    cases.extend(has(Kind::Examples).then(|| compare::examples(&bench)).unwrap_or_default());
+    let survey = Survey::of(&bench, &cases);
+    compare::print(&survey, (!no_shrink).then_some(&bench));
+    let passes =
+        if has(Kind::Examples) { compare::verdict(&bench, &survey) } else { survey.is_clean() };
+    if has(Kind::Jobs) {
+        for (release, tried, all) in compare::coverage(&bench, &cases, &survey) {
+            println!("Slurm {release}: {tried} of {all} pairs tried");
+        }
+    }
+    let (unexplained, broken) = (survey.unexplained.len(), survey.broken.len());
+    println!("{} cases, {broken} broken, {unexplained} unexplained differences", cases.len());
+    Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

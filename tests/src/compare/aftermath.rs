@@ -1,0 +1,122 @@
+//! What a job looks like from outside: its output, its files, and what the controller knows.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::{Facts, ORDER};
+use crate::shell::without_queue_notices;
+use crate::{cpufreq, job_cgroups, processes, read, run, sh};
+
+const JOB_FIELDS: [&str; 6] =
+    ["JobState", "ExitCode", "DerivedExitCode", "Restarts", "Requeue", "Reason"];
+const NODE_FIELDS: [&str; 4] = ["State", "Version", "CPUTot", "CPUAlloc"];
+const DIRECTORIES: &str =
+    "/home/alice /tmp /var/tmp /dev/shm /var/scratch /nowhere /var/lib/slurm/n*/job[0-9]*";
+
+/// Parts of a message that differ from run to run.
+static VARYING: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
+    let parts = [
+        (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?", "TIME"),
+        (r"\[\d+\]", "[PID]"),
+        (r"\bs[0-9A-Z]{13}\b", "SLUID"),
+    ];
+    parts.map(|(part, name)| (Regex::new(part).expect("a valid pattern"), name)).into()
+});
+
+pub fn steady(text: &str) -> String {
+    VARYING.iter().fold(text.into(), |text, (part, name)| part.replace_all(&text, *name).into())
+}
+
+/// How often each line comes, and in which order.
+pub fn note_lines(facts: &mut Facts, place: &str, text: &str) {
+    let text = steady(&without_queue_notices(text));
+    let is_of_the_queue = |line: &str| line.starts_with("salloc: ") && !line.contains("error");
+    let lines: Vec<&str> = text.lines().filter(|line| !is_of_the_queue(line)).collect();
+    let count = |line| lines.iter().filter(|other| **other == line).count();
+    for (index, &line) in lines.iter().enumerate() {
+        facts.insert((place.into(), format!("line {line}")), count(line).to_string());
+        // The lines of different tasks, and a step's two streams, come in any order.
+        if !text.contains("task-1") && (place.starts_with("std") || !text.contains("task-0")) {
+            for &later in lines[index + 1..].iter().filter(|l| count(l) == 1 && count(line) == 1) {
+                note_order(facts, place, line, later);
+            }
+        }
+    }
+}
+
+pub fn note_order(facts: &mut Facts, place: &str, earlier: &str, later: &str) {
+    let (one, other) = (earlier.min(later), earlier.max(later));
+    let order = if one == earlier { "in this order" } else { "reversed" };
+    facts.insert((place.into(), format!("{ORDER}{one}, {other}")), order.into());
+}
+
+/// A line of `scontrol show job` for each.
+pub fn jobs() -> Vec<String> {
+    let shown = run("scontrol -od show job").stdout;
+    // A comment may span lines.
+    format!("\n{shown}").split("\nJobId=").skip(1).map(Into::into).collect()
+}
+
+fn note_clocks(facts: &mut Facts, when: &str) {
+    let clocks = format!("{}, {}", cpufreq::clock(0), cpufreq::clock(1));
+    facts.insert(("node".into(), format!("CPU frequency {when}")), clocks);
+}
+
+pub fn note_running(facts: &mut Facts) {
+    note_clocks(facts, "during the job");
+    if read(crate::CONF).contains("JobAcctGatherType") {
+        let fields = "JobID,NTasks,MaxRSS,MaxVMSize,AveRSS";
+        let shown =
+            sh(&format!("sstat -anP --noconvert -j 1 -o {fields}")).user("root").run().stdout;
+        for line in shown.lines() {
+            let values: Vec<&str> = line.split('|').collect();
+            for (index, (name, &value)) in fields.split(',').zip(&values).enumerate().skip(1) {
+                let is_measured = index > 1 && !["", "0"].contains(&value);
+                let value = if is_measured { "some" } else { value };
+                facts.insert((format!("sstat {}", values[0]), name.into()), value.into());
+            }
+        }
+    }
+}
+
+pub fn note_ended(facts: &mut Facts, nodes: &str) {
+    for job in jobs() {
+        let id = job.split(' ').next().unwrap_or_default();
+        for name in JOB_FIELDS {
+            facts.insert((format!("job {id}"), name.into()), crate::field(&job, name));
+        }
+    }
+    for node in nodes.lines() {
+        let place = format!("node {}", crate::field(node, "NodeName"));
+        for name in NODE_FIELDS {
+            facts.insert((place.clone(), name.into()), crate::field(node, name));
+        }
+        if let Some((_, reason)) = node.split_once(" Reason=") {
+            let reason = reason.rsplit_once(" [").map_or(reason, |(reason, _who)| reason);
+            facts.insert((place, "Reason".into()), steady(reason));
+        }
+    }
+    note_clocks(facts, "after the job");
+    note_files(facts);
+    for group in job_cgroups() {
+        facts.insert(("left".into(), format!("cgroup {}", steady(&group))), "yes".into());
+    }
+    let is_the_jobs = |args: &str| args.starts_with("orphan") || args.starts_with("/probe/");
+    for process in processes::all().iter().filter(|process| is_the_jobs(&process.args)) {
+        facts.insert(("left".into(), format!("process {}", process.args)), "yes".into());
+    }
+}
+
+fn note_files(facts: &mut Facts) {
+    let find = format!(r"find {DIRECTORIES} -mindepth 1 -printf '%p\t%y %u:%g %m\0'");
+    let listed = sh(&find).user("root").run().stdout;
+    for (path, kind) in listed.split('\0').filter_map(|entry| entry.rsplit_once('\t')) {
+        facts.insert(("left".into(), format!("file {}", steady(path))), kind.into());
+        let text =
+            if kind.starts_with('f') && !path.contains("/.") { read(path) } else { continue };
+        if !text.starts_with("\x7fELF") {
+            note_lines(facts, &format!("file {path}"), &text);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! How the job ends.
+
+use super::Effect::*;
+use super::{Effect, Factor, factor, level};
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    /// Root's command. `$JOB` is the job's id.
+    Run(&'static str),
+    /// Waits until the tasks have noted this signal.
+    Heard(&'static str),
+    /// Waits until every task is stopped, or none.
+    Stopped(bool),
+    /// Waits until the job is back in the queue, and then has it start again.
+    Rerun,
+    RestartSlurmd,
+    /// Lets the tasks finish.
+    Go,
+}
+
+const GO: Effect = Then(Action::Go);
+const BATCH: &str = "launcher=sbatch|sbatch-srun";
+const STEP: &str = "launcher=srun|sbatch-srun|salloc-srun";
+const SEVERAL_TASKS: &str = "shape!=one part=whole|overlap|no-gres";
+const MEMORY_LIMIT: &str =
+    "task=cgroup|both constrain=ram|shares|all select=core-memory|cpu-memory memory=node";
+const PREEMPTS: [Effect; 2] = [
+    Set("PreemptType", "preempt/partition_prio"),
+    Then(Action::Run("srun -Q -p urgent -w n1 --exclusive --mpi=none true")),
+];
+
+const fn run(command: &'static str) -> Effect {
+    Then(Action::Run(command))
+}
+
+#[rustfmt::skip]
+pub fn factors() -> Vec<Factor> {
+    let usr1 = Then(Action::Heard("User defined signal 1"));
+    vec![factor("ending", [
+        level("success", [GO]),
+        level("failure", [Order("fail"), GO]),
+        level("crash", [Order("crash"), GO]),
+        level("one-fails", [Order("the first fails"), GO]).needs(SEVERAL_TASKS),
+        level("kill-on-bad-exit", [Order("the first fails"), Order("only the first goes"), Step("--kill-on-bad-exit"), GO])
+            .needs(STEP).needs(SEVERAL_TASKS),
+        level("orphan", [Order("leave an orphan"), GO]),
+        level("overuse", [Order("use memory"), GO]).needs("rare!=oom-kill-step"),
+        level("out-of-memory", [Order("use memory"), GO]).needs(MEMORY_LIMIT).needs("rare!=oom-kill-step launcher!=nested"),
+        level("oom-kill-step", [Order("use memory"), Order("only the first goes"), Add("TaskPluginParam", "OOMKillStep"), GO])
+            .since(24, 11).needs(MEMORY_LIMIT).needs("launcher=srun|sbatch|sbatch-srun|salloc-srun part!=external-launcher"),
+        level("signal", [run("scancel --signal=USR1 $JOB.0"), usr1, GO]).needs(STEP),
+        level("signal-batch", [run("scancel --signal=USR1 --batch $JOB"), usr1, GO]).needs("launcher=sbatch"),
+        level("notify", [run("scontrol notify $JOB hello"), run("until grep -qrs hello /home/alice /var/tmp; do sleep 0.1; done"), GO])
+            .needs("launcher=sbatch"),
+        level("cancel", [run("scancel $JOB")]),
+        level("cancel-stubborn", [Order("stubborn"), run("scancel $JOB")]),
+        level("cancel-step", [run("scancel $JOB.0")]).needs(STEP),
+        level("time-limit", [run("scontrol update job=$JOB EndTime=now+1")]).slow(),
+        level("node-down", [Job("--no-requeue"), run("scontrol update node=n1 state=down reason=test")]).needs("launcher=sbatch rare!=no-kill"),
+        level("requeue", [run("scontrol requeue $JOB"), Then(Action::Rerun), GO]).needs(BATCH),
+        level("suspend", [
+            run("scontrol suspend $JOB"), Then(Action::Stopped(true)),
+            run("scontrol resume $JOB"), Then(Action::Stopped(false)), GO,
+        ]).needs("launcher!=het-srun|het-sbatch"),
+        level("preempt", [PREEMPTS[0], Set("PreemptMode", "CANCEL"), PREEMPTS[1]])
+            .needs("names!=reservation launcher!=het-srun|het-sbatch"),
+        level("reconfigure", [run("scontrol reconfigure"), GO]).needs("spank=none"),
+        level("restart", [Then(Action::RestartSlurmd), GO]),
+        level("missing-program", [Program("/nowhere/program")]).needs(STEP).needs("program=absolute"),
+        level("prolog-fails", [Order("prolog fails")]).needs("scripts!=none shape=one|two-tasks launcher=srun|sbatch|sbatch-srun"),
+        level("epilog-fails", [Order("epilog fails"), GO]).needs("scripts!=none"),
+        level("task-prolog-fails", [Order("task-prolog fails")]).needs("scripts=all"),
+        level("task-epilog-fails", [Order("task-epilog fails"), GO]).needs("scripts=all"),
+    ])]
+}

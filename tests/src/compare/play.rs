@@ -1,0 +1,159 @@
+//! Runs a case's job to its end, in the sandbox.
+
+use std::time::{Duration, SystemTime};
+
+use super::case::Case;
+use super::factors::{Action, Effect};
+use super::stage::Stage;
+use super::{Facts, aftermath, records};
+use crate::wait::within;
+use crate::{Running, Signal, Terminal, processes, read, run, sh, write};
+
+/// The controller looks at time limits only twice a minute.
+const PATIENCE: Duration = Duration::from_secs(75);
+
+/// Whether the job got as far as its ending. If not, the case has tried little.
+pub const CAME_UP: (&str, &str) = ("job", "came up");
+
+enum Client {
+    Plain(Running),
+    OnTerminal(Terminal),
+}
+
+struct Play {
+    stage: Stage,
+    client: Client,
+    facts: Facts,
+}
+
+pub fn observe(case: &Case) -> Facts {
+    let stage = Stage::set(case);
+    let shell = sh(&stage.submit).user("root");
+    let client = if stage.is_on_terminal {
+        Client::OnTerminal(Terminal::open(shell, 31, 97))
+    } else {
+        Client::Plain(shell.spawn())
+    };
+    let mut play = Play { stage, client, facts: Facts::new() };
+    let actions: Vec<Action> = case
+        .effects()
+        .filter_map(|effect| if let Effect::Then(action) = effect { Some(action) } else { None })
+        .collect();
+    if !actions.is_empty() {
+        play.wait("the tasks", |play| all_are_up() || play.is_over());
+        play.note(CAME_UP.0, CAME_UP.1, if all_are_up() { "yes" } else { "no" });
+    }
+    if all_are_up() {
+        aftermath::note_running(&mut play.facts);
+        actions.into_iter().for_each(|action| play.act(action));
+    }
+    play.wait("the end", Play::is_over);
+    play.finish()
+}
+
+/// Each task notes how many there are.
+fn all_are_up() -> bool {
+    let up = read("/records/up");
+    let counts = up.lines().filter_map(|line| line.rsplit('\t').next()?.parse().ok());
+    counts.max().is_some_and(|count: usize| up.lines().count() >= count)
+}
+
+fn tasks() -> Vec<crate::Process> {
+    let is_probe = |pid| {
+        std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|program| {
+            program.starts_with("/probe") || program.to_string_lossy().contains("bcast")
+        })
+    };
+    processes::all().into_iter().filter(|process| is_probe(process.pid)).collect()
+}
+
+fn seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+impl Play {
+    fn note(&mut self, place: &str, name: &str, value: &str) {
+        self.facts.insert((place.into(), name.into()), value.into());
+    }
+
+    /// What never happens is a fact like any other.
+    fn wait(&mut self, what: &str, mut condition: impl FnMut(&mut Self) -> bool) {
+        if !within(PATIENCE, || condition(self)) {
+            self.note("job", &format!("waited in vain for {what}"), "yes");
+        }
+    }
+
+    fn status(&mut self) -> Option<i32> {
+        match &mut self.client {
+            Client::Plain(client) => client.status(),
+            Client::OnTerminal(client) => client.status(),
+        }
+    }
+
+    /// A job that is back in the queue stays there: it is held, or its node has drained.
+    fn is_over(&mut self) -> bool {
+        let is_quiet =
+            || processes("slurmstepd").iter().all(|each| each.args.ends_with("infinity"));
+        let has_ended = |job: &str| match crate::field(job, "JobState").as_str() {
+            "PENDING" => !job.contains(" Restarts=0 ") || job.contains(" Priority=0 "),
+            state => !["RUNNING", "CONFIGURING", "COMPLETING", "SUSPENDED"].contains(&state),
+        };
+        self.status().is_some()
+            && is_quiet()
+            && aftermath::jobs().iter().all(|job| has_ended(job))
+            && is_quiet()
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Run(command) => {
+                let done = sh(&command.replace("$JOB", "1")).user("root").run();
+                self.note("job", command, &done.status.to_string());
+            }
+            Action::Heard(signal) => self.wait(signal, |_| {
+                read("/records/heard").matches(signal).count()
+                    >= read("/records/up").lines().count()
+            }),
+            Action::Stopped(are_stopped) => self.wait("a suspension or its end", |_| {
+                tasks().iter().all(|task| (task.state == 'T') == are_stopped)
+            }),
+            Action::Rerun => {
+                self.wait("the first run's end", Self::is_over);
+                write("/records/up", "");
+                // The new credential must be younger, in whole seconds, than the old run's end.
+                let ended = seconds();
+                self.wait("the next second", |_| seconds() > ended + 1);
+                sh("scontrol update job=1 StartTime=now").user("root").run();
+                self.wait("the second run", |_| all_are_up());
+            }
+            Action::RestartSlurmd => {
+                self.stop_nodes();
+                self.stage.start_nodes();
+            }
+            Action::Go => write("/records/go", ""),
+        }
+    }
+
+    fn stop_nodes(&self) {
+        let cluster = &self.stage.cluster;
+        cluster.nodes().iter().for_each(|node| cluster.stop_node(node, Signal::TERM));
+    }
+
+    fn finish(mut self) -> Facts {
+        let status = format!("{:?}", self.status());
+        self.note("client", "exit status", &status);
+        let streams = match &mut self.client {
+            Client::Plain(client) => vec![("stdout", client.stdout()), ("stderr", client.stderr())],
+            Client::OnTerminal(client) => vec![("terminal", client.screen())],
+        };
+        for (stream, text) in streams {
+            aftermath::note_lines(&mut self.facts, stream, &text);
+        }
+        aftermath::note_ended(&mut self.facts, &run("scontrol -o show node").stdout);
+        if crate::exists("/etc/slurm/plugstack.conf") {
+            self.stop_nodes();
+        }
+        records::note(&mut self.facts);
+        self.facts
+    }
+}

@@ -1,0 +1,122 @@
+//! Tries many cases at once, and sorts what they find.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+use anyhow::Result;
+
+use super::case::Case;
+use super::known::{Entry, KNOWN, Rule};
+use super::play::CAME_UP;
+use super::trial::{Bench, Difference, Trial};
+
+/// A difference counts once it has come in this many runs of each side, since stock has races too.
+const RUNS: usize = 3;
+/// Cases mostly wait.
+const CASES_PER_CORE: usize = 6;
+
+/// The cases that show one kind of difference, each with its first difference of that kind.
+pub type Sightings = BTreeMap<String, BTreeMap<Case, Difference>>;
+
+#[derive(Default)]
+pub struct Survey {
+    pub unexplained: Sightings,
+    /// Ours did something that stock never did, but not in every run.
+    pub unsteady: Sightings,
+    /// For each rule of the list that was met, in how many cases.
+    known: BTreeMap<usize, usize>,
+    /// Those in which stock did not start or did not run the job, with what it said.
+    pub void: BTreeMap<Case, String>,
+    /// Those whose sandbox failed, as when a daemon panics.
+    pub broken: BTreeMap<Case, String>,
+}
+
+fn key(rule: &'static Rule) -> usize {
+    std::ptr::from_ref(rule).addr()
+}
+
+/// Calls `work` for each item, a few at a time.
+pub fn in_parallel<T: Send>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+    let asked = std::env::var("RUST_TEST_THREADS").ok().and_then(|count| count.parse().ok());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let items = Mutex::new(items);
+    let next = || items.lock().expect("no panic").next();
+    std::thread::scope(|scope| {
+        for _ in 0..asked.unwrap_or(cores * CASES_PER_CORE) {
+            scope.spawn(|| std::iter::from_fn(next).for_each(&work));
+        }
+    });
+}
+
+impl Survey {
+    pub fn of(bench: &Bench, cases: &[Case]) -> Self {
+        let survey = Mutex::new(Self::default());
+        in_parallel(cases.iter().enumerate(), |(number, case)| {
+            if number > 0 && number % 50 == 0 {
+                eprintln!("{number} of {} cases", cases.len());
+            }
+            if let Err(error) = try_case(bench, case, &survey) {
+                survey.lock().expect("no panic").broken.insert(case.clone(), error.to_string());
+            }
+        });
+        survey.into_inner().expect("no panic")
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.unexplained.is_empty() && self.broken.is_empty()
+    }
+
+    pub fn cases_with(&self, rule: &'static Rule) -> usize {
+        self.known.get(&key(rule)).copied().unwrap_or(0)
+    }
+
+    /// The rules of the list that explained nothing.
+    pub fn stale(&self) -> Vec<(&'static Entry, &'static Rule)> {
+        let all =
+            KNOWN.entries().flat_map(|entry| entry.rules.iter().map(move |rule| (entry, rule)));
+        all.filter(|(_, rule)| !rule.at_times && self.cases_with(rule) == 0).collect()
+    }
+}
+
+/// The differences that the list does not explain, and the rules that explain the rest.
+pub fn sort_out(trial: &Trial, case: &Case) -> (Vec<(Difference, bool)>, BTreeSet<usize>) {
+    let (rules, mut used) = (KNOWN.rules_for(case), BTreeSet::new());
+    let mut differences = trial.differences();
+    differences.retain(|(difference, _)| {
+        let explaining = rules.iter().filter(|(_, rule)| rule.explains(difference));
+        explaining.map(|(_, rule)| used.insert(key(rule))).count() == 0
+    });
+    (differences, used)
+}
+
+fn try_case(bench: &Bench, case: &Case, survey: &Mutex<Survey>) -> Result<()> {
+    let survey = || survey.lock().expect("no panic");
+    let mut trial = Trial::default();
+    let (differences, used) = loop {
+        trial.run(bench, case)?;
+        let (differences, used) = sort_out(&trial, case);
+        let is_certain = |(found, _): &(Difference, bool)| {
+            survey().unexplained.get(&found.kind()).is_some_and(|cases| cases.len() >= RUNS)
+        };
+        if trial.stock.len() == RUNS || differences.iter().all(is_certain) {
+            break (differences, used);
+        }
+    };
+
+    let mut survey = survey();
+    used.into_iter().for_each(|rule| *survey.known.entry(rule).or_default() += 1);
+    for (difference, is_steady) in differences {
+        let list = if is_steady { &mut survey.unexplained } else { &mut survey.unsteady };
+        list.entry(difference.kind()).or_default().entry(case.clone()).or_insert(difference);
+    }
+    let stock = &trial.stock[0];
+    let denies = |(place, name): (&str, &str)| {
+        stock.get(&(place.into(), name.into())).is_some_and(|value| value == "no")
+    };
+    if denies(CAME_UP) || denies(("slurmd", "started")) {
+        let lines = stock.keys().filter_map(|(_, name)| name.strip_prefix("line "));
+        let errors: Vec<&str> = lines.filter(|line| line.contains("error:")).collect();
+        survey.void.insert(case.clone(), errors.join("; "));
+    }
+    Ok(())
+}

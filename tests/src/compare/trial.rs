@@ -1,0 +1,148 @@
+//! Runs a case on stock nodes and on ours, each in a sandbox, and finds what differs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::case::Case;
+use super::{Facts, ORDER, play, probe, spellings};
+use crate::sandbox::Factory;
+use crate::{Daemons, Debian, Release, install};
+
+const DEADLINE: Duration = Duration::from_secs(300);
+pub const ABSENT: &str = "(absent)";
+
+#[derive(Serialize, Deserialize)]
+struct Order {
+    case: Case,
+    is_stock: bool,
+    planted: Option<String>,
+}
+
+/// The body of a sandbox. Prints the facts, each part ended by a NUL.
+pub fn inside(order: &str) {
+    let Order { case, is_stock, planted } = serde_json::from_str(order).expect("an order");
+    install(if is_stock { Daemons::Stock } else { Daemons::Tested });
+    planted.inspect(|fault| probe::plant(fault));
+    let names = case.spellings();
+    let facts = if names.is_empty() { play::observe(&case) } else { spellings::observe(&names) };
+    let mut printed = String::new();
+    for part in facts.iter().flat_map(|((place, name), value)| [place, name, value]) {
+        printed.extend([&part.replace('\0', "\\0"), "\0"]);
+    }
+    std::io::stdout().write_all(printed.as_bytes()).expect("print the facts");
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Difference {
+    /// Such as `task n1 job 1 step 0 rank 1`.
+    pub place: String,
+    /// Such as `$HOME` or `fd 1`.
+    pub name: String,
+    pub stock: String,
+    pub ours: String,
+}
+
+impl Difference {
+    /// What one fault's differences have in common, in any case, node and task.
+    pub fn kind(&self) -> String {
+        let place = self.place.split(' ').next().unwrap_or_default();
+        let place = if self.name.starts_with("line ") { "output" } else { place };
+        let mut kind: Vec<char> = format!("{place}: {}", self.name).chars().collect();
+        kind.iter_mut().filter(|c| c.is_ascii_digit()).for_each(|digit| *digit = 'N');
+        kind.dedup_by(|one, other| (*one, *other) == ('N', 'N'));
+        kind.into_iter().collect()
+    }
+}
+
+/// The sandboxes' ingredients.
+pub struct Bench {
+    factory: Factory,
+    /// A fault of `probe/planted.c` for our side.
+    pub planted: Option<String>,
+}
+
+impl Bench {
+    pub fn prepare(debians: impl IntoIterator<Item = Debian>) -> Result<Self> {
+        let mut factory = Factory::prepare(debians)?;
+        factory.lend(probe::build(factory.trees())?, probe::BUILT);
+        Ok(Self { factory, planted: None })
+    }
+
+    pub fn release(&self, debian: Debian) -> Release {
+        let tree = self.factory.trees().iter().find(|tree| tree.debian == debian);
+        tree.expect("a tree that was asked for").release
+    }
+
+    pub fn observe(&self, case: &Case, is_stock: bool) -> Result<Facts> {
+        let planted = self.planted.clone().filter(|_| !is_stock);
+        let order = serde_json::to_string(&Order { case: case.clone(), is_stock, planted })?;
+        let mut sandbox = self.factory.command(&order, case.debian, &[], Some(DEADLINE))?;
+        let done = sandbox.stdin(Stdio::null()).output()?;
+        let side = if is_stock { "stock" } else { "ours" };
+        ensure!(done.status.success(), "on {side}: {}", String::from_utf8_lossy(&done.stderr));
+        let printed = String::from_utf8(done.stdout)?;
+        let parts: Vec<&str> = printed.split('\0').collect();
+        let fact = |parts: &[&str]| ((parts[0].into(), parts[1].into()), parts[2].into());
+        Ok(parts.chunks_exact(3).map(fact).collect())
+    }
+}
+
+/// The runs of one case so far.
+#[derive(Default)]
+pub struct Trial {
+    pub stock: Vec<Facts>,
+    pub ours: Vec<Facts>,
+}
+
+impl Trial {
+    pub fn run(&mut self, bench: &Bench, case: &Case) -> Result<()> {
+        self.stock.push(bench.observe(case, true)?);
+        self.ours.push(bench.observe(case, false)?);
+        Ok(())
+    }
+
+    /// What ours did and stock never, and whether ours always differed there.
+    pub fn differences(&self) -> Vec<(Difference, bool)> {
+        let mut runs: BTreeMap<(String, String), Vec<Difference>> = BTreeMap::new();
+        for ours in &self.ours {
+            let mut each = self.stock.iter().map(|stock| between(stock, ours));
+            let mut from_all = each.next().unwrap_or_default();
+            each.for_each(|other| from_all.retain(|key, _| other.contains_key(key)));
+            from_all.into_iter().for_each(|(key, found)| runs.entry(key).or_default().push(found));
+        }
+        let judged = |mut all: Vec<Difference>| {
+            let is_steady = all.len() == self.ours.len();
+            (all.swap_remove(0), is_steady)
+        };
+        runs.into_values().map(judged).collect()
+    }
+}
+
+fn between(stock: &Facts, ours: &Facts) -> BTreeMap<(String, String), Difference> {
+    // A probe that did not run is one difference, not hundreds.
+    let probed = |facts: &Facts| -> BTreeSet<String> {
+        facts.keys().filter(|(_, name)| name == "Uid").map(|(place, _)| place.clone()).collect()
+    };
+    let (on_stock, on_ours) = (probed(stock), probed(ours));
+    let mut found = BTreeMap::new();
+    for key @ (place, name) in stock.keys().chain(ours.keys().filter(|k| !stock.contains_key(k))) {
+        let (name, values) = match (stock.get(key), ours.get(key)) {
+            (stock, ours) if stock == ours => continue,
+            _ if on_stock.contains(place) != on_ours.contains(place) => (
+                "ran",
+                [&on_stock, &on_ours].map(|on| if on.contains(place) { "yes" } else { "no" }),
+            ),
+            (None, _) | (_, None) if name.starts_with(ORDER) => continue,
+            (stock, ours) => (&**name, [stock, ours].map(|v| v.map_or(ABSENT, String::as_str))),
+        };
+        let [stock, ours] = values.map(String::from);
+        let difference = Difference { place: place.clone(), name: name.into(), stock, ours };
+        found.insert((place.clone(), name.into()), difference);
+    }
+    found
+}

@@ -1,0 +1,15 @@
+//! Clusters with job_container/tmpfs, which is namespace/tmpfs from 25.11.
+
+use crate::{Cluster, Release, release, write};
+
+/// Keeps the jobs' directories in `/var/scratch`. `keys` go on BasePath's line.
+pub fn private_mounts(cluster: Cluster, keys: &str) -> Cluster {
+    let conf = format!("AutoBasePath=true\nBasePath=/var/scratch {keys}\n");
+    write("/etc/slurm/job_container.conf", &conf);
+    let cluster = cluster.set("PrologFlags", "Contain");
+    if release() < Release(25, 11) {
+        cluster.set("JobContainerType", "job_container/tmpfs")
+    } else {
+        cluster.set("NamespaceType", "namespace/tmpfs")
+    }
+}
