@@ -49,8 +49,7 @@ fn main() -> ExitCode {
 }
 
 fn outside() -> Result<ExitCode> {
-    let Arguments { cases: count, seed, case: mut cases, only, no_shrink, show } =
-        Arguments::parse();
+    let Arguments { cases: count, seed, case: cases, only, no_shrink, show } = Arguments::parse();
     let bench = Bench::prepare(Debian::ALL.iter().copied())?;
     if let Some(side) = show {
         for ((place, name), value) in bench.observe(&cases[0], side == Side::Stock)? {
@@ -59,23 +58,27 @@ fn outside() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let is_generated = cases.is_empty();
-    let has = |kind| is_generated && only.is_none_or(|only| only == kind);
-    cases.extend(has(Kind::Jobs).then(|| compare::jobs(&bench, count, seed)).unwrap_or_default());
-    cases.extend(
-        has(Kind::Spellings).then(|| compare::configurations(&bench, seed)).unwrap_or_default(),
-    );
-    cases.extend(has(Kind::Examples).then(|| compare::examples(&bench)).unwrap_or_default());
-    let survey = Survey::of(&bench, &cases);
+    let has = |kind| cases.is_empty() && only.is_none_or(|only| only == kind);
+    let mut survey = Survey::default();
+    survey.add(&bench, &cases);
+    if has(Kind::Jobs) {
+        compare::try_jobs(&bench, &mut survey, count, seed);
+    }
+    if has(Kind::Spellings) {
+        survey.add(&bench, &compare::configurations(&bench, seed));
+    }
+    if has(Kind::Examples) {
+        survey.add(&bench, &compare::examples(&bench));
+    }
+
     compare::print(&survey, (!no_shrink).then_some(&bench));
     let passes =
         if has(Kind::Examples) { compare::verdict(&bench, &survey) } else { survey.is_clean() };
-    if has(Kind::Jobs) {
-        for (release, tried, all) in compare::coverage(&bench, &cases, &survey) {
-            println!("Slurm {release}: {tried} of {all} pairs tried");
-        }
+    for debian in compare::debians(&bench).into_iter().filter(|_| has(Kind::Jobs)) {
+        let (release, pairs) = (bench.release(debian), compare::tried(&bench, &survey, debian));
+        println!("Slurm {release}: {} of {} pairs tried", pairs.covered(), pairs.possible);
     }
     let (unexplained, broken) = (survey.unexplained.len(), survey.broken.len());
-    println!("{} cases, {broken} broken, {unexplained} unexplained differences", cases.len());
+    println!("{} cases, {broken} broken, {unexplained} unexplained differences", survey.cases);
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

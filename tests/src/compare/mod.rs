@@ -35,8 +35,13 @@ use crate::{Debian, Release};
 /// By place, such as `task n1 job 1 step 0 rank 1`, and name, such as `$HOME` or `fd 1`.
 pub type Facts = BTreeMap<(String, String), String>;
 
-/// Starts the name of a fact that means nothing unless both sides have it.
+/// These start the names of facts that mean nothing unless both sides have them: another fact says
+/// that the event, line or cgroup is missing.
 const ORDER: &str = "order of ";
+const LIMITS: &str = "limits of ";
+
+/// The place of what is only for the report, and not compared.
+const ASIDE: &str = "aside";
 
 /// The Debians whose Slurm we know. A later release does things that we cannot know of.
 pub fn debians(bench: &Bench) -> Vec<Debian> {
@@ -44,13 +49,26 @@ pub fn debians(bench: &Bench) -> Vec<Debian> {
     Debian::ALL.iter().copied().filter(known).collect()
 }
 
-/// `count` jobs, dealt out to the Debians in turn.
-pub fn jobs(bench: &Bench, count: usize, seed: u64) -> Vec<Case> {
+/// Tries `count` jobs, dealt out to the Debians in turn. The pairs of a job that stock did not run
+/// come again in a later round.
+pub fn try_jobs(bench: &Bench, survey: &mut Survey, count: usize, seed: u64) {
+    const ROUND: usize = 240;
     let (mut random, debians) = (Rng::with_seed(seed), debians(bench));
-    let mut pairs: Vec<Pairs> =
-        debians.iter().map(|&each| Pairs::new(bench.release(each))).collect();
-    let turns = (0..debians.len()).cycle().take(count);
-    turns.map(|turn| Case::of_levels(debians[turn], &pairs[turn].next(&mut random))).collect()
+    for done in (0..count).step_by(ROUND) {
+        let mut pairs: Vec<Pairs> =
+            debians.iter().map(|&each| tried(bench, survey, each)).collect();
+        let turns = (0..debians.len()).cycle().take(ROUND.min(count - done));
+        let next = |turn: usize| Case::of_levels(debians[turn], &pairs[turn].next(&mut random));
+        survey.add(bench, &turns.map(next).collect::<Vec<_>>());
+    }
+}
+
+/// The pairs of levels, with those covered that stock has run.
+pub fn tried(bench: &Bench, survey: &Survey, debian: Debian) -> Pairs {
+    let mut pairs = Pairs::new(bench.release(debian));
+    let cases = survey.ran.iter().filter(|case| case.debian == debian);
+    cases.for_each(|case| pairs.cover(&case.levels()));
+    pairs
 }
 
 /// Configurations that have every spelling between them.
@@ -78,18 +96,4 @@ pub fn verdict(bench: &Bench, survey: &Survey) -> bool {
     }
     let is_spelt_wrongly = survey.void.keys().any(|case| !case.spellings().is_empty());
     stale.is_empty() && !is_spelt_wrongly && survey.is_clean()
-}
-
-/// For each Debian, how many pairs of levels the cases have tried on stock, and how many there are.
-pub fn coverage(bench: &Bench, cases: &[Case], survey: &Survey) -> Vec<(Release, u32, u32)> {
-    let of_one = |debian| {
-        let mut pairs = Pairs::new(bench.release(debian));
-        let has_run =
-            |case: &&Case| !survey.void.contains_key(case) && !survey.broken.contains_key(case);
-        for case in cases.iter().filter(|case| case.debian == debian).filter(has_run) {
-            pairs.cover(&case.levels());
-        }
-        (bench.release(debian), pairs.covered(), pairs.possible)
-    };
-    debians(bench).into_iter().map(of_one).collect()
 }

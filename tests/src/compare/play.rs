@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 use super::case::Case;
 use super::factors::{Action, Effect};
 use super::stage::Stage;
-use super::{Facts, aftermath, records};
+use super::{ASIDE, Facts, aftermath, records};
 use crate::wait::within;
 use crate::{Running, Signal, Terminal, processes, read, run, sh, write};
 
+const PATIENCE: Duration = Duration::from_secs(15);
 /// The controller looks at time limits only twice a minute.
-const PATIENCE: Duration = Duration::from_secs(75);
+const PATIENCE_WHEN_SLOW: Duration = Duration::from_secs(80);
 
 /// Whether the job got as far as its ending. If not, the case has tried little.
 pub const CAME_UP: (&str, &str) = ("job", "came up");
@@ -23,6 +24,7 @@ enum Client {
 struct Play {
     stage: Stage,
     client: Client,
+    patience: Duration,
     facts: Facts,
 }
 
@@ -34,7 +36,9 @@ pub fn observe(case: &Case) -> Facts {
     } else {
         Client::Plain(shell.spawn())
     };
-    let mut play = Play { stage, client, facts: Facts::new() };
+    let is_slow = case.choices().any(|choice| choice.get().is_slow);
+    let patience = if is_slow { PATIENCE_WHEN_SLOW } else { PATIENCE };
+    let mut play = Play { stage, client, patience, facts: Facts::new() };
     let actions: Vec<Action> = case
         .effects()
         .filter_map(|effect| if let Effect::Then(action) = effect { Some(action) } else { None })
@@ -78,7 +82,8 @@ impl Play {
 
     /// What never happens is a fact like any other.
     fn wait(&mut self, what: &str, mut condition: impl FnMut(&mut Self) -> bool) {
-        if !within(PATIENCE, || condition(self)) {
+        if !within(self.patience, || condition(self)) {
+            self.patience = Duration::from_secs(5);
             self.note("job", &format!("waited in vain for {what}"), "yes");
         }
     }
@@ -152,6 +157,11 @@ impl Play {
         aftermath::note_ended(&mut self.facts, &run("scontrol -o show node").stdout);
         if crate::exists("/etc/slurm/plugstack.conf") {
             self.stop_nodes();
+        }
+        if self.facts.get(&(CAME_UP.0.into(), CAME_UP.1.into())).is_some_and(|up| up == "no") {
+            let logs = "grep -hE 'error|fatal' /var/log/slurm/n1.log | tail -n 3";
+            let said = sh(&format!("squeue -ho %T:%r; {logs}")).user("root").run().stdout;
+            self.note(ASIDE, "why", &said);
         }
         records::note(&mut self.facts);
         self.facts

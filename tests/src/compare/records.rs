@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::Facts;
 use super::aftermath::{note_order, steady};
+use super::{Facts, LIMITS};
 use crate::read;
 
 const STATUS_LINES: [&str; 13] = [
@@ -68,7 +68,7 @@ pub fn note(facts: &mut Facts) {
             name if name.starts_with("fd ") => add(name, &NUMBERED.replace(&value, "$1")),
             name if name.contains('$') => add(name, &variable(name, &value, &pid)),
             name if name.starts_with("cgroup ")
-                || name.contains(" of /")
+                || name.starts_with(LIMITS)
                 || name.contains("title") =>
             {
                 add(&steady(name), steady(&value).trim_end());

@@ -24,6 +24,7 @@ impl Stage {
         let mut cluster = Cluster::new(submission.nodes + u16::from(submission.is_heterogeneous()));
         let all_nodes = cluster.nodes().join(",");
         probe::install();
+        submission.write();
         // Only the backfill scheduler starts a heterogeneous job.
         let schedulers = "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1";
         let mut keys = BTreeMap::from([
@@ -63,7 +64,6 @@ impl Stage {
         let cluster =
             cluster.node_keys(&node).line("PartitionName=urgent Nodes=ALL PriorityTier=10");
         write("/probe/orders", &format!("\n{orders}"));
-        submission.write();
 
         let submit = format!(
             "HOME=/home/alice USER=alice LOGNAME=alice exec setpriv {identity} bash /probe/submit"

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
+use super::ASIDE;
 use super::case::Case;
 use super::known::{Entry, KNOWN, Rule};
 use super::play::CAME_UP;
@@ -20,6 +21,9 @@ pub type Sightings = BTreeMap<String, BTreeMap<Case, Difference>>;
 
 #[derive(Default)]
 pub struct Survey {
+    pub cases: usize,
+    /// Those that are neither void nor broken.
+    pub ran: Vec<Case>,
     pub unexplained: Sightings,
     /// Ours did something that stock never did, but not in every run.
     pub unsteady: Sightings,
@@ -49,17 +53,19 @@ pub fn in_parallel<T: Send>(items: impl Iterator<Item = T> + Send, work: impl Fn
 }
 
 impl Survey {
-    pub fn of(bench: &Bench, cases: &[Case]) -> Self {
-        let survey = Mutex::new(Self::default());
-        in_parallel(cases.iter().enumerate(), |(number, case)| {
-            if number > 0 && number % 50 == 0 {
-                eprintln!("{number} of {} cases", cases.len());
+    pub fn add(&mut self, bench: &Bench, cases: &[Case]) {
+        let survey = Mutex::new(self);
+        in_parallel(cases.iter(), |case| {
+            let result = try_case(bench, case, &survey);
+            let mut survey = survey.lock().expect("no panic");
+            if let Err(error) = result {
+                survey.broken.insert(case.clone(), error.to_string());
             }
-            if let Err(error) = try_case(bench, case, &survey) {
-                survey.lock().expect("no panic").broken.insert(case.clone(), error.to_string());
+            survey.cases += 1;
+            if survey.cases % 50 == 0 {
+                eprintln!("{} cases, {} differences", survey.cases, survey.unexplained.len());
             }
         });
-        survey.into_inner().expect("no panic")
     }
 
     pub fn is_clean(&self) -> bool {
@@ -89,7 +95,7 @@ pub fn sort_out(trial: &Trial, case: &Case) -> (Vec<(Difference, bool)>, BTreeSe
     (differences, used)
 }
 
-fn try_case(bench: &Bench, case: &Case, survey: &Mutex<Survey>) -> Result<()> {
+fn try_case(bench: &Bench, case: &Case, survey: &Mutex<&mut Survey>) -> Result<()> {
     let survey = || survey.lock().expect("no panic");
     let mut trial = Trial::default();
     let (differences, used) = loop {
@@ -115,8 +121,11 @@ fn try_case(bench: &Bench, case: &Case, survey: &Mutex<Survey>) -> Result<()> {
     };
     if denies(CAME_UP) || denies(("slurmd", "started")) {
         let lines = stock.keys().filter_map(|(_, name)| name.strip_prefix("line "));
-        let errors: Vec<&str> = lines.filter(|line| line.contains("error:")).collect();
+        let mut errors: Vec<&str> = lines.filter(|line| line.contains(": ")).collect();
+        errors.extend(stock.get(&(ASIDE.into(), "why".into())).iter().flat_map(|why| why.lines()));
         survey.void.insert(case.clone(), errors.join("; "));
+    } else {
+        survey.ran.push(case.clone());
     }
     Ok(())
 }

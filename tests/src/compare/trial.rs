@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::case::Case;
-use super::{Facts, ORDER, play, probe, spellings};
+use super::{ASIDE, Facts, LIMITS, ORDER, play, probe, spellings};
 use crate::sandbox::Factory;
 use crate::{Daemons, Debian, Release, install};
 
@@ -132,12 +132,14 @@ fn between(stock: &Facts, ours: &Facts) -> BTreeMap<(String, String), Difference
     let mut found = BTreeMap::new();
     for key @ (place, name) in stock.keys().chain(ours.keys().filter(|k| !stock.contains_key(k))) {
         let (name, values) = match (stock.get(key), ours.get(key)) {
-            (stock, ours) if stock == ours => continue,
+            (stock, ours) if stock == ours || place == ASIDE => continue,
             _ if on_stock.contains(place) != on_ours.contains(place) => (
                 "ran",
                 [&on_stock, &on_ours].map(|on| if on.contains(place) { "yes" } else { "no" }),
             ),
-            (None, _) | (_, None) if name.starts_with(ORDER) => continue,
+            (None, _) | (_, None) if [ORDER, LIMITS].iter().any(|it| name.starts_with(it)) => {
+                continue;
+            }
             (stock, ours) => (&**name, [stock, ours].map(|v| v.map_or(ABSENT, String::as_str))),
         };
         let [stock, ours] = values.map(String::from);

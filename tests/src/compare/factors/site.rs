@@ -68,7 +68,7 @@ pub fn factors() -> Vec<Factor> {
             level("socket", [Set("SelectTypeParameters", "CR_Socket")]),
             level("one-per-core", [Set("SelectTypeParameters", "CR_Core,CR_ONE_TASK_PER_CORE,CR_CORE_DEFAULT_DIST_BLOCK")]),
             level("linear", [Set("SelectType", "select/linear"), Set("SelectTypeParameters", "")])
-                .needs("gres=none|count gpus=none|gres|count"),
+                .needs("gpus=none topology=none"),
         ]),
         factor("prolog-flags", [
             level("none", []),
@@ -79,7 +79,7 @@ pub fn factors() -> Vec<Factor> {
             level("defer-batch", [Set("PrologFlags", "Alloc,DeferBatch")]),
             level("force-requeue", [Set("PrologFlags", "Alloc,ForceRequeueOnFail")]).since(23, 2),
             level("run-in-job", [Set("PrologFlags", "RunInJob")]).since(24, 5).needs("tracking=cgroup"),
-            level("x11", [Set("PrologFlags", "X11")]),
+            level("x11", [Set("PrologFlags", "X11")]).needs("tracking!=linuxproc"),
         ]),
         factor("scripts", [
             level("none", []),

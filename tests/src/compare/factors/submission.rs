@@ -54,6 +54,8 @@ pub fn factors() -> Vec<Factor> {
             level("two-nodes", [Nodes(2), Job("-N2")]),
             level("uneven", [Nodes(3), Job("-N3 -n5")]),
             level("per-node", [Nodes(2), Job("-N2 --ntasks-per-node=2")]),
+            level("arbitrary", [Nodes(2), Line("/probe/hosts", "n2\nn1\nn2"), Before("export SLURM_HOSTFILE=/probe/hosts"), Job("-n3 -m arbitrary")])
+                .needs(ONE_STEP).needs("distribution=default part=whole"),
         ]),
         factor("cpus", [
             level("one", []),
@@ -61,8 +63,8 @@ pub fn factors() -> Vec<Factor> {
             level("one-thread", [Job("--threads-per-core=1")]),
             level("hint", [Job("--hint=nomultithread")]).needs("cpu-bind=default"),
             level("per-core", [Job("--ntasks-per-core=1")]),
-            level("per-socket", [Job("--ntasks-per-socket=2")]).needs("hardware=threaded"),
-            level("per-gpu", [Job("--cpus-per-gpu=2")]).needs("gpus=gres"),
+            level("per-socket", [Job("--ntasks-per-socket=2")]).needs("hardware=threaded launcher!=het-srun|het-sbatch"),
+            level("per-gpu", [Job("--cpus-per-gpu=2")]).needs("gpus=gres sharing!=core-spec|thread-spec"),
         ]),
         factor("sharing", [
             level("default", []),
@@ -75,10 +77,8 @@ pub fn factors() -> Vec<Factor> {
         factor("distribution", [
             level("default", []),
             level("cyclic", [Job("-m cyclic:block")]),
-            level("plane", [Job("-m plane=2")]).needs("shape=one|two-tasks|per-node"),
+            level("plane", [Job("-m plane=2")]).needs("shape=one|two-tasks"),
             level("packed", [Step("-m block:fcyclic,Pack")]).needs(SRUN),
-            level("arbitrary", [Before("printf 'n3\\nn1\\nn3\\nn2\\nn1\\n' >/run/lock/hosts; export SLURM_HOSTFILE=/run/lock/hosts"), Job("-m arbitrary")])
-                .needs("shape=uneven launcher=srun|sbatch-srun|salloc-srun part=whole gpus=none|gres|count"),
         ]),
         factor("part", [
             level("whole", []),
@@ -103,7 +103,7 @@ pub fn factors() -> Vec<Factor> {
             level("threads", [Step("--cpu-bind=threads")]).needs(SRUN),
             level("sockets", [Step("--cpu-bind=verbose,sockets")]).needs(SRUN),
             level("ldoms", [Step("--cpu-bind=ldoms")]).needs(SRUN),
-            level("map", [Step("--cpu-bind=verbose,map_cpu:1,0")]).needs(ONE_STEP).needs("sharing=exclusive part=whole"),
+            level("map", [Step("--cpu-bind=verbose,map_cpu:1,0")]).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core"),
             level("mask", [Step("--cpu-bind=mask_cpu:0x3*2")]).needs(ONE_STEP).needs("sharing=exclusive part=whole"),
         ]),
         factor("mem-bind", [
@@ -119,9 +119,9 @@ pub fn factors() -> Vec<Factor> {
             level("per-task", [Job("--gpus-per-task=1")]).needs(GPUS).needs("shape=two-tasks|uneven|per-node"),
             level("tasks-per-gpu", [Job("--ntasks-per-gpu=2")]).needs(GPUS).needs("shape=two-tasks part=whole gpu-bind=default"),
             level("typed", [Job("--gres=gpu:b:1")]).needs("gres=typed"),
-            level("shards", [Job("--gres=shard:2")]).needs("gres=shards"),
-            level("task-sharing", [Job("--tres-per-task=gres/gpu:1 --gres-flags=allow-task-sharing")])
-                .since(23, 11).needs(GPUS).needs("shape=two-tasks|uneven|per-node"),
+            level("shards", [Job("--gres=shard:2")]).needs("gres=shards sharing=default|oversubscribe cpus!=per-socket"),
+            level("task-sharing", [Job("--tres-per-task=gres/gpu:1"), Step("--gres-flags=allow-task-sharing")])
+                .since(23, 11).needs("launcher=srun").needs(GPUS).needs("shape=two-tasks|uneven|per-node"),
         ]),
         factor("gpu-bind", [
             level("default", []),
@@ -151,7 +151,8 @@ pub fn factors() -> Vec<Factor> {
             level("all", [Order("read")]),
             level("none", [Order("read"), Step("-i none")]).needs(SRUN),
             level("of-one-task", [Order("read"), Step("-i 0")]).needs(SRUN),
-            level("per-task", [Order("read"), Prepare("for n in 0 1 2 3 4 5; do echo file $n >/etc/in$n; done"), Step("-i /etc/in%t")]).needs(SRUN),
+            // Stock's slurmstepd crashes if srun has input of its own then.
+            level("per-task", [Order("read"), Prepare(": >/probe/input; for n in 0 1 2 3 4 5 6 7 8 9; do echo file $n >/etc/in$n; done"), Step("-i /etc/in%t")]).needs(SRUN),
         ]),
         factor("batch-files", [
             level("default", []),

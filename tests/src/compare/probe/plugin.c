@@ -13,7 +13,7 @@ static int take(int value, const char *argument, int remote)
     return 0;
 }
 
-struct spank_option spank_options[] = { { "probe", "word", "any word", 1, 1, take }, SPANK_OPTIONS_TABLE_END };
+static struct spank_option option = { "probe", "word", "any word", 1, 1, take };
 
 #define ITEM(item, type, format, zero) do {                                 \
     type value = zero;                                                      \
@@ -61,6 +61,8 @@ static void act(spank_t spank, const char *callback)
 static int record(spank_t spank, const char *callback, int count)
 {
     int context = spank_context();
+    if (!strcmp(callback, "init"))
+        spank_option_register(spank, &option);
     if (context == S_CTX_LOCAL || context == S_CTX_ALLOCATOR)
         return count ? spank_job_control_setenv(spank, "FROM_CLIENT", "yes", 1) : 0;
 

@@ -113,15 +113,16 @@ static void note_cgroups(void)
         const char *controller = strsep(&line, ":");
         snprintf(name, sizeof name, "cgroup %s", *controller ? controller : "v2");
         fact(name, "%s", line);
-        for (char *end = line + strlen(line); end && end > line; end = strrchr(line, '/')) {
+        for (char *end = line + strlen(line); end && end > line + 1; end = strrchr(line, '/')) {
             *end = 0;
+            snprintf(name, sizeof name, "limits of %s:%s", controller, line);
+            fact(name, "%s", "");
             for (size_t limit = 0; limit < sizeof limits / sizeof *limits; limit++) {
                 if (*controller && strncmp(controller, limits[limit], 6))
                     continue;
                 const char *value = text_of("/sys/fs/cgroup/%s%s/%s", controller, line, limits[limit]);
-                snprintf(name, sizeof name, "%s of %s", limits[limit], line);
                 if (*value)
-                    fact(name, "%s", value);
+                    fact(name, "%s=%s", limits[limit], value);
             }
         }
     }
