@@ -62,6 +62,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         suspend_grace: suspend_grace(s)?,
         spec_cores_first: s.has("SchedulerParameters", "spec_cores_first"),
         no_hold_on_prolog_fail: s.has("SchedulerParameters", "nohold_on_prolog_fail"),
+        requeue_setup_env_fail: s.has("SchedulerParameters", "requeue_setup_env_fail"),
         epilog_msg_time: Duration::from_micros(
             s.number::<u32>("EpilogMsgTime")?.unwrap_or(2000).into(),
         ),

@@ -85,6 +85,8 @@ pub struct Config {
     pub suspend_grace: Duration,
     /// `SchedulerParameters=nohold_on_prolog_fail`, which a node reads only in 22.05.
     pub no_hold_on_prolog_fail: bool,
+    /// `SchedulerParameters=requeue_setup_env_fail`, which a node reads up to 24.11.
+    pub requeue_setup_env_fail: bool,
     /// `SchedulerParameters=spec_cores_first`.
     pub spec_cores_first: bool,
     /// The controller's time for one node's epilog report, by which nodes spread theirs.
