@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = &[
     test!(an_unwritable_output_fails_the_job_and_spares_the_node),
     test!(pty_is_a_controlling_terminal_that_follows_resizes),
     test!(pty_goes_to_the_first_task_only),
+    test!(streams_can_be_reopened_by_name),
 ];
 
 fn binary_streams_arrive_whole() {
@@ -205,4 +206,19 @@ fn pty_goes_to_the_first_task_only() {
     assert_eq!(Terminal::open(sh("srun -N2 -n3 --pty ./where"), 24, 80).wait(), 0);
     assert_matches(&read("fds0"), r"^(/dev/pts/\d+ ?){3}$");
     assert_eq!([read("fds1"), read("fds2")], ["/dev/null /dev/null /dev/null\n"; 2]);
+}
+
+fn streams_can_be_reopened_by_name() {
+    let _cluster = Cluster::new(1).start();
+    script("copy", "cat /dev/stdin >/dev/stdout && echo late >/dev/stderr");
+    for (options, label) in [("", ""), ("--unbuffered", ""), ("--label", "0: ")] {
+        let done = run(&format!("echo early | srun -Q {options} ./copy")).exits(0);
+        assert_eq!(done.stdout, format!("{label}early\n"));
+        assert_eq!(done.stderr, format!("{label}late\n"));
+    }
+    out("echo early | srun --label -o task%t ./copy");
+    assert_eq!(sorted_lines(&read("task0")), ["0: early", "0: late"]);
+    let owners = out("srun stat -L -c '%F %u:%g %a' /dev/stdin /dev/stdout /dev/stderr");
+    let pipe = out("echo fifo $(id -u):$(id -g) 600");
+    assert_eq!(sorted_lines(&owners), [pipe.as_str(); 3]);
 }

@@ -5,9 +5,10 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::fchown;
 use std::sync::Arc;
 
-use slurmd_link::{Step, Stream, Task};
+use slurmd_link::{Step, Stream, Task, User};
 use slurmd_sys::terminal::{self, Terminal};
 use slurmd_wire::stdio::IoKind;
 
@@ -53,7 +54,7 @@ impl Plumbing {
                 Some(_) => [&null; 3].map(Arc::clone),
                 None => {
                     let stdin = match task.stdin {
-                        Stream::Srun => plumbing.input(task)?,
+                        Stream::Srun => plumbing.input(step, task)?,
                         _ => file(FileKey::Input { task: task.id }),
                     };
                     let mut output = |stream, kind| match (stream, step.output.label_offset) {
@@ -93,9 +94,9 @@ impl Plumbing {
         Ok((plumbing, stderr))
     }
 
-    fn input(&mut self, task: &Task) -> io::Result<Arc<File>> {
-        let (reader, writer) = io::pipe()?;
-        self.sinks.push(Sink { descriptor: writer.into(), task: wire_id(task.id) });
+    fn input(&mut self, step: &Step, task: &Task) -> io::Result<Arc<File>> {
+        let (reader, writer) = pipe_of(&step.user)?;
+        self.sinks.push(Sink { descriptor: writer, task: wire_id(task.id) });
         Ok(shared(reader))
     }
 
@@ -113,7 +114,7 @@ impl Plumbing {
             terminal.keep_output_raw()?;
             (terminal.master, terminal.slave)
         } else {
-            io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?
+            pipe_of(&step.user)?
         };
         self.sources.push(Source { descriptor, destination });
         Ok(shared(theirs))
@@ -169,6 +170,13 @@ async fn open_files<'a>(
         .into_iter()
         .filter_map(|(key, place)| Some((key, Arc::clone(files.get(place)?))))
         .collect())
+}
+
+/// The ends to read and to write. Only a pipe's owner can open it again, as `/dev/stdout` does.
+fn pipe_of(owner: &User) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    fchown(&reader, Some(owner.uid), Some(owner.gid))?;
+    Ok((reader.into(), writer.into()))
 }
 
 fn shared(descriptor: impl Into<OwnedFd>) -> Arc<File> {
