@@ -9,6 +9,7 @@ pub const TESTS: &[Test] = &[
     test!(a_job_that_needs_a_switch_plugin_is_refused).on(&[Debian::Trixie, Debian::Testing]),
     test!(a_program_may_ask_to_be_traced).on(&[Debian::Trixie]),
     test!(a_task_can_last_as_long_as_its_children).on(&[Debian::Testing]),
+    test!(every_task_gets_a_usable_tmpdir),
 ];
 
 fn clocks_go_back_whatever_ends_a_step() {
@@ -103,4 +104,13 @@ fn a_task_can_last_as_long_as_its_children() {
     } else {
         assert_contains(&run(step).exits(1).stderr, "--wait-for-children without proctrack/cgroup");
     }
+}
+
+fn every_task_gets_a_usable_tmpdir() {
+    let _cluster = Cluster::new(1).start();
+    let replaced = run("TMPDIR=/etc/mine srun -O -n3 printenv TMPDIR").exits(0);
+    assert_eq!(replaced.stdout, "/tmp\n".repeat(3));
+    assert_eq!(replaced.stderr.matches("Setting TMPDIR to /tmp").count(), 1);
+    let own = script("/home/alice/own", "echo export TMPDIR=/tmp/task$SLURM_PROCID");
+    out(&format!("srun -O -n3 --task-prolog={own} mktemp"));
 }

@@ -135,9 +135,7 @@ impl TaskProcess<'_> {
         if let Err(code) = self.run_prologs(&mut environment) {
             return code;
         }
-        if self.index == 0 {
-            self.make_temporary_folder(&mut environment);
-        }
+        self.settle_tmpdir(&mut environment);
         self.apply_limits(&mut environment);
         self.execute(child, &environment)
     }
@@ -264,24 +262,33 @@ impl TaskProcess<'_> {
         environment
     }
 
-    fn make_temporary_folder(&self, environment: &mut Environment) {
-        if let Some(folder) = environment.get("TMPDIR").map(Path::new) {
-            let Err(error) = DirBuilder::new().mode(0o700).create(folder) else { return };
-            let name = folder.display();
-            self.say(match fs::metadata(folder) {
-                Err(_) => format!("Unable to create TMPDIR [{name}]: {}", error_text(&error)),
-                Ok(found) if !found.is_dir() => format!("TMPDIR [{name}] is not a directory"),
-                Ok(_) if rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok() => {
-                    return;
-                }
-                Ok(_) => format!("TMPDIR [{name}] is not writeable"),
-            });
-            self.say("Setting TMPDIR to /tmp");
+    /// As under stock, only the node's first task complains, or gets a `TMPDIR` where there is none.
+    fn settle_tmpdir(&self, environment: &mut Environment) {
+        let is_first = self.index == 0;
+        match environment.get("TMPDIR").map(|directory| make_tmpdir(directory.as_ref())) {
+            Some(Ok(())) => return,
+            None if !is_first => return,
+            Some(Err(complaint)) if is_first => {
+                self.say(complaint);
+                self.say("Setting TMPDIR to /tmp");
+            }
+            _ => {}
         }
         environment.set("TMPDIR", "/tmp");
     }
 
     fn say(&self, text: impl AsRef<OsStr>) {
         let _ = rustix::io::write(io::stderr(), &self.wording.line(text.as_ref()));
+    }
+}
+
+fn make_tmpdir(directory: &Path) -> Result<(), String> {
+    let Err(error) = DirBuilder::new().mode(0o700).create(directory) else { return Ok(()) };
+    let name = directory.display();
+    match fs::metadata(directory) {
+        Err(_) => Err(format!("Unable to create TMPDIR [{name}]: {}", error_text(&error))),
+        Ok(found) if !found.is_dir() => Err(format!("TMPDIR [{name}] is not a directory")),
+        Ok(_) => rustix::fs::access(directory, Access::WRITE_OK | Access::EXEC_OK)
+            .map_err(|_| format!("TMPDIR [{name}] is not writeable")),
     }
 }
