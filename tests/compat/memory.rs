@@ -9,6 +9,7 @@ pub const TESTS: &[Test] = &[
     test!(a_hog_with_a_slow_reader_harms_only_itself),
     test!(over_memory_kill_needs_no_cgroup),
     test!(vsize_factor_limits_address_space),
+    test!(memory_that_is_not_allocated_is_not_limited),
 ];
 
 const LIMITS: &str = "ConstrainRAMSpace=yes\nConstrainSwapSpace=yes";
@@ -103,4 +104,10 @@ fn vsize_factor_limits_address_space() {
     assert_eq!(out("srun --mem=100 bash -c 'ulimit -v'"), (150 << 10).to_string());
     let done = run(&format!("srun --mem=100 {} of=/dev/null", fill(200))).fails();
     assert_contains(&done.stderr, "memory exhausted");
+}
+
+fn memory_that_is_not_allocated_is_not_limited() {
+    let _cluster = confined(Cluster::new(1), LIMITS).set("SelectTypeParameters", "CR_Core").start();
+    let filled = out(&format!("srun --mem=64 sh -c '{} | wc -c'", fill(200)));
+    assert_eq!(filled, (200 << 20).to_string());
 }

@@ -88,6 +88,8 @@ traits! {
     pub reboot_names_features: V23_02;
     /// It keeps its own arguments then too.
     pub reboot_keeps_arguments: V26_05;
+    /// `ConstrainRAMSpace` and `ConstrainSwapSpace` apply only where memory is allocated.
+    limits_only_allocated_memory: V23_02;
     /// `SelectType` defaults to cons_tres, not linear.
     selects_cores_by_default: V23_11;
     /// `UnkillableStepTimeout` defaults to five times `MessageTimeout` where that is above a minute.
@@ -132,6 +134,13 @@ impl Release {
         config.select_type.unwrap_or(default)
     }
 
+    /// Whether cgroup.conf's memory limits are meant for jobs.
+    pub fn limits_memory(self, config: &Config) -> bool {
+        let by_default = self.select_type(config) != SelectType::Linear;
+        !self.limits_only_allocated_memory
+            || config.select_parameters.map_or(by_default, |parameters| parameters.memory)
+    }
+
     pub fn network(self, config: &Config) -> &Network {
         config.networks.in_force(self.reads_topology_yaml)
     }
@@ -162,5 +171,23 @@ mod tests {
         };
         assert_eq!(defaults("22.05"), (SelectType::Linear, 50, 60));
         assert_eq!(defaults("26.05"), (SelectType::ConsTres, 16, 150));
+    }
+
+    #[test]
+    fn memory_is_limited_only_where_it_is_allocated() {
+        for (name, settings, limited) in [
+            ("22.05", "SelectTypeParameters=CR_Core", true),
+            ("23.02", "SelectTypeParameters=CR_Core", false),
+            ("26.05", "SelectTypeParameters=CR_CPU_Memory", true),
+            ("26.05", "", true),
+            ("26.05", "SelectType=select/linear", false),
+            ("26.05", "SelectType=select/linear\nSelectTypeParameters=CR_Memory", true),
+        ] {
+            assert_eq!(
+                release(name).limits_memory(&config(settings)),
+                limited,
+                "{name} {settings}"
+            );
+        }
     }
 }

@@ -20,6 +20,8 @@ pub struct Allocation {
     /// 0 is the whole node.
     pub job_mib: u64,
     pub step_mib: u64,
+    /// False where the controller does not allocate memory.
+    pub limits_memory: bool,
     pub oom_kills_step: bool,
     pub devices: DeviceGrant,
 }
@@ -39,7 +41,7 @@ impl NodeCgroups {
             home,
             tracking: needs.tracking.then_some(tracking),
             measured: needs.measuring,
-            memory: needs.memory().then(|| MemoryGrant {
+            memory: (needs.memory() && given.limits_memory).then(|| MemoryGrant {
                 job_mib: given.job_mib,
                 step_mib: given.step_mib,
                 rules: self.memory_rules(given.release),

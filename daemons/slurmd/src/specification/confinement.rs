@@ -69,6 +69,7 @@ impl<'a> Grant<'a> {
             cpusets: self.cpusets(node, host)?,
             job_mib,
             step_mib,
+            limits_memory: host.release.limits_memory(config),
             oom_kills_step: self.oom_kills_step,
             devices: self.denied_devices(),
         });
