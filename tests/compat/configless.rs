@@ -10,6 +10,7 @@ pub const TESTS: &[Test] = &[
     test!(by_variable),
     test!(by_the_srv_record_of_best_priority),
     test!(a_pushed_config_replaces_the_cache).on(Debian::ALL),
+    test!(scripts_with_bare_names_come_from_the_controller).on(&[Debian::Testing]),
 ];
 
 const CACHE: &str = "/var/lib/slurm/n1/conf-cache";
@@ -74,4 +75,22 @@ fn a_pushed_config_replaces_the_cache() {
     until("the removed file leaves the cache", || !exists(format!("{CACHE}/plugstack.conf")));
     write("go", "");
     assert_eq!(job.wait_state("FAILED").field("ExitCode"), "3:0");
+}
+
+fn scripts_with_bare_names_come_from_the_controller() {
+    let mut cluster = Cluster::new(1)
+        .set("SlurmctldParameters", "enable_configless")
+        .set("CommunicationParameters", "NoCtldInAddrAny");
+    for key in ["Prolog", "TaskProlog", "TaskEpilog", "Epilog"] {
+        script(&format!("/etc/slurm/{key}.sh"), "echo $0 >>/tmp/ran; chmod -f 666 /tmp/ran; true");
+        // The job's directory has files of the same names.
+        script(&format!("{key}.sh"), "exit 1");
+        cluster = cluster.set(key, &format!("{key}.sh"));
+    }
+    cluster.start_controller();
+    cluster.start_configless("n1", "", "--conf-server ctl");
+    expect_joined(&cluster);
+    let ran =
+        ["Prolog", "TaskProlog", "TaskEpilog", "Epilog"].map(|key| format!("{CACHE}/{key}.sh\n"));
+    until_eq(|| read("/tmp/ran"), ran.concat());
 }

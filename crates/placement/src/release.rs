@@ -1,6 +1,7 @@
 //! The one table of what users can see change between releases.
 
 use std::ops::RangeBounds;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use slurmd_conf::{Config, Network, SelectType};
@@ -82,6 +83,8 @@ traits! {
 
     /// Every `Prolog` and `Epilog` line counts, not only the last.
     pub runs_every_script_line: V24_05;
+    /// A relative `TaskProlog` or `TaskEpilog` lies beside slurm.conf, where the controller may put it.
+    finds_task_hooks_beside_config: V25_11;
     /// The node, not the controller, decides whether a job that failed to launch is held.
     pub holds_failed_launches: ..=V22_05;
     /// `RebootProgram` gets the new features as an argument.
@@ -141,6 +144,15 @@ impl Release {
             || config.select_parameters.map_or(by_default, |parameters| parameters.memory)
     }
 
+    /// The file that `TaskProlog` or `TaskEpilog` names.
+    pub fn task_hook(self, config: &Config, written: &Path) -> PathBuf {
+        if self.finds_task_hooks_beside_config {
+            config.path.with_file_name("").join(written)
+        } else {
+            written.into()
+        }
+    }
+
     pub fn network(self, config: &Config) -> &Network {
         config.networks.in_force(self.reads_topology_yaml)
     }
@@ -171,6 +183,14 @@ mod tests {
         };
         assert_eq!(defaults("22.05"), (SelectType::Linear, 50, 60));
         assert_eq!(defaults("26.05"), (SelectType::ConsTres, 16, 150));
+    }
+
+    #[test]
+    fn a_bare_task_hook_lies_beside_slurm_conf_from_25_11() {
+        let found = |name, written: &str| release(name).task_hook(&config(""), written.as_ref());
+        assert_eq!(found("25.05", "hook"), Path::new("hook"));
+        assert_eq!(found("25.11", "hook"), Path::new("/etc/slurm/hook"));
+        assert_eq!(found("25.11", "/opt/hook"), Path::new("/opt/hook"));
     }
 
     #[test]

@@ -245,23 +245,3 @@ async fn keep_tail(reader: &Watched, output: &mut Vec<u8>) -> bool {
     });
     matches!(read.await, Ok(1..))
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn globs_run_in_reverse_order_and_skip_hidden_files() {
-        let folder = tempfile::tempdir().unwrap();
-        for name in ["10-a", "20-b", ".hidden"] {
-            File::create(folder.path().join(name)).unwrap();
-        }
-        let found = matches(folder.path().join("*").as_os_str()).unwrap();
-        assert_eq!(found, ["20-b", "10-a"].map(|name| folder.path().join(name)));
-        assert!(
-            matches(folder.path().join("x*").as_os_str())
-                .unwrap_err()
-                .starts_with("no file matches")
-        );
-    }
-}

@@ -33,9 +33,10 @@ pub fn examine(setup: &Setup, release: Release, report: &mut Report) {
     let command = |line: &String| line.split_whitespace().next().map(PathBuf::from);
     let container = setup.container.as_ref();
     let of_mounts = |script: Option<&(PathBuf, _)>| script.map(|(path, _)| path.clone());
+    let hook = |path: &Option<PathBuf>| Some(release.task_hook(config, path.as_ref()?));
     let single = [
-        ("TaskProlog", Duty::Task, config.task_prolog.clone()),
-        ("TaskEpilog", Duty::Other, config.task_epilog.clone()),
+        ("TaskProlog", Duty::Task, hook(&config.task_prolog)),
+        ("TaskEpilog", Duty::Other, hook(&config.task_epilog)),
         ("UnkillableStepProgram", Duty::Other, config.unkillable_step_program.clone()),
         (
             "HealthCheckProgram",

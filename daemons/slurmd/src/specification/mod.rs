@@ -310,7 +310,8 @@ fn task(
 }
 
 fn hooks(host: &Host<'_>, user_prolog: Option<&Text>, user_epilog: Option<&Text>) -> Hooks {
-    let site = |path: &Option<PathBuf>| path.clone().map(Into::into);
+    let site =
+        |path: &Option<PathBuf>| Some(host.release.task_hook(host.config, path.as_ref()?).into());
     let user = |path: Option<&Text>| path.filter(|path| !path.is_empty()).cloned().map(Into::into);
     Hooks {
         site_prolog: site(&host.config.task_prolog),
