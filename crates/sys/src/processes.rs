@@ -118,6 +118,18 @@ fn family<S: Borrow<Status>>(root: u32, mut children: impl FnMut(u32) -> Vec<S>)
     found
 }
 
+/// Whether any of its threads is writing a core file.
+pub fn is_dumping_core(pid: u32) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.split(|byte| *byte == b'\n').any(|line| line == b"CoreDumping:\t1")
+}
+
+/// All that the process has written so far, a core file included.
+pub fn bytes_written(pid: u32) -> Option<u64> {
+    let counts = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+    counts.lines().find_map(|line| line.strip_prefix("wchar: "))?.parse().ok()
+}
+
 pub fn is_only_thread() -> bool {
     // SAFETY: this changes nothing. It succeeds only without other threads, and unless it is forbidden.
     let alone = unsafe { libc::unshare(libc::CLONE_THREAD) } == 0;

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod children;
+mod core_dumps;
 mod door;
 mod peers;
 mod salvage;

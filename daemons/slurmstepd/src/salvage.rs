@@ -15,6 +15,8 @@ pub async fn kill_leftovers(
     marked: impl Fn(&Status) -> bool,
     patience: Duration,
 ) -> Vec<Status> {
+    let pids = || leftovers(&Table::read(), dead, &marked).iter().map(|left| left.pid).collect();
+    crate::core_dumps::outlast(pids, patience).await;
     let deadline = tokio::time::Instant::now() + patience;
     loop {
         let left = leftovers(&Table::read(), dead, &marked);

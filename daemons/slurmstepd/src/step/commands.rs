@@ -84,6 +84,13 @@ impl Step {
                     self.kill(Urgency::Killed);
                 });
             }
+            Some(Sigkill) => {
+                self.mark_ordered_to_end();
+                spawn_local(async move {
+                    self.outlast_core_dumps().await;
+                    self.send(SIGKILL, order.scope);
+                });
+            }
             None if i32::from(order.number) > nix::libc::SIGRTMAX() => {
                 return Reply::Refused(crate::refusal(
                     ReturnCode::NOT_SUPPORTED,

@@ -1,5 +1,6 @@
 //! From the tasks' exits to a node with nothing of the step left on it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -17,6 +18,7 @@ use tracing::{debug, error};
 use super::start::{Failure, Running};
 use super::{Outcome, Step, Urgency, step_status};
 use crate::children::{KILLED, SIGKILL, describe_status, set_group};
+use crate::core_dumps;
 use crate::salvage::kill_leftovers;
 use crate::script::{SiteProgram, run_as_root};
 use crate::stdio::{Plumbing, Relay};
@@ -108,6 +110,7 @@ impl Step {
             let _waiting =
                 waiting::on(Awaited::Processes, "the dead slurmstepd's processes to die");
             let patience = self.spec.policy.unkillable_timeout;
+            self.outlast_core_dumps().await;
             let members = self
                 .surroundings
                 .cgroups
@@ -229,6 +232,7 @@ impl Step {
             children.all_gone().await;
             let cgroups = self.surroundings.cgroups.as_ref();
             if let Some(cgroups) = cgroups.filter(|cgroups| !cgroups.pids().is_empty()) {
+                self.outlast_core_dumps().await;
                 cgroups.kill();
                 cgroups.emptied().await;
             }
@@ -238,6 +242,7 @@ impl Step {
                 _ = leftovers_only => {}
                 () = self.urgent(Urgency::Killed) => {}
             }
+            self.outlast_core_dumps().await;
             let _waiting = waiting::on(Awaited::Processes, "its processes to die of SIGKILL");
             // This also reaches what is frozen or was adopted.
             self.surroundings
@@ -268,6 +273,15 @@ impl Step {
                 .extend(self.pids().into_iter().filter_map(Status::of).filter(Status::is_alive));
         }
         self.give_up_on(&survivors).await
+    }
+
+    pub(super) async fn outlast_core_dumps(&self) {
+        let pids = || {
+            let descendants = self.stepd.children.alive().into_iter().map(|process| process.pid);
+            let members = self.surroundings.cgroups.iter().flat_map(|cgroups| cgroups.pids());
+            Vec::from_iter(descendants.chain(members).collect::<BTreeSet<_>>())
+        };
+        core_dumps::outlast(pids, self.spec.policy.unkillable_timeout).await;
     }
 
     /// Drains the node for processes that outlive SIGKILL.
