@@ -13,6 +13,7 @@ pub const TESTS: &[Test] = &[
     test!(priority_is_propagated_when_the_site_asks),
     test!(an_unusable_folder_falls_back_to_tmp),
     test!(tmpdir_is_made_or_replaced),
+    test!(a_job_without_its_login_environment_does_not_run).on(Debian::ALL),
 ];
 
 /// The output of a command as a task, and as a batch script, each submitted after `before`.
@@ -152,4 +153,25 @@ fn tmpdir_is_made_or_replaced() {
     assert_eq!(refused.stdout, "/tmp\n");
     assert_contains(&refused.stderr, "Unable to create TMPDIR [/etc/mine]: Permission denied");
     assert_contains(&refused.stderr, "Setting TMPDIR to /tmp");
+}
+
+fn a_job_without_its_login_environment_does_not_run() {
+    let is_default = release() >= Release(25, 5);
+    let mut cluster = Cluster::new(1);
+    if !is_default {
+        cluster = cluster.set("SchedulerParameters", "requeue_setup_env_fail,batch_sched_delay=0");
+    }
+    let cluster = cluster.start();
+    append(".profile", "exit 0\n");
+    let job = Job::submit("--export=NONE", "touch ran");
+    until_eq(|| job.field("Priority"), "0");
+    if is_default {
+        assert_contains(&job.wait_state("PENDING").field("Reason"), "env_retrieval_failed");
+        Job::submit("--export=NONE --no-requeue", "touch ran").wait_state("CANCELLED");
+        cluster.wait_idle();
+    } else {
+        until_contains(|| out("sinfo -h -o %E"), "Job env setup error");
+        cluster.wait_no_steps();
+    }
+    assert!(!exists("ran"));
 }

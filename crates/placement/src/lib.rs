@@ -81,7 +81,7 @@ pub use geometry::{Counting, Geometry, GeometryWarning, SocketKind, choose_geome
 pub use host::Host;
 pub use id_set::{IdSet, NotAList};
 pub use inherited::{Inherited, Priority, memory_ceilings};
-pub use login::{LOGIN_COMMAND, parse_login_environment, wants_login_environment};
+pub use login::{LOGIN_COMMAND, login_failure, parse_login_environment, wants_login_environment};
 pub use release::Release;
 pub use reserved::{ReservationError, Reserved, SpecOrder};
 pub use script::{ScriptTrigger, script_environment};

@@ -1,7 +1,9 @@
 //! The user's login environment, for `--get-user-env` and `--export=NONE`.
 
-use slurmd_wire::BatchLaunch;
+use slurmd_link::LoginFailure;
+use slurmd_wire::{BatchLaunch, NO_VAL, job_state};
 
+use crate::Host;
 use crate::environment::{Environment, split_entry};
 
 /// A command for `su - USER -c`, which should be started with only `ENVIRONMENT=BATCH` set. The marks
@@ -16,6 +18,17 @@ const DROPPED: [&[u8]; 3] = [b"DISPLAY", b"ENVIRONMENT", b"HOSTNAME"];
 
 pub fn wants_login_environment(launch: &BatchLaunch) -> bool {
     launch.env.iter().any(|entry| *entry == "SLURM_GET_USER_ENV=1")
+}
+
+/// `None` where the job runs without a login environment that cannot be read.
+pub fn login_failure(host: &Host<'_>, job: u32, het_job_id: u32) -> Option<LoginFailure> {
+    let always = host.release.holds_failed_logins;
+    (always || host.config.requeue_setup_env_fail).then(|| LoginFailure {
+        job: if [0, NO_VAL].contains(&het_job_id) { job } else { het_job_id },
+        requeue_flags: host.release.requeue_flags(host.config)
+            | if always { job_state::GETENV_FAILED } else { 0 },
+        drains_node: !always,
+    })
 }
 
 /// Such a job gets the limits of a login, as sbatch sends none of its own.
@@ -61,6 +74,7 @@ pub fn parse_login_environment(output: &[u8]) -> Option<Environment> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::{config, host};
 
     const OUTPUT: &[u8] = b"MOTD=hello\nno newline: SLURMD_ENVIRONMENT_BEGINS\n\
         HOME=/h\0HOSTNAME=x\0BASH_FUNC_m%%=() { a\nB=1\n}\0SLURMD_ENVIRONMENT_ENDS\nbye=1\n";
@@ -69,6 +83,19 @@ mod tests {
     fn takes_only_what_lies_between_the_marks() {
         let expected = Environment::from_entries(["HOME=/h", "BASH_FUNC_m%%=() { a\nB=1\n}"]);
         assert_eq!(parse_login_environment(OUTPUT), Some(expected));
+    }
+
+    #[test]
+    fn a_failed_login_requeues_the_job_by_release_and_setting() {
+        let asked = |name, options: &str, leader| {
+            let config = config(&format!("SchedulerParameters={options}"));
+            let failure = login_failure(&host(&config, name), 7, leader)?;
+            Some((failure.job, failure.requeue_flags, failure.drains_node))
+        };
+        assert_eq!(asked("24.11", "defer", 0), None);
+        assert_eq!(asked("22.05", "requeue_setup_env_fail", 0), Some((7, 0x900, true)));
+        assert_eq!(asked("24.11", "requeue_setup_env_fail", NO_VAL), Some((7, 0x100, true)));
+        assert_eq!(asked("25.05", "defer", 6), Some((6, 0x300, false)));
     }
 
     #[test]

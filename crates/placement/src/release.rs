@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use slurmd_conf::{Config, Network, SelectType};
-use slurmd_wire::Version;
+use slurmd_wire::{Version, job_state};
 
 macro_rules! traits {
     ($($(#[$doc:meta])* $visibility:vis $name:ident: $($from:ident)? $(..= $to:ident)?;)+) => {
@@ -86,7 +86,9 @@ traits! {
     /// A relative `TaskProlog` or `TaskEpilog` lies beside slurm.conf, where the controller may put it.
     finds_task_hooks_beside_config: V25_11;
     /// The node, not the controller, decides whether a job that failed to launch is held.
-    pub holds_failed_launches: ..=V22_05;
+    holds_failed_launches: ..=V22_05;
+    /// A job whose login environment cannot be read is always held, and its node is not drained.
+    pub(crate) holds_failed_logins: V25_05;
     /// `RebootProgram` gets the new features as an argument.
     pub reboot_names_features: V23_02;
     /// It keeps its own arguments then too.
@@ -150,6 +152,15 @@ impl Release {
             config.path.with_file_name("").join(written)
         } else {
             written.into()
+        }
+    }
+
+    /// For the request to requeue a job that could not be launched.
+    pub fn requeue_flags(self, config: &Config) -> u32 {
+        match (self.holds_failed_launches, config.no_hold_on_prolog_fail) {
+            (false, _) => job_state::LAUNCH_FAILED,
+            (true, false) => job_state::LAUNCH_FAILED | job_state::REQUEUE_HOLD,
+            (true, true) => job_state::PENDING,
         }
     }
 

@@ -51,7 +51,7 @@ pub use spool::{Record, RecordError, Serial, Spool, Survey};
 pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};
 pub use work::MemoryLock;
 pub use work::{
-    Batch, Hooks, Identity, OutputFiles, Payload, Policy, Process, Program, Progress, Remarks,
-    Role, Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable, Verdict,
-    Work,
+    Batch, Hooks, Identity, LoginFailure, OutputFiles, Payload, Policy, Process, Program, Progress,
+    Remarks, Role, Script, Srun, Step, Stream, Task, Terminal, Tracking, Tree, User, Variable,
+    Verdict, Work,
 };

@@ -133,6 +133,19 @@ sections! {
         46 binding awaits_children: Option<bool>,
         /// Each task says this and fails, in place of running its program.
         47 binding refusal: Option<String>,
+        /// A batch job does not run without the login environment that it asks for.
+        57 optional login_failure: Option<LoginFailure>,
+    }
+}
+
+sections! {
+    /// What the controller is asked for in place of running the job.
+    pub struct LoginFailure {
+        /// The job to requeue: the leader of a heterogeneous one.
+        1 required job: u32,
+        /// Slurm's flags for that request.
+        2 required requeue_flags: u32,
+        3 required drains_node: bool,
     }
 }
 

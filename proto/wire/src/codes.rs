@@ -154,6 +154,8 @@ pub mod job_state {
     pub const OUT_OF_MEMORY: u32 = 11;
 
     pub const LAUNCH_FAILED: u32 = 0x100;
+    /// From 25.05.
+    pub const GETENV_FAILED: u32 = 0x200;
     pub const REQUEUE: u32 = 0x400;
     pub const REQUEUE_HOLD: u32 = 0x800;
     pub const COMPLETING: u32 = 0x8000;

@@ -6,7 +6,7 @@ use slurmd_link::{JobRecord, Report};
 use slurmd_rpc::Answer;
 use slurmd_wire::{
     CompleteProlog, EpilogComplete, JobNotify, JobRequeue, KillFlags, Message, ReturnCode, StepId,
-    Version, job_state,
+    Version,
 };
 use tracing::info;
 
@@ -60,7 +60,7 @@ pub async fn send_report(node: &Node, record: &JobRecord, report: Report) {
             let requeue = Message::JobRequeue(JobRequeue {
                 job_id,
                 job_expression: None,
-                flags: requeue_flags(node),
+                flags: node.release(Version::NEWEST).requeue_flags(&node.setup().config),
             });
             let Some(Answer::Reply(Message::ReturnCode(
                 ReturnCode::DISABLED | ReturnCode::BATCH_ONLY,
@@ -98,17 +98,6 @@ async fn drain_for_script(node: &Node, job: u32, script: &str) {
         super::note_trouble(&cause, &cause.to_string());
         node.uplink.note_lost();
         let _ = back.changed().await;
-    }
-}
-
-fn requeue_flags(node: &Node) -> u32 {
-    match (
-        node.release(Version::NEWEST).holds_failed_launches,
-        node.setup().config.no_hold_on_prolog_fail,
-    ) {
-        (false, _) => job_state::LAUNCH_FAILED,
-        (true, false) => job_state::LAUNCH_FAILED | job_state::REQUEUE_HOLD,
-        (true, true) => job_state::PENDING,
     }
 }
 

@@ -21,7 +21,7 @@ use slurmd_link::{
 };
 use slurmd_placement::{
     Environment, Host, IdSet, Inherited, LaunchError, Route, Stdio, TreePosition, bind_batch,
-    bind_step, plan_batch, plan_step, unbound, wants_login_environment,
+    bind_step, login_failure, plan_batch, plan_step, unbound, wants_login_environment,
 };
 use slurmd_wire::{
     BatchLaunch, Credential, LaunchFlags, LaunchTasks, ReturnCode, StepId, Text, Version,
@@ -101,6 +101,8 @@ pub fn batch(
         hooks: hooks(host, None, None),
         policy: policy(host, true),
         batch: Some(Batch { script: script.into(), login_environment }),
+        login_failure: login_environment
+            .and_then(|_| login_failure(host, launch.step_id().job, launch.het_job_id)),
         ..Default::default()
     };
     let step = plugins::attach(node, host, Origin::Batch(launch), step);

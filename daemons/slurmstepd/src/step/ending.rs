@@ -88,6 +88,9 @@ impl Step {
             let (controller, node) = (&self.stepd.peers.controller, &self.stepd.node);
             let _ = slurmd_bridge::drain_ahead(controller, node, &reason).await;
         }
+        if let (Failure::Login(cause), Some(plan)) = (&failure, &self.spec.login_failure) {
+            self.give_job_back(plan, cause).await;
+        }
         self.fail_job_if_blamed(&failure).await;
         let fault = if unfit { failure.code() } else { failure.plugin_fault().unwrap_or(fault) };
         Outcome { status: failure.status(), fault }

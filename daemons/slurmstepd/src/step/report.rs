@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use slurmd_auth::Reader;
-use slurmd_link::{StepState, Tree};
-use slurmd_rpc::{Backoff, Peer};
-use slurmd_wire::{CompleteBatchScript, JobAccounting, Message, ReturnCode, StepComplete, Version};
+use slurmd_link::{LoginFailure, StepState, Tree};
+use slurmd_rpc::{Answer, Backoff, Peer};
+use slurmd_wire::{
+    CompleteBatchScript, JobAccounting, JobRequeue, KillFlags, Message, ReturnCode, StepComplete,
+    StepId, Version,
+};
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
@@ -55,6 +58,28 @@ impl Step {
                     self.deliver(&message, Some(status)).await;
                 }
             }
+        }
+    }
+
+    /// Has the batch job requeued, or else cancelled, in place of a report of its end.
+    pub(super) async fn give_job_back(&self, plan: &LoginFailure, cause: &std::io::Error) {
+        if self.aborted.replace(true) {
+            return;
+        }
+        let sluid = if plan.job == self.id.job { self.id.sluid } else { 0 };
+        let job_id = StepId { sluid, ..StepId::whole_job(plan.job) };
+        let requeue = JobRequeue { job_id, job_expression: None, flags: plan.requeue_flags };
+        if let Answer::Reply(Message::ReturnCode(ReturnCode::DISABLED | ReturnCode::BATCH_ONLY)) =
+            self.deliver(&Message::JobRequeue(requeue), None).await
+        {
+            info!("the job cannot be requeued, so it is cancelled");
+            self.deliver(&slurmd_bridge::kill_job(job_id, KillFlags::empty()), None).await;
+        }
+        if plan.drains_node {
+            let reason = format!("Job env setup error: job {}: {cause}", self.id.job);
+            slurmd_bridge::drain_ahead(&self.stepd.peers.controller, &self.stepd.node, &reason)
+                .await
+                .unwrap_or_else(|cause| warn!("cannot drain the node: {cause}"));
         }
     }
 
@@ -118,13 +143,20 @@ impl Step {
 
     /// Returns only once a controller in charge has answered. slurmd looks out for an absent one
     /// and wakes us, so the pauses here matter only while slurmd is away too.
-    pub(super) async fn deliver(&self, message: &Message, mut result_to_keep: Option<u32>) {
+    pub(super) async fn deliver(
+        &self,
+        message: &Message,
+        mut result_to_keep: Option<u32>,
+    ) -> Answer {
         let mut pauses = Backoff::new(Duration::from_secs(8), Duration::from_secs(64));
         let mut waited = false;
         let _waiting = waiting::on(Awaited::Controller, "the controller to take its result");
-        loop {
+        let answer = loop {
             let news = self.stepd.controller_news.notified();
-            let Err(error) = self.stepd.peers.controller.call(message).await else { break };
+            let error = match self.stepd.peers.controller.call(message).await {
+                Ok(answer) => break answer,
+                Err(error) => error,
+            };
             if !std::mem::replace(&mut waited, true) {
                 warn!("{} waits for the controller: {error}", message.name());
             }
@@ -136,9 +168,10 @@ impl Step {
                 () = news => {}
                 () = sleep(pauses.next_delay()) => {}
             }
-        }
+        };
         if waited {
             info!("the controller has taken {}", message.name());
         }
+        answer
     }
 }

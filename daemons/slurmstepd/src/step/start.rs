@@ -34,6 +34,8 @@ pub enum Failure {
     Session(io::Error),
     #[error("cannot start the PMI server: {0}")]
     Mpi(io::Error),
+    #[error("Unable to get user's local environment: {0}")]
+    Login(io::Error),
     #[error(transparent)]
     PluginInit(Fault),
     #[error(transparent)]
@@ -52,7 +54,7 @@ impl Failure {
     pub fn code(&self) -> ReturnCode {
         match self {
             Self::Streams(_) | Self::Srun(_) => ReturnCode::IO_ERROR,
-            Self::Confinement(_) => ReturnCode::SETUP_ENVIRONMENT_ERROR,
+            Self::Confinement(_) | Self::Login(_) => ReturnCode::SETUP_ENVIRONMENT_ERROR,
             Self::Session(_) | Self::Fork { .. } => ReturnCode::EXECVE_FAILED,
             Self::Mpi(_) => ReturnCode::EXECVE_FAILED,
             Self::PluginInit(Fault::Refused(refusal)) => ReturnCode(refusal.code),
@@ -90,7 +92,10 @@ impl Step {
         let _waiting = waiting::on(Awaited::Setup, "its MPI server and X11 display");
         let shares = self.start_mpi().await.map_err(Failure::Mpi)?;
         let display_failure = self.set_up_display().await;
-        let login_failure = self.log_in().await.err();
+        let login_failure = match self.log_in().await {
+            Err(cause) if self.spec.login_failure.is_some() => return Err(Failure::Login(cause)),
+            login => login.err(),
+        };
         self.start_plugins(&shares).await.map_err(Failure::PluginInit)?;
         let mut plumbing = match plumbing {
             Some(laid) => laid,

@@ -28,6 +28,14 @@ fn options_are_frozen() {
 }
 
 #[test]
+fn a_login_failure_is_frozen() {
+    let mut work = work::bare_step();
+    let Payload::Step(step) = &mut work.payload else { unreachable!() };
+    step.login_failure = Some(LoginFailure { job: 7, requeue_flags: 0x300, drains_node: true });
+    assert_stored_and_loaded(&Serial(12), "12.work", &[("step-login-failure", work)]);
+}
+
+#[test]
 fn clocks_are_frozen() {
     let clock = |governor: &str, speed| Clock { governor: governor.into(), min: 1, max: 2, speed };
     let claims = vec![(Serial(4), clock("userspace", Some(3)))];
