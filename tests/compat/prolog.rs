@@ -19,6 +19,7 @@ pub const TESTS: &[Test] = &[
     test!(serial_runs_one_prolog_at_a_time),
     test!(defer_batch_waits_for_every_nodes_prolog),
     test!(force_requeue_on_fail_overrides_no_requeue),
+    test!(the_epilog_sees_the_exit_code_of_the_last_step).on(&[Debian::Testing]),
 ];
 
 const TRACE: &str = "/tmp/trace";
@@ -213,4 +214,14 @@ fn force_requeue_on_fail_overrides_no_requeue() {
     expect_drained(&cluster, "prolog");
     assert_eq!(job.wait_state("PENDING").field("Restarts"), "1");
     assert!(!exists("ran"));
+}
+
+fn the_epilog_sees_the_exit_code_of_the_last_step() {
+    let epilog = script("/etc/slurm/epilog", "echo $SLURM_JOB_DERIVED_EC >>/tmp/$SLURMD_NODENAME");
+    let cluster = Cluster::new(2).set("Epilog", epilog).start();
+    for _ in 0..4 {
+        run("srun -N2 sh -c 'exit 2'").exits(2);
+        cluster.wait_idle();
+    }
+    assert_eq!(read("/tmp/n1"), "512\n".repeat(4));
 }

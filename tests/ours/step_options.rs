@@ -10,6 +10,7 @@ pub const TESTS: &[Test] = &[
     test!(a_program_may_ask_to_be_traced).on(&[Debian::Trixie]),
     test!(a_task_can_last_as_long_as_its_children).on(&[Debian::Testing]),
     test!(every_task_gets_a_usable_tmpdir),
+    test!(a_failure_on_the_first_node_ends_the_step_at_once).on(&[Debian::Testing]),
 ];
 
 fn clocks_go_back_whatever_ends_a_step() {
@@ -113,4 +114,12 @@ fn every_task_gets_a_usable_tmpdir() {
     assert_eq!(replaced.stderr.matches("Setting TMPDIR to /tmp").count(), 1);
     let own = script("/home/alice/own", "echo export TMPDIR=/tmp/task$SLURM_PROCID");
     out(&format!("srun -O -n3 --task-prolog={own} mktemp"));
+}
+
+/// That node's report waits for the other's, which srun must not.
+fn a_failure_on_the_first_node_ends_the_step_at_once() {
+    let _cluster = Cluster::new(2).start();
+    let step = "srun -K -N2 sh -c 'test $SLURM_PROCID = 0 && exit 3; sleep 20; touch survived'";
+    assert_contains(&run(step).fails().stderr, "task 0: Exited with exit code 3");
+    assert!(!exists("survived"));
 }

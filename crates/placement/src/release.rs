@@ -46,6 +46,8 @@ traits! {
     pub(crate) lists_any_cpu_binding: ..=V24_05;
     /// A PMI-2 abort gives tasks SIGTERM and `KillWait` before SIGKILL.
     pub aborts_gently: V26_05;
+    /// The controller hears of a step's end before srun hears of a node's last tasks.
+    pub reports_step_before_last_exits: V26_05;
     /// There is `--mem-bind=sort`.
     pub(crate) sorts_memory: ..=V25_05;
 

@@ -135,6 +135,8 @@ sections! {
         47 binding refusal: Option<String>,
         /// A batch job does not run without the login environment that it asks for.
         57 optional login_failure: Option<LoginFailure>,
+        /// `--kill-on-bad-exit`: srun ends the step when it hears of a failed task.
+        58 optional ends_on_failure: Option<()>,
     }
 }
 

@@ -51,6 +51,7 @@ pub fn for_tasks(setup: &Setup, host: &Host<'_>, launch: &LaunchTasks, mut step:
         step.refusal = Some(lacks(host.node, SWITCH));
     }
     step.stops_for_debugger = launch.flags.contains(LaunchFlags::PARALLEL_DEBUG).then_some(());
+    step.ends_on_failure = launch.flags.contains(LaunchFlags::KILL_ON_BAD_EXIT).then_some(());
     if launch.flags.contains(LaunchFlags::WAIT_FOR_CHILDREN) {
         let tracker = step.cgroups.as_ref().filter(|cgroups| cgroups.tracking.is_some());
         if tracker.is_some_and(|cgroups| matches!(cgroups.home, CgroupHome::V2 { .. })) {

@@ -338,7 +338,7 @@ impl Step {
     }
 
     /// While the job lives, srun may take as long as it likes. After that it gets a moment.
-    async fn last_words(&self, words: impl Future<Output = ()>) {
+    pub(super) async fn last_words(&self, words: impl Future<Output = ()>) {
         let _waiting = waiting::on(Awaited::Srun, "srun to take its output and exit status");
         let out_of_time = async {
             self.urgent(Urgency::Doomed).await;

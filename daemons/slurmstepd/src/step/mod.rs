@@ -26,8 +26,8 @@ use std::path::PathBuf;
 use slurmd_link::{Refusal, StepState, Variable};
 use slurmd_placement::Release;
 use slurmd_usage::Meter;
-use slurmd_wire::{ReturnCode, StepId, Version};
-use tokio::sync::watch;
+use slurmd_wire::{Message, ReturnCode, StepId, Version};
+use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tracing::{debug, info, warn};
 
@@ -55,6 +55,8 @@ pub struct Step {
     stranded_relay: Cell<Option<crate::stdio::Relay>>,
     /// Ends when srun closes a connection that has carried no output.
     srun_hangup: Cell<Option<JoinHandle<()>>>,
+    /// For srun, after the step's report.
+    held_exits: Cell<Vec<Message>>,
     meter: Option<RefCell<Meter>>,
     mpi: std::cell::OnceCell<mpi::Server>,
     /// The job's and the step's.
@@ -158,6 +160,7 @@ impl Step {
             plugins: Default::default(),
             stranded_relay: Cell::new(None),
             srun_hangup: Cell::new(None),
+            held_exits: Cell::default(),
             meter: spec
                 .accounting
                 .clone()
@@ -231,7 +234,12 @@ impl Step {
         if self.spec.batch.is_some() {
             batch::remove_script(&self.stepd.spool_dir, self.id.job);
         }
-        tokio::join!(self.report(outcome), self.onlookers.dismiss());
+        let (reported, is_reported) = oneshot::channel();
+        let report = async {
+            self.report(outcome).await;
+            let _ = reported.send(());
+        };
+        tokio::join!(report, self.tell_held_exits(is_reported), self.onlookers.dismiss());
         if let Some(report) = epilog_report {
             self.deliver(&report, None).await;
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use slurmd_auth::Reader;
+use slurmd_link::StepState;
 use slurmd_rpc::{Backoff, CallError, FrameError, Peer};
 use slurmd_wire::{LaunchTasksResponse, Message, ReturnCode, TaskExit, Version};
 use tokio::sync::oneshot;
@@ -38,8 +39,40 @@ impl Step {
             }
             self.tell_exits(&mut told).await;
         }
-        let _ = output_taken.await;
-        self.tell_exits(&mut told).await;
+        if output_taken.await.is_ok() && self.holds_last_exits() {
+            self.held_exits.set(self.untold_exits(&mut told));
+        } else {
+            self.tell_exits(&mut told).await;
+        }
+    }
+
+    /// srun ends its job once it has every exit, and the epilog is to see the step's exit code. But a
+    /// failure that is to end the other nodes' tasks cannot wait for those to end.
+    fn holds_last_exits(&self) -> bool {
+        let has_failed = self.tasks.borrow().iter().any(|task| task.status != Some(0));
+        let is_awaited = self.spec.ends_on_failure.is_some()
+            && (has_failed || self.out_of_memory.get())
+            && !self.descendants.borrow().all_done();
+        self.release.reports_step_before_last_exits && !is_awaited
+    }
+
+    /// Sends them once the step is `reported`, or the controller turns out to be away.
+    pub(super) async fn tell_held_exits(&self, reported: oneshot::Receiver<()>) {
+        let exits = self.held_exits.take();
+        if exits.is_empty() {
+            return;
+        }
+        let mut state = self.stepd.state.subscribe();
+        tokio::select! {
+            _ = reported => {}
+            _ = state.wait_for(|state| *state == StepState::AwaitingController) => {}
+        }
+        self.last_words(async {
+            for exit in &exits {
+                self.tell_srun(exit).await;
+            }
+        })
+        .await;
     }
 
     pub(super) async fn tell_launch(&self, return_code: ReturnCode) {

@@ -28,11 +28,12 @@ fn options_are_frozen() {
 }
 
 #[test]
-fn a_login_failure_is_frozen() {
+fn endings_are_frozen() {
     let mut work = work::bare_step();
     let Payload::Step(step) = &mut work.payload else { unreachable!() };
     step.login_failure = Some(LoginFailure { job: 7, requeue_flags: 0x300, drains_node: true });
-    assert_stored_and_loaded(&Serial(12), "12.work", &[("step-login-failure", work)]);
+    step.ends_on_failure = Some(());
+    assert_stored_and_loaded(&Serial(12), "12.work", &[("step-endings", work)]);
 }
 
 #[test]
