@@ -46,12 +46,16 @@ impl Plumbing {
         } else {
             open_files(children, step, surroundings).await?
         };
-        let null = Arc::new(File::options().read(true).write(true).open("/dev/null")?);
+        // Beside a terminal each stream is open both ways, like the terminal.
+        let both = step.terminal.is_some();
+        let no_input = shared(File::options().read(true).write(both).open("/dev/null")?);
+        let null = File::options().read(both).write(true).append(!both).open("/dev/null");
+        let null = shared(null?);
         for (index, task) in step.tasks.iter().enumerate() {
-            let file = |key| Arc::clone(files.get(&key).unwrap_or(&null));
+            let file = |key| Arc::clone(files.get(&key).unwrap_or(&no_input));
             let streams = match step.terminal {
                 Some(size) if task.id == 0 => plumbing.terminal(step, index, size)?,
-                Some(_) => [&null; 3].map(Arc::clone),
+                Some(_) => [&no_input, &null, &null].map(Arc::clone),
                 None => {
                     let stdin = match task.stdin {
                         Stream::Srun => plumbing.input(step, task)?,

@@ -1,11 +1,12 @@
 //! Task prologs and epilogs: the site's and the user's scripts around each task.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use slurmd_sys::child::Child;
 use slurmd_sys::error_text;
@@ -76,7 +77,7 @@ fn run_prolog(path: &OsStr, environment: &mut Environment) -> io::Result<i32> {
     let mut prolog = Command::new(path)
         .env_clear()
         .envs(environment.0.iter().cloned())
-        .stdin(Stdio::null())
+        .stdin(File::options().read(true).write(true).open("/dev/null")?)
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .process_group(0)
