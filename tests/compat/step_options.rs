@@ -47,6 +47,7 @@ fn slurmd_debug() {
     let detailed = said("debug");
     for task in 0..2 {
         assert_matches(&detailed, &format!("^{task}: .*debug: "));
+        assert_matches(&detailed, &format!("^{task}: .*debug levels are stderr='debug"));
     }
     if release() > Release(22, 5) {
         assert_eq!(said("error"), "");

@@ -6,6 +6,7 @@ pub const TESTS: &[Test] = &[
     test!(output_shapes_the_task),
     test!(the_sites_scripts_enclose_the_users),
     test!(a_failure_stops_the_task_and_spares_the_node),
+    test!(failures_are_told_in_the_releases_words).on(Debian::ALL),
 ];
 
 fn output_shapes_the_task() {
@@ -63,4 +64,45 @@ fn a_failure_stops_the_task_and_spares_the_node() {
     assert!(!exists("ran"));
     assert_eq!(out(&format!("srun --task-epilog={failing} echo fine")), "fine");
     cluster.wait_idle();
+}
+
+fn failures_are_told_in_the_releases_words() {
+    let _cluster = Cluster::new(1).start();
+    script("killed", "printf bye; kill -9 $$");
+    script("failing", "exit 4");
+    write("plain", "");
+    let said = |option: &str| {
+        let stderr = run(&format!("srun {option} true")).stderr;
+        let own = stderr.lines().filter(|line| !line.starts_with("srun: "));
+        own.filter_map(|line| Some(line.split_once("error: ")?.1)).collect::<Vec<_>>().join("\n")
+    };
+    let article = if release() >= Release(24, 11) { "a " } else { "" };
+    let failure = "\n--task-prolog failed status=1";
+    let abnormal = "user task_prolog did not exit normally. reason:";
+    let unrun = format!("\n{abnormal} Run command failed - configuration error{failure}");
+    assert_eq!(said("--task-prolog=$PWD/killed"), format!("{abnormal} bye{failure}"));
+    assert_eq!(
+        said("--task-prolog=failing"),
+        format!(
+            "run_command: user task_prolog is not {article}fully qualified pathname (failing){unrun}"
+        )
+    );
+    assert_eq!(
+        said("--task-prolog=/none"),
+        format!(
+            "run_command: user task_prolog can not be executed (/none) No such file or directory{unrun}"
+        )
+    );
+
+    let (exec, unrun, code) = match release() {
+        Release(22, 5) => ("", -1, 1024),
+        _ => ("execve(/home/alice/plain): Permission denied\n", 127, 4),
+    };
+    let denial = "Could not run user task_epilog [/home/alice/plain]: access denied";
+    assert_eq!(said("--task-epilog=$PWD/killed"), "TaskEpilog failed status=9");
+    assert_eq!(said("--task-epilog=$PWD/failing"), format!("TaskEpilog failed status={code}"));
+    assert_eq!(
+        said("--task-epilog=$PWD/plain"),
+        format!("{exec}{denial}\nTaskEpilog failed status={unrun}")
+    );
 }

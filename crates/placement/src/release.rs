@@ -77,8 +77,14 @@ traits! {
     pub(crate) timestamps_errors: V25_05;
     /// The notice of a plain cancel names the signal.
     pub(crate) names_kill_signal: V25_05;
+    /// A task epilog that its user cannot read and execute is refused, with the status -1.
+    pub checks_task_epilog_first: ..=V22_05;
+    /// A failed task epilog's status is the wait status, not the exit code.
+    pub(crate) shows_task_epilog_wait_status: ..=V22_05;
+    /// The complaint about a relative task prolog has an article: "not a fully qualified pathname".
+    pub(crate) says_a_pathname: V24_11;
 
-    /// `--slurmd-debug` is open to every user, and counts its levels from that of errors.
+    /// `--slurmd-debug` is open to every user, and counts its levels from that of errors up to debug3.
     pub shows_log_to_anyone: ..=V22_05;
     /// `CpuFreqDef` also governs a range of rates that names no governor.
     pub(crate) defaults_governor_of_range: V23_11;

@@ -1,5 +1,7 @@
 //! What slurmstepd writes to a job's standard error, in the words that scripts search for.
 
+use std::path::Path;
+
 use crate::Release;
 
 /// What comes before `error: ` on each line.
@@ -26,7 +28,60 @@ pub enum KillCause {
     JobFailure,
 }
 
+/// Who named a task prolog or epilog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookOwner {
+    Site,
+    User,
+}
+
+impl HookOwner {
+    pub fn prolog_name(self) -> &'static str {
+        if self == Self::Site { "slurm task_prolog" } else { "user task_prolog" }
+    }
+
+    pub fn prolog_failure(self, code: i32) -> String {
+        let setting = if self == Self::Site { "TaskProlog" } else { "--task-prolog" };
+        format!("{setting} failed status={code}")
+    }
+
+    pub fn epilog_denial(self, path: &Path) -> String {
+        let owner = if self == Self::Site { "slurm" } else { "user" };
+        format!("Could not run {owner} task_epilog [{}]: access denied", path.display())
+    }
+
+    /// Stock has the two settings' names the wrong way round, in every release.
+    pub fn epilog_failure(self, status: i64) -> String {
+        let setting = if self == Self::Site { "--task-epilog" } else { "TaskEpilog" };
+        format!("{setting} failed status={status}")
+    }
+}
+
+/// The first line of `--slurmd-debug`, from `verbose` up. Levels are Slurm's numbers.
+pub fn debug_levels_line(stderr: u8, file: u8, syslog: u8) -> Option<String> {
+    const NAMES: [&str; 10] = [
+        "quiet", "fatal", "error", "info", "verbose", "debug", "debug2", "debug3", "debug4",
+        "debug5",
+    ];
+    let name = |level: u8| NAMES.get(usize::from(level)).unwrap_or(&"unknown");
+    let (own, file, syslog) = (name(stderr), name(file), name(syslog));
+    (stderr >= 4)
+        .then(|| format!("debug levels are stderr='{own}', logfile='{file}', syslog='{syslog}'"))
+}
+
 impl Release {
+    /// The number by which the user is told of a task epilog's wait status.
+    pub fn task_epilog_status(self, status: u32) -> i64 {
+        let is_exit = status & 0x7f == 0 && !self.shows_task_epilog_wait_status;
+        (if is_exit { status >> 8 } else { status }).into()
+    }
+
+    pub fn relative_prolog_complaint(self, owner: HookOwner, path: &Path) -> String {
+        let (name, path) = (owner.prolog_name(), path.display());
+        let article = if self.says_a_pathname { "a " } else { "" };
+        format!("run_command: {name} is not {article}fully qualified pathname ({path})")
+    }
+
     /// Stock builds that let several nodes share a host, as Debian's do, add the node's name. We add it
     /// where the node is not named after its host.
     pub fn error_prefix(self, node: &str, hostname: &str) -> ErrorPrefix {
@@ -72,6 +127,15 @@ mod tests {
         assert_eq!(release("22.05").error_prefix("n1", "n1"), program("slurmstepd: "));
         assert_eq!(release("24.11").error_prefix("n1", "ctl"), program("slurmstepd-n1: "));
         assert_eq!(release("25.05").error_prefix("n1", "ctl"), ErrorPrefix::Timestamp);
+    }
+
+    #[test]
+    fn debug_levels_are_told_from_verbose_up() {
+        assert_eq!(debug_levels_line(3, 3, 0), None);
+        assert_eq!(
+            debug_levels_line(4, 6, 1).unwrap(),
+            "debug levels are stderr='verbose', logfile='debug2', syslog='fatal'"
+        );
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::setup::Setup;
 /// Slurm's log levels.
 const ERROR: u16 = 2;
 const DEBUG2: u16 = 6;
+const DEBUG3: u16 = 7;
 /// `--profile=none`. Higher bits name what to collect.
 const NO_PROFILE: u32 = 1;
 
@@ -63,7 +64,8 @@ pub fn for_tasks(setup: &Setup, host: &Host<'_>, launch: &LaunchTasks, mut step:
     }
 
     let is_open = host.release.shows_log_to_anyone;
-    let level = launch.slurmd_debug.saturating_add(if is_open { ERROR } else { 0 }).min(DEBUG2);
+    let (offset, most) = if is_open { (ERROR, DEBUG3) } else { (0, DEBUG2) };
+    let level = launch.slurmd_debug.saturating_add(offset).min(most);
     if level > ERROR && (is_open || [0, setup.slurm_uid].contains(&step.user.uid)) {
         step.log_echo = level.try_into().ok();
     } else if level > ERROR {

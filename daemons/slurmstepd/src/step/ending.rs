@@ -1,15 +1,15 @@
 //! From the tasks' exits to a node with nothing of the step left on it.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
 use slurmd_link::{Progress, StepState, Stream};
+use slurmd_placement::HookOwner;
 use slurmd_sys::processes::{Status, signal_group};
-use slurmd_wire::ReturnCode;
+use slurmd_wire::{ReturnCode, StepId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -176,20 +176,20 @@ impl Step {
             debug!("task {} ended with {}", self.spec.tasks[index].id, describe_status(status));
             let hooks = &self.spec.hooks;
             let epilogs = [
-                ("--task-epilog", &hooks.user_epilog, USER_EPILOG_LIMIT),
-                ("TaskEpilog", &hooks.site_epilog, Duration::MAX),
+                (HookOwner::User, &hooks.user_epilog, USER_EPILOG_LIMIT),
+                (HookOwner::Site, &hooks.site_epilog, Duration::MAX),
             ];
-            for (name, path, limit) in epilogs {
+            for (owner, path, limit) in epilogs {
                 let Some(path) = path.as_ref().filter(|_| !self.out_of_time.get()) else {
                     continue;
                 };
-                match self.run_task_epilog(index, path, limit).await {
+                match self.run_task_epilog(index, (owner, path.as_ref()), limit).await {
                     Ok(0) => {}
                     Ok(status) => {
-                        let code = if status & 0x7f == 0 { status >> 8 } else { status };
-                        self.voice.say(format!("{name} failed status={code}")).await;
+                        let status = self.release.task_epilog_status(status);
+                        self.voice.say(owner.epilog_failure(status)).await;
                     }
-                    Err(cause) => error!("cannot run {name} {}: {cause}", path.display()),
+                    Err(cause) => error!("cannot run the task epilog {}: {cause}", path.display()),
                 }
             }
             self.tell_plugins_of_exit(index, status).await;
@@ -200,7 +200,7 @@ impl Step {
     async fn run_task_epilog(
         &self,
         index: usize,
-        path: &OsStr,
+        (owner, path): (HookOwner, &Path),
         limit: Duration,
     ) -> std::io::Result<u32> {
         let null = File::options().read(true).write(true).open("/dev/null")?;
@@ -211,7 +211,7 @@ impl Step {
             process.run_epilog(
                 child,
                 [&null, &null, stderr.as_deref().unwrap_or(&null)].map(AsFd::as_fd),
-                path,
+                (owner, path),
                 pid,
             )
         })?;
@@ -320,8 +320,12 @@ impl Step {
             )
             .await;
         }
-        let (subject, node, time) =
-            (self.subject(), &self.stepd.node, super::commands::notice_time());
+        let subject = match self.id.step {
+            StepId::EXTERN => format!("EXTERN STEP FOR {}", self.id.job),
+            StepId::INTERACTIVE => format!("INTERACTIVE STEP FOR {}", self.id.job),
+            _ => self.subject(),
+        };
+        let (node, time) = (&self.stepd.node, super::commands::notice_time());
         let notice = format!(
             "*** {subject} STEPD TERMINATED ON {node} AT {time} DUE TO JOB NOT ENDING WITH SIGNALS ***"
         );

@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use nix::libc::SIGCONT;
 use slurmd_link::{MemoryLock, Reply};
+use slurmd_placement::debug_levels_line;
 use slurmd_sys::{daemon, debugging, limits, processes};
 use tokio::sync::Notify;
 use tracing::{debug, error, info, warn};
@@ -19,13 +20,18 @@ impl Step {
     pub(super) fn begin_options(&'static self) {
         if let Some(level) = self.spec.log_echo {
             let wording = &self.voice.wording;
-            slurmd_log::echo(level, |line| {
+            let pass_on = |line: &str| {
                 let mut unsent = UNSENT.lock().unwrap_or_else(PoisonError::into_inner);
                 if unsent.len() < MOST_UNSENT {
                     unsent.extend([wording.lead().as_str(), line, "\n"].concat().bytes());
                     MORE_UNSENT.notify_one();
                 }
-            });
+            };
+            let log = &self.stepd.settings().log;
+            if let Some(line) = debug_levels_line(level, log.file_level, log.syslog_level) {
+                pass_on(&line);
+            }
+            slurmd_log::echo(level, pass_on);
             let (node, pid) = (&self.stepd.node, std::process::id());
             info!(
                 "step {} on {node}: {} tasks, slurmstepd pid {pid}",

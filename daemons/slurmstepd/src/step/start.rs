@@ -44,7 +44,7 @@ pub enum Failure {
     Streams(#[from] OpenError),
     #[error("{0}")]
     Srun(io::Error),
-    #[error("cannot start a process for task {task}: {cause}")]
+    #[error("child fork: {} (task {task})", slurmd_sys::error_text(cause))]
     Fork { task: u32, cause: io::Error },
     #[error("the step was killed before its tasks started")]
     Killed,

@@ -19,6 +19,7 @@ use tokio::time::timeout;
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Wording {
+    pub release: Release,
     prefix: ErrorPrefix,
     time_format: String,
 }
@@ -26,7 +27,7 @@ pub struct Wording {
 impl Wording {
     pub fn new(release: Release, settings: &Settings) -> Self {
         let prefix = release.error_prefix(&settings.node, &settings.hostname);
-        Self { prefix, time_format: settings.log.time_format.clone() }
+        Self { release, prefix, time_format: settings.log.time_format.clone() }
     }
 
     pub fn line(&self, text: &OsStr) -> Vec<u8> {

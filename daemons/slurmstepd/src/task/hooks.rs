@@ -1,13 +1,16 @@
 //! Task prologs and epilogs: the site's and the user's scripts around each task.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
+use rustix::fs::Access;
+use slurmd_placement::HookOwner;
 use slurmd_sys::child::Child;
 use slurmd_sys::error_text;
 use slurmd_sys::processes::signal_group;
@@ -16,29 +19,60 @@ use super::directive::Directive;
 use super::{Environment, TaskProcess, become_owner};
 use crate::children::{SIGKILL, set_group};
 
+/// The exit code of a script that cannot be started, as in a shell.
+const NOT_EXECUTED: i32 = 127;
+
 impl TaskProcess<'_> {
     /// On failure, returns the task's exit code.
     pub(super) fn run_prologs(&self, environment: &mut Environment) -> Result<(), i32> {
         let hooks = &self.step.hooks;
-        for (name, path) in
-            [("TaskProlog", &hooks.site_prolog), ("--task-prolog", &hooks.user_prolog)]
+        for (owner, path) in
+            [(HookOwner::Site, &hooks.site_prolog), (HookOwner::User, &hooks.user_prolog)]
         {
             let Some(path) = path else { continue };
             environment.set("SLURM_SCRIPT_CONTEXT", "prolog_task");
-            let code = run_prolog(path, environment).unwrap_or_else(|error| {
-                self.say(format!(
-                    "{name} can not be executed ({}) {}",
-                    path.display(),
-                    error_text(&error)
-                ));
-                1
-            });
+            let code =
+                self.run_prolog(owner, path.as_ref(), environment).unwrap_or_else(|reason| {
+                    let mut line = OsString::from(owner.prolog_name());
+                    line.extend([OsStr::new(" did not exit normally. reason: "), &reason]);
+                    self.say(line);
+                    1
+                });
             if code != 0 {
-                self.say(format!("{name} failed status={code}"));
+                self.say(owner.prolog_failure(code));
                 return Err(code);
             }
         }
         Ok(())
+    }
+
+    /// Its exit code, or what there is to say for its having none.
+    fn run_prolog(
+        &self,
+        owner: HookOwner,
+        path: &Path,
+        environment: &mut Environment,
+    ) -> Result<i32, OsString> {
+        let complaint = if path.is_relative() {
+            Some(self.wording.release.relative_prolog_complaint(owner, path))
+        } else {
+            check_access(path).err().map(|error| {
+                let (name, path, error) = (owner.prolog_name(), path.display(), error_text(&error));
+                format!("run_command: {name} can not be executed ({path}) {error}")
+            })
+        };
+        if let Some(complaint) = complaint {
+            self.say(complaint);
+            return Err("Run command failed - configuration error".into());
+        }
+        match output_of(path, environment) {
+            Ok((Some(code), output)) => {
+                follow(&output, environment);
+                Ok(code)
+            }
+            Ok((None, output)) => Err(OsStr::from_bytes(&output).into()),
+            Err(_) => Ok(NOT_EXECUTED),
+        }
     }
 
     /// Becomes an epilog of the task, which had the process id `pid`.
@@ -46,7 +80,7 @@ impl TaskProcess<'_> {
         &self,
         child: &Child,
         streams: [BorrowedFd<'_>; 3],
-        path: &OsStr,
+        (owner, path): (HookOwner, &Path),
         pid: u32,
     ) -> i32 {
         set_group(None, None);
@@ -57,22 +91,43 @@ impl TaskProcess<'_> {
             .and_then(|()| become_owner(child, self.step))
         {
             Ok(()) => {
-                let _ = std::env::set_current_dir(&self.step.program.folder);
+                if self.wording.release.checks_task_epilog_first
+                    && (path.is_relative() || check_access(path).is_err())
+                {
+                    // No wait status stands for -1, so the report is made here.
+                    self.say(owner.epilog_denial(path));
+                    self.say(owner.epilog_failure(-1));
+                    return 0;
+                }
+                let directory = Path::new(&self.step.program.folder);
+                if let Err(error) = std::env::set_current_dir(directory) {
+                    let (directory, error) = (directory.display(), error_text(&error));
+                    self.say(format!(
+                        "run_script_as_user: couldn't change working dir to {directory}: {error}"
+                    ));
+                }
                 let mut environment = self.environment(pid);
                 environment.set("SLURM_SCRIPT_CONTEXT", "epilog_task");
-                child.exec(path, &[path.into()], &environment.0)
+                child.exec(path.as_ref(), &[path.into()], &environment.0)
             }
             Err(error) => error,
         };
         self.say(format!("execve({}): {}", path.display(), error_text(&error)));
-        127
+        if error.raw_os_error() == Some(nix::libc::EACCES)
+            && !self.wording.release.checks_task_epilog_first
+        {
+            self.say(owner.epilog_denial(path));
+        }
+        NOT_EXECUTED
     }
 }
 
-fn run_prolog(path: &OsStr, environment: &mut Environment) -> io::Result<i32> {
-    if !path.as_bytes().starts_with(b"/") {
-        return Err(io::Error::other("it is not an absolute path"));
-    }
+fn check_access(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::access(path, Access::READ_OK | Access::EXEC_OK)?)
+}
+
+/// With the exit code, unless it was killed.
+fn output_of(path: &Path, environment: &Environment) -> io::Result<(Option<i32>, Vec<u8>)> {
     let (mut reader, writer) = io::pipe()?;
     let mut prolog = Command::new(path)
         .env_clear()
@@ -86,7 +141,10 @@ fn run_prolog(path: &OsStr, environment: &mut Environment) -> io::Result<i32> {
     reader.read_to_end(&mut output)?;
     let status = prolog.wait()?;
     let _ = signal_group(prolog.id(), SIGKILL);
-    let Some(code) = status.code() else { return Ok(1) };
+    Ok((status.code(), output))
+}
+
+fn follow(output: &[u8], environment: &mut Environment) {
     for directive in output.split(|byte| *byte == b'\n').filter_map(Directive::parse) {
         match directive {
             Directive::Print(text) => {
@@ -98,5 +156,4 @@ fn run_prolog(path: &OsStr, environment: &mut Environment) -> io::Result<i32> {
             Directive::Unset(name) => environment.unset(OsStr::from_bytes(name)),
         }
     }
-    Ok(code)
 }

@@ -18,9 +18,16 @@ impl TaskProcess<'_> {
     /// Removes the variables, so that a later srun passes on the limits that it then has.
     pub(super) fn apply_limits(&self, environment: &mut Environment) {
         let program = &self.step.program;
+        if let Ok(Limit { hard: seconds @ ..UNLIMITED, .. }) = limits::get("CPU") {
+            self.say(format!("Slurm process CPU time limit is {seconds} seconds"));
+        }
         for name in limits::NAMES {
             let variable = format!("SLURM_RLIMIT_{name}");
-            let Some((value, requested)) = environment.get(&variable).and_then(parse) else {
+            let Some(text) = environment.get(&variable) else { continue };
+            let Some((value, requested)) = parse(text) else {
+                let text = text.to_string_lossy();
+                let text = text.strip_prefix('U').unwrap_or(&text);
+                self.say(format!("Invalid {variable} env var, value = `{text}'"));
                 continue;
             };
             environment.unset(variable.as_ref());

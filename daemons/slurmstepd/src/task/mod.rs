@@ -225,6 +225,7 @@ impl TaskProcess<'_> {
                 error_text(&error)
             ));
             env::set_current_dir("/tmp")
+                .inspect_err(|_| self.say("couldn't chdir to /tmp either. dying."))
         })
     }
 
