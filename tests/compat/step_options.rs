@@ -48,6 +48,10 @@ fn slurmd_debug() {
     for task in 0..2 {
         assert_matches(&detailed, &format!("^{task}: .*debug: "));
         assert_matches(&detailed, &format!("^{task}: .*debug levels are stderr='debug"));
+        assert_matches(
+            &detailed,
+            &format!(r"^{task}: .*task {task} \(\d+\) exited with exit code 0\.$"),
+        );
     }
     if release() > Release(22, 5) {
         assert_eq!(said("error"), "");

@@ -90,4 +90,4 @@ pub use stdio::{OutputFiles, Route, Stdio};
 pub use step::{StepPlan, TaskPlan, Terminal, plan_step};
 pub use topology::{Machine, NumaNode, Topology};
 pub use tree::TreePosition;
-pub use wording::{ErrorPrefix, HookOwner, KillCause, debug_levels_line};
+pub use wording::{ErrorPrefix, HookOwner, KillCause, debug_levels_line, task_exit_line};

@@ -57,16 +57,24 @@ impl HookOwner {
     }
 }
 
-/// The first line of `--slurmd-debug`, from `verbose` up. Levels are Slurm's numbers.
-pub fn debug_levels_line(stderr: u8, file: u8, syslog: u8) -> Option<String> {
+/// The first line of `--slurmd-debug`. Levels are Slurm's numbers.
+pub fn debug_levels_line(stderr: u8, file: u8, syslog: u8) -> String {
     const NAMES: [&str; 10] = [
         "quiet", "fatal", "error", "info", "verbose", "debug", "debug2", "debug3", "debug4",
         "debug5",
     ];
     let name = |level: u8| NAMES.get(usize::from(level)).unwrap_or(&"unknown");
     let (own, file, syslog) = (name(stderr), name(file), name(syslog));
-    (stderr >= 4)
-        .then(|| format!("debug levels are stderr='{own}', logfile='{file}', syslog='{syslog}'"))
+    format!("debug levels are stderr='{own}', logfile='{file}', syslog='{syslog}'")
+}
+
+/// For `--slurmd-debug`, from the task's wait status.
+pub fn task_exit_line(task: u32, pid: u32, status: u32) -> String {
+    let core = if status & 0x80 == 0 { "" } else { " (core dumped)" };
+    match status & 0x7f {
+        0 => format!("task {task} ({pid}) exited with exit code {}.", status >> 8),
+        signal => format!("task {task} ({pid}) exited. Killed by signal {signal}{core}."),
+    }
 }
 
 impl Release {
@@ -130,10 +138,14 @@ mod tests {
     }
 
     #[test]
-    fn debug_levels_are_told_from_verbose_up() {
-        assert_eq!(debug_levels_line(3, 3, 0), None);
+    fn debug_lines_name_levels_and_exits() {
+        assert_eq!(task_exit_line(1, 9, 3 << 8), "task 1 (9) exited with exit code 3.");
         assert_eq!(
-            debug_levels_line(4, 6, 1).unwrap(),
+            task_exit_line(1, 9, 0x86),
+            "task 1 (9) exited. Killed by signal 6 (core dumped)."
+        );
+        assert_eq!(
+            debug_levels_line(4, 6, 1),
             "debug levels are stderr='verbose', logfile='debug2', syslog='fatal'"
         );
     }

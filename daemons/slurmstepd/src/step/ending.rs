@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use slurmd_link::{Progress, StepState, Stream};
-use slurmd_placement::HookOwner;
+use slurmd_placement::{HookOwner, task_exit_line};
 use slurmd_sys::processes::{Status, signal_group};
 use slurmd_wire::{ReturnCode, StepId};
 use tokio::sync::{mpsc, oneshot};
@@ -174,6 +174,9 @@ impl Step {
     async fn collect_tasks(&self, mut exits: mpsc::UnboundedReceiver<(usize, u32)>) {
         while let Some((index, status)) = exits.recv().await {
             debug!("task {} ended with {}", self.spec.tasks[index].id, describe_status(status));
+            self.say_verbosely(|| {
+                task_exit_line(self.spec.tasks[index].id, self.tasks.borrow()[index].pid, status)
+            });
             let hooks = &self.spec.hooks;
             let epilogs = [
                 (HookOwner::User, &hooks.user_epilog, USER_EPILOG_LIMIT),

@@ -9,31 +9,32 @@ use slurmd_sys::{daemon, debugging, limits, processes};
 use tokio::sync::Notify;
 use tracing::{debug, error, info, warn};
 
-use super::Step;
+use super::{Step, Wording};
 
 /// Log lines on their way to the user. More than [`MOST_UNSENT`] bytes are dropped.
 static UNSENT: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 static MORE_UNSENT: Notify = Notify::const_new();
 const MOST_UNSENT: usize = 64 << 10;
+/// Slurm's log level.
+const VERBOSE: u8 = 4;
+
+fn queue_for_user(wording: &Wording, line: &str) {
+    let mut unsent = UNSENT.lock().unwrap_or_else(PoisonError::into_inner);
+    if unsent.len() < MOST_UNSENT {
+        unsent.extend([wording.lead().as_str(), line, "\n"].concat().bytes());
+        MORE_UNSENT.notify_one();
+    }
+}
 
 impl Step {
     pub(super) fn begin_options(&'static self) {
         if let Some(level) = self.spec.log_echo {
             let wording = &self.voice.wording;
-            let pass_on = |line: &str| {
-                let mut unsent = UNSENT.lock().unwrap_or_else(PoisonError::into_inner);
-                if unsent.len() < MOST_UNSENT {
-                    unsent.extend([wording.lead().as_str(), line, "\n"].concat().bytes());
-                    MORE_UNSENT.notify_one();
-                }
-            };
+            slurmd_log::echo(level, |line| queue_for_user(wording, line));
             let log = &self.stepd.settings().log;
-            if let Some(line) = debug_levels_line(level, log.file_level, log.syslog_level) {
-                pass_on(&line);
-            }
-            slurmd_log::echo(level, pass_on);
+            self.say_verbosely(|| debug_levels_line(level, log.file_level, log.syslog_level));
             let (node, pid) = (&self.stepd.node, std::process::id());
-            info!(
+            debug!(
                 "step {} on {node}: {} tasks, slurmstepd pid {pid}",
                 self.id,
                 self.spec.tasks.len()
@@ -51,6 +52,13 @@ impl Step {
         }
         if let Some(refusal) = &self.spec.refusal {
             info!("the step is refused: {refusal}");
+        }
+    }
+
+    /// One of stock's lines for `--slurmd-debug=verbose` and above.
+    pub(super) fn say_verbosely(&self, line: impl FnOnce() -> String) {
+        if self.spec.log_echo >= Some(VERBOSE) {
+            queue_for_user(&self.voice.wording, &line());
         }
     }
 

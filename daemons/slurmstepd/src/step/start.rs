@@ -12,6 +12,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
+use super::commands::notice_time;
 use super::{Step, Suspension, TaskShare, batch};
 use crate::children::{KILLED, set_group};
 use crate::stdio::{OpenError, Plumbing, Relay, follow_resizes};
@@ -200,6 +201,7 @@ impl Step {
     ) -> Result<mpsc::UnboundedReceiver<(usize, u32)>, Failure> {
         let (exited, exits) = mpsc::unbounded_channel();
         let host = self.init_plugins_as_user().await.map_err(Failure::Plugin)?;
+        self.say_verbosely(|| format!("starting {} tasks", self.spec.tasks.len()));
         let mut leader = None;
         for (index, (task, streams)) in self.spec.tasks.iter().zip(&plumbing.streams).enumerate() {
             let group = Group::of(&self.spec, task, leader);
@@ -227,6 +229,9 @@ impl Step {
                 }
             };
             debug!("task {} ({}) started", task.id, spawned.pid);
+            self.say_verbosely(|| {
+                format!("task {} ({}) started {}", task.id, spawned.pid, notice_time())
+            });
             if self.spec.terminal.is_none() && self.spec.container.is_none() {
                 set_group(Some(spawned.pid), Some(*leader.get_or_insert(spawned.pid)));
             }

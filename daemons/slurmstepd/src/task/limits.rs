@@ -18,7 +18,9 @@ impl TaskProcess<'_> {
     /// Removes the variables, so that a later srun passes on the limits that it then has.
     pub(super) fn apply_limits(&self, environment: &mut Environment) {
         let program = &self.step.program;
-        if let Ok(Limit { hard: seconds @ ..UNLIMITED, .. }) = limits::get("CPU") {
+        if let Ok(Limit { hard: seconds, .. }) = limits::get("CPU")
+            && seconds != UNLIMITED
+        {
             self.say(format!("Slurm process CPU time limit is {seconds} seconds"));
         }
         for name in limits::NAMES {
