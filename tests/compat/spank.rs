@@ -171,6 +171,8 @@ fn a_required_plugins_refusal_stops_the_step() {
     for (callback, said) in [
         ("init", "launch failed: "),
         ("user_init", "user_init() failed with rc=-1"),
+        ("user_init", "error: spank_user failed.\n"),
+        ("task_post_fork", "error: spank task 0 post-fork failed\n"),
         ("task_post_fork", "task_post_fork() failed with rc=-1"),
         ("task_init_privileged", "task_init_privileged() failed with rc=-1"),
         ("task_init", "Failed to invoke spank plugin stack"),
@@ -184,7 +186,11 @@ fn a_required_plugins_refusal_stops_the_step() {
         assert!(!exists("ran"), "{callback}");
     }
     misbehave("step:task_exit", "-1");
-    assert_contains(&run("srun true").exits(0).stderr, "task_exit() failed with rc=-1");
+    let said = run("srun true").exits(0).stderr;
+    assert_contains(&said, "task_exit() failed with rc=-1");
+    assert_contains(&said, "error: Unable to spank task 0 at exit");
+    misbehave("batch:exit", "-1");
+    assert_contains(&Job::submit("", "true").wait_state("COMPLETED").output(), "spank_fini failed");
     misbehave("step:task_init", "1");
     assert_eq!(run("srun true").status, i32::from(release() >= Release(25, 5)));
 

@@ -57,7 +57,7 @@ impl Step {
         if relay.is_none()
             && !matches!(
                 failure,
-                Failure::Srun(_) | Failure::Plugin(_) | Failure::Fork { .. } | Failure::Killed
+                Failure::Srun(_) | Failure::Plugin(..) | Failure::Fork { .. } | Failure::Killed
             )
             && let Ok((mut plumbing, stderr)) = Plumbing::for_complaint(&self.spec)
             && let Ok(Some(connected)) = self.connect(&mut plumbing).await
@@ -71,6 +71,14 @@ impl Step {
             let _ = timeout(LAST_CALL, self.reopen_stderr()).await;
         }
         self.voice.say(failure.to_string()).await;
+        if let Failure::Plugin(_, Some(sequel)) = &failure {
+            self.voice.say(sequel).await;
+            if self.id.is_batch() {
+                self.voice
+                    .say("job_manager: exiting abnormally: Slurmd could not execve job")
+                    .await;
+            }
+        }
         let fault = self.clear_processes(async {}).await;
         self.last_words(async {
             if let Some(hangup) = self.flush(relay).await {
@@ -152,7 +160,7 @@ impl Step {
         marks.iter().all(|mark| environment.iter().any(|entry| entry == mark.as_bytes()))
     }
 
-    async fn reopen_stderr(&self) {
+    pub(super) async fn reopen_stderr(&self) {
         let Some(task) =
             self.spec.tasks.first().filter(|task| matches!(task.stderr, Stream::File(_)))
         else {

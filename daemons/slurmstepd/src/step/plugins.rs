@@ -28,7 +28,7 @@ impl Failure {
     /// [`JOB_FAILURE`]. A crash costs only its step.
     pub(super) fn plugin_fault(&self) -> Option<ReturnCode> {
         match self {
-            Self::PluginInit(Fault::Refused(_)) | Self::Plugin(Fault::Refused(_)) => {
+            Self::PluginInit(Fault::Refused(_)) | Self::Plugin(Fault::Refused(_), _) => {
                 Some(self.code())
             }
             _ => None,
@@ -75,13 +75,15 @@ impl Step {
     }
 
     /// The host, if it is the one to fork the tasks.
-    pub(super) async fn init_plugins_as_user(&self) -> Result<Option<&Host>, Fault> {
+    pub(super) async fn init_plugins_as_user(&self) -> Result<Option<&Host>, Failure> {
         let Some(host) = self.host().filter(|_| self.spec.container.is_none()) else {
             return Ok(None);
         };
         let _waiting = waiting::on(Awaited::Setup, "user_init of its SPANK plugins");
         let stderr = self.voice.stderr();
-        host.ask(Request::UserInit, &Vec::from_iter(stderr.iter().map(AsFd::as_fd))).await?;
+        host.ask(Request::UserInit, &Vec::from_iter(stderr.iter().map(AsFd::as_fd)))
+            .await
+            .map_err(|fault| Failure::Plugin(fault, Some("spank_user failed.".into())))?;
         self.surroundings.follow_plugins(Some(host.pid));
         self.surroundings.plugin_variables.replace(host.take_changes());
         Ok(Some(host))
@@ -103,14 +105,23 @@ impl Step {
         match host.ask(Request::Fork { task: place(index), leader }, &descriptors).await {
             Ok(pid) => self.stepd.children.adopt(pid).ok_or_else(|| unforked("it died".into())),
             Err(Fault::Refused(Refusal { text, .. })) => Err(unforked(text)),
-            Err(lost) => Err(Failure::Plugin(lost)),
+            Err(lost) => Err(Failure::Plugin(lost, None)),
         }
     }
 
-    pub(super) async fn release_tasks(&self) -> Result<(), Fault> {
+    pub(super) async fn release_tasks(&self) -> Result<(), Failure> {
         let Some(host) = self.host() else { return Ok(()) };
         let _waiting = waiting::on(Awaited::Setup, "task_post_fork of its SPANK plugins");
-        host.ask(Request::Release, &[]).await.map(drop)
+        host.ask(Request::Release, &[]).await.map(drop).map_err(|mut fault| {
+            // Only the host knows for which task, and says so on a second line.
+            let mut sequel = None;
+            if let Fault::Refused(Refusal { text, .. }) = &mut fault
+                && let Some((cause, next)) = text.rsplit_once('\n')
+            {
+                (*text, sequel) = (cause.to_owned(), Some(next.to_owned()));
+            }
+            Failure::Plugin(fault, sequel)
+        })
     }
 
     pub(super) async fn tell_plugins_of_exit(&self, index: usize, status: u32) {
@@ -120,6 +131,7 @@ impl Step {
         {
             error!("{fault}");
             self.voice.say(fault.to_string()).await;
+            self.voice.say(format!("Unable to spank task {index} at exit")).await;
         }
     }
 
@@ -136,7 +148,16 @@ impl Step {
 
     pub(super) async fn stop_plugins(&self) {
         let Some(host) = self.plugins.get() else { return };
-        self.clean_up(Request::Exit).await.unwrap_or_else(|fault| error!("{fault}"));
+        if let Err(fault) = self.clean_up(Request::Exit).await {
+            error!("{fault}");
+            // srun has had its last output by now, but a batch job's file is still there.
+            if self.id.is_batch() && self.launched.get() {
+                let _ = timeout(LAST_CALL, self.reopen_stderr()).await;
+                self.voice.say(fault.to_string()).await;
+                self.voice.say("spank_fini failed").await;
+                self.voice.close().await;
+            }
+        }
         // It may be in cgroups that are about to go.
         let _ = timeout(LAST_CALL, host.ended()).await;
     }

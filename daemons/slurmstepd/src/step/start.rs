@@ -39,8 +39,9 @@ pub enum Failure {
     Login(io::Error),
     #[error(transparent)]
     PluginInit(Fault),
-    #[error(transparent)]
-    Plugin(Fault),
+    /// With stock's next line for the user.
+    #[error("{0}")]
+    Plugin(Fault, Option<String>),
     #[error(transparent)]
     Streams(#[from] OpenError),
     #[error("{0}")]
@@ -59,7 +60,7 @@ impl Failure {
             Self::Session(_) | Self::Fork { .. } => ReturnCode::EXECVE_FAILED,
             Self::Mpi(_) => ReturnCode::EXECVE_FAILED,
             Self::PluginInit(Fault::Refused(refusal)) => ReturnCode(refusal.code),
-            Self::PluginInit(_) | Self::Plugin(_) => ReturnCode::EXECVE_FAILED,
+            Self::PluginInit(_) | Self::Plugin(..) => ReturnCode::EXECVE_FAILED,
             Self::Killed => ReturnCode::STEP_NOT_RUNNING,
         }
     }
@@ -68,7 +69,7 @@ impl Failure {
     pub fn status(&self) -> u32 {
         match self {
             Self::Killed => KILLED,
-            Self::PluginInit(_) | Self::Plugin(_) => 1 << 8,
+            Self::PluginInit(_) | Self::Plugin(..) => 1 << 8,
             _ => self.code().0.cast_unsigned(),
         }
     }
@@ -200,7 +201,7 @@ impl Step {
         shares: &[TaskShare],
     ) -> Result<mpsc::UnboundedReceiver<(usize, u32)>, Failure> {
         let (exited, exits) = mpsc::unbounded_channel();
-        let host = self.init_plugins_as_user().await.map_err(Failure::Plugin)?;
+        let host = self.init_plugins_as_user().await?;
         self.say_verbosely(|| format!("starting {} tasks", self.spec.tasks.len()));
         let mut leader = None;
         for (index, (task, streams)) in self.spec.tasks.iter().zip(&plumbing.streams).enumerate() {
@@ -250,7 +251,7 @@ impl Step {
                 exited.send((index, exit.status))
             });
         }
-        self.release_tasks().await.map_err(Failure::Plugin)?;
+        self.release_tasks().await?;
         Ok(exits)
     }
 }

@@ -178,7 +178,12 @@ impl<'a> StepHost<'a> {
         // The job's folder may be on a file system that an epilog unmounts.
         let _ = env::set_current_dir("/");
         loaded.forked.open(count)?;
-        (0..count).try_for_each(|task| post_fork(Some(task)))?;
+        for task in 0..count {
+            post_fork(Some(task)).map_err(|refusal| Refusal {
+                text: format!("{}\nspank task {task} post-fork failed", refusal.text),
+                ..refusal
+            })?;
+        }
         Ok(loaded.approved.open(count)?)
     }
 }
@@ -241,7 +246,11 @@ impl Hosted<'_> {
             .map_err(Refusal::from)
             .and_then(|()| if placed { call() } else { Ok(()) });
         task.surroundings.plugin_variables.replace(stack.changes());
-        called.inspect_err(|refusal| log_error(&refusal.text)).is_ok()
+        if let Err(refusal) = &called {
+            log_error(&refusal.text);
+            log_error("spank_task_init_privileged failed");
+        }
+        called.is_ok()
     }
 
     /// Descriptors that plugins have opened stay open.
