@@ -10,7 +10,6 @@ pub const TESTS: &[Test] = &[
     test!(interrupting_srun_ends_the_step),
     test!(suspend_stops_tasks_and_resume_wakes_them),
     test!(a_suspended_job_can_be_cancelled),
-    test!(sigkill_waits_for_a_core_dump),
 ];
 
 fn cancel_sends_term_and_then_kill() {
@@ -140,30 +139,4 @@ fn a_suspended_job_can_be_cancelled() {
     out(&format!("scancel {}", suspended_job()));
     cluster.wait_idle();
     until_eq(states_of_sleepers, "");
-}
-
-/// A second thread crashes, in a child of the task.
-const CRASH: &str = "
-    #include <pthread.h>
-    #include <stdlib.h>
-    #include <string.h>
-    static void *crash(void *unused) { abort(); }
-    int main(void) {
-        char *volatile block = malloc(300 << 20);
-        memset(block, 1, 300 << 20);
-        pthread_t thread;
-        pthread_create(&thread, NULL, crash, NULL);
-        return pthread_join(thread, NULL);
-    }";
-
-fn sigkill_waits_for_a_core_dump() {
-    let cluster = Cluster::new(1).start();
-    compile("crash", CRASH, "-pthread");
-    let begun = "./crash & until test -s core; do :; done";
-    for ending in ["exit", "scancel -s KILL $SLURM_JOB_ID.$SLURM_STEP_ID; wait"] {
-        run(&format!("rm -f core; ulimit -c unlimited; srun sh -c '{begun}; {ending}'"));
-        cluster.wait_idle();
-        let mib: u32 = out("du -m --apparent-size core | cut -f1").parse().unwrap();
-        assert!(mib >= 300, "{ending}: {mib} MiB");
-    }
 }

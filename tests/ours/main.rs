@@ -7,6 +7,7 @@ mod causes;
 mod cgroups;
 mod check;
 mod client_tools;
+mod core_dumps;
 mod crowds;
 mod elastic;
 mod generations;
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
             pmix::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
+            core_dumps::TESTS,
             crowds::TESTS,
             wrong_user::TESTS,
             binding::TESTS,
