@@ -116,10 +116,10 @@ fn every_task_gets_a_usable_tmpdir() {
     out(&format!("srun -O -n3 --task-prolog={own} mktemp"));
 }
 
-/// That node's report waits for the other's, which srun must not.
+/// From seven nodes up, that node's report waits for the others', which srun must not.
 fn a_failure_on_the_first_node_ends_the_step_at_once() {
-    let _cluster = Cluster::new(2).start();
-    let step = "srun -K -N2 sh -c 'test $SLURM_PROCID = 0 && exit 3; sleep 20; touch survived'";
+    let _cluster = Cluster::new(8).start();
+    let step = "srun -K -N8 sh -c 'test $SLURM_PROCID = 0 && exit 3; sleep 20; touch survived'";
     assert_contains(&run(step).fails().stderr, "task 0: Exited with exit code 3");
     assert!(!exists("survived"));
 }
