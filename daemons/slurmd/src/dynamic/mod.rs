@@ -103,7 +103,8 @@ pub fn introduce(setup: &Setup, gres: Option<&str>, plain: Registration) -> Regi
     let mut words: Vec<_> = keys.split(' ').map(String::from).collect();
     if let Some(gres) = gres {
         words.retain(|word| !is_key(word, "Gres"));
-        words.push(format!("Gres={gres}"));
+        // At the end it would become the value of a key that has none.
+        words.insert(0, format!("Gres={gres}"));
     }
     let line = format!("NodeName={} {}", setup.node.name, words.join(" "));
     Registration { dynamic_kind: DynamicKind::Normal, dynamic_conf: Some(line.into()), ..plain }
