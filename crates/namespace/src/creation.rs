@@ -88,6 +88,8 @@ fn mount_private_folders(namespace: &Namespace) -> Result<(), Error> {
         })
         .context(making)?;
     for target in namespace.private.iter().map(Path::new) {
+        let mounting = || format!("mount a private {}", target.display());
+        let target = folder::absolute(target).context(mounting)?;
         let mounted = if target == Path::new(SHARED_MEMORY) {
             mounts::mount_tmpfs(target)
         } else if namespace.scratch_is_tmp {
@@ -98,7 +100,7 @@ fn mount_private_folders(namespace: &Namespace) -> Result<(), Error> {
             users_folder(&scratch, &name, namespace.owner)
                 .and_then(|source| mounts::bind(source.as_fd(), target))
         };
-        mounted.context(|| format!("mount a private {}", target.display()))?;
+        mounted.context(mounting)?;
     }
     // These copies would keep other jobs' storage in use for as long as this job runs.
     for job in folder::jobs(&base).unwrap_or_default() {

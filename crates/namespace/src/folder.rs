@@ -36,7 +36,16 @@ pub(crate) fn path(namespace: &Namespace) -> PathBuf {
 
 /// The administrator's path, which may have links in it.
 pub(crate) fn open_base(base: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(base.as_ref(), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+    Ok(rustix::fs::open(
+        absolute(base.as_ref())?,
+        OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?)
+}
+
+/// A relative path of job_container.conf would depend on where the daemon was started.
+pub(crate) fn absolute(path: &Path) -> io::Result<&Path> {
+    if path.is_absolute() { Ok(path) } else { Err(io::Error::other("not an absolute path")) }
 }
 
 /// Refuses what a user has put there, as anyone can if the base is a public scratch folder.

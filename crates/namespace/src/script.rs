@@ -37,7 +37,7 @@ pub(crate) fn run(key: &str, script: Option<&NamespaceScript>) -> Result<(), Err
 fn execute(script: &NamespaceScript) -> io::Result<(Option<ExitStatus>, File)> {
     // Unlike a pipe, it blocks no writer and needs no reader, whatever the script leaves running.
     let output = File::from(rustix::fs::memfd_create("script output", MemfdFlags::CLOEXEC)?);
-    let mut process = Command::new(&script.program)
+    let mut process = Command::new(crate::folder::absolute(script.program.as_ref())?)
         .env_clear()
         .envs(script.environment.iter().cloned())
         .stdin(Stdio::null())
