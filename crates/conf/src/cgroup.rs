@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::config::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Reader, Sink};
+use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 const KEYS: &str = "\
@@ -105,8 +106,12 @@ impl Sink for File<'_> {
         Ok(())
     }
 
-    fn cluster_name(&self) -> Option<String> {
-        Some(self.config.cluster_name.clone())
+    fn settings(&self) -> &Settings {
+        &self.config.settings
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning);
     }
 }
 
@@ -129,16 +134,16 @@ impl<'a> File<'a> {
                 Setting::number,
             )?),
             enable_controllers: self.flag("EnableControllers")?,
-            extra_controllers: self.read("EnableExtraControllers", Vec::new(), controllers)?,
+            extra_controllers: self.extra_controllers(),
             signal_children: self.flag("SignalChildrenProcesses")?,
             constrain_cores: self.constraint("ConstrainCores")?,
             constrain_devices: self.constraint("ConstrainDevices")?,
             constrain_ram: self.constraint("ConstrainRAMSpace")?,
             constrain_swap: self.constraint("ConstrainSwapSpace")?,
-            allowed_ram_percent: self.read("AllowedRAMSpace", 100.0, percent)?,
-            allowed_swap_percent: self.read("AllowedSwapSpace", 0.0, percent)?,
-            max_ram_percent: self.read("MaxRAMPercent", 100.0, percent)?,
-            max_swap_percent: self.read("MaxSwapPercent", 100.0, percent)?,
+            allowed_ram_percent: self.percent("AllowedRAMSpace", 100.0, f32::INFINITY)?,
+            allowed_swap_percent: self.percent("AllowedSwapSpace", 0.0, 0.0)?,
+            max_ram_percent: self.percent("MaxRAMPercent", 100.0, f32::INFINITY)?,
+            max_swap_percent: self.percent("MaxSwapPercent", 100.0, 0.0)?,
             min_ram_mib: self.read("MinRAMSpace", 30, Setting::number)?,
             swappiness: self.swappiness()?,
         };
@@ -166,6 +171,40 @@ impl<'a> File<'a> {
         Ok(asked && applied)
     }
 
+    /// Slurm takes a negative number, and its unsigned sums then come near to `if_negative`.
+    fn percent(&mut self, key: &str, default: f32, if_negative: f32) -> Result<f32, Error> {
+        let Some(setting) = self.settings.get(key) else { return Ok(default) };
+        let number = match setting.value.trim_start().parse::<f32>() {
+            Ok(number) => Some(number).filter(|number| !number.is_nan()),
+            Err(_) if setting.has_word("UNLIMITED") || setting.has_word("INFINITE") => {
+                Some(f32::INFINITY)
+            }
+            Err(_) => setting.number::<u16>().ok().map(f32::from),
+        };
+        let number =
+            number.ok_or_else(|| setting.error("expected a percentage, such as 100 or 97.5"))?;
+        if number < 0.0 {
+            self.warnings.push(setting.warning(format!("is negative; using {if_negative}")));
+            return Ok(if_negative);
+        }
+        Ok(number)
+    }
+
+    fn extra_controllers(&mut self) -> Vec<&'static str> {
+        let Some(setting) = self.settings.get("EnableExtraControllers") else { return Vec::new() };
+        let is_known = |word: &str| word == "all" || EXTRA_CONTROLLERS.contains(&word);
+        let words = setting.words().flat_map(str::split_whitespace);
+        for word in words.filter(|word| !is_known(&word.to_ascii_lowercase())) {
+            let known = EXTRA_CONTROLLERS.join(", ");
+            self.warnings
+                .push(setting.warning(format!("`{}` is not one of {known}", excerpt(word))));
+        }
+        EXTRA_CONTROLLERS
+            .into_iter()
+            .filter(|name| setting.has(name) || setting.has("all"))
+            .collect()
+    }
+
     fn swappiness(&mut self) -> Result<Option<u8>, Error> {
         let Some(setting) = self.settings.get("MemorySwappiness") else { return Ok(None) };
         let value = u8::try_from(setting.number::<u64>()?).ok().filter(|value| *value <= 100);
@@ -184,8 +223,8 @@ fn plugin(setting: &Setting) -> Result<CgroupPlugin, Error> {
         ("disabled", CgroupPlugin::Disabled),
     ];
     match setting.value.as_str() {
-        "v1" => Ok(CgroupPlugin::V1),
-        "v2" => Ok(CgroupPlugin::V2),
+        "v1" | "cgroup_v1" => Ok(CgroupPlugin::V1),
+        "v2" | "cgroup_v2" => Ok(CgroupPlugin::V2),
         word => setting.choose(word, &choices),
     }
 }
@@ -204,19 +243,6 @@ fn slice(setting: &Setting) -> Result<String, Error> {
         return Err(setting.error("expected the name of a slice, such as system.slice"));
     }
     Ok(name.clone())
-}
-
-fn controllers(setting: &Setting) -> Result<Vec<&'static str>, Error> {
-    if setting.has("all") {
-        return Ok(EXTRA_CONTROLLERS.into());
-    }
-    let choices = EXTRA_CONTROLLERS.map(|name| (name, name));
-    setting.words().map(|word| setting.choose(word, &choices)).collect()
-}
-
-fn percent(setting: &Setting) -> Result<f32, Error> {
-    let number = setting.value.parse().ok().filter(|n: &f32| n.is_finite() && *n >= 0.0);
-    number.ok_or_else(|| setting.error("expected a percentage, such as 100 or 97.5"))
 }
 
 #[cfg(test)]
@@ -238,7 +264,7 @@ mod tests {
         assert_eq!((conf.plugin, conf.mountpoint.to_str()), (CgroupPlugin::V2, Some("/cg")));
         assert_eq!((conf.constrain_ram, conf.constrain_swap), (true, false));
         assert_eq!((conf.allowed_ram_percent, conf.min_ram_mib), (97.5, 64));
-        assert_eq!((conf.extra_controllers, warnings), (vec!["pids", "io"], vec![]));
+        assert_eq!((conf.extra_controllers, warnings), (vec!["io", "pids"], vec![]));
     }
 
     #[test]
@@ -256,17 +282,28 @@ mod tests {
     }
 
     #[test]
+    fn odd_values_that_slurm_takes() {
+        let text = "AllowedRAMSpace=0x78\nAllowedSwapSpace=-1\nMaxRAMPercent=Unlimited\n\
+            MaxSwapPercent=\" 5e1\"\nMinRAMSpace=\"\"\nEnableExtraControllers=\"disk pids;io\"\n\
+            CgroupPlugin=cgroup_v1";
+        let (conf, warnings) = parse("task/cgroup", text).unwrap();
+        assert_eq!([conf.allowed_ram_percent, conf.allowed_swap_percent], [120.0, 0.0]);
+        assert_eq!([conf.max_ram_percent, conf.max_swap_percent], [f32::INFINITY, 50.0]);
+        assert_eq!((conf.min_ram_mib, conf.plugin), (0, CgroupPlugin::V1));
+        assert_eq!(conf.extra_controllers, ["io", "pids"]);
+        assert!(warnings[0].contains("`disk` is not one of"), "{warnings:?}");
+    }
+
+    #[test]
     fn a_bad_value_or_a_misspelt_limit_is_an_error() {
         for line in [
             "ConstrainCores=maybe",
             "ConstrainRAM=yes",
             "AllowedRAMSpace=nan",
-            "MaxSwapPercent=-1",
             "MinRAMSpace=30M",
             "CgroupPlugin=cgroup/v3",
             "CgroupMountpoint=cgroup",
             "CgroupSlice=../x.slice",
-            "EnableExtraControllers=disk",
         ] {
             let error = parse("task/cgroup", &format!("\n{line}")).unwrap_err();
             assert!(error.starts_with("/etc/cgroup.conf:2: "), "{error}");

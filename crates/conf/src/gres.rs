@@ -2,18 +2,22 @@
 //!
 //! A line's values are read only for the nodes that it covers, so a mistake stops no other node.
 
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use crate::config::Config;
 use crate::diagnostic::{Error, Located, Location, Warning, excerpt};
 use crate::hostlist::HostList;
 use crate::nodes::Node;
+use crate::number_list::NumberList;
 use crate::reader::{Reader, Sink};
-use crate::syntax::{Setting, next_pair};
+use crate::settings::Settings;
+use crate::syntax::{Setting, leading_number, next_pair};
 
 const KEYS: &str =
     "NodeName AutoDetect Name Type File Files MultipleFiles Count Cores CPUs Link Links Flags";
+
+/// Slurm takes the first of these that it finds anywhere in an `AutoDetect`.
+const METHODS: [&str; 6] = ["full", "nvml", "rsmi", "oneapi", "nrt", "nvidia"];
 
 /// The controller keeps no more devices of one kind for a node.
 const MOST_FILES: usize = 1024;
@@ -25,7 +29,7 @@ pub struct NodeGres {
     pub amounts: Vec<GresAmount>,
     /// In the order of the file.
     pub entries: Vec<GresEntry>,
-    /// In lower case. `None` if not set, or `off`.
+    /// The method's name. `None` if not set, or `off`.
     pub autodetect: Option<Located<String>>,
     pub autodetect_is_off: bool,
     pub warnings: Vec<Warning>,
@@ -46,7 +50,7 @@ pub struct GresEntry {
     pub type_name: Option<String>,
     pub files: Option<GresFiles>,
     pub count: Option<u64>,
-    pub cores: Option<GresCores>,
+    pub cores: Option<NumberList>,
     pub links: Option<GresLinks>,
     /// `None` if the line has no `Flags`.
     pub flags: Option<Vec<GresFlag>>,
@@ -61,13 +65,6 @@ pub struct GresFiles {
     pub paths: Vec<String>,
     /// `MultipleFiles`: together they are one device.
     pub one_device: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GresCores {
-    /// As written.
-    pub text: String,
-    pub ranges: Vec<RangeInclusive<u32>>,
 }
 
 /// The number of connections to each device of the kind, with -1 for the device itself.
@@ -116,25 +113,34 @@ impl Config {
         for line in lines() {
             gres.entries.extend(line.entry(&self.gres_types, &mut gres.warnings)?);
         }
-        let choice = |for_all| {
-            let lines = lines().filter(move |line| line.is_for_all_nodes() == for_all);
-            lines.filter_map(|line| Some((line.autodetect?, line.get("AutoDetect")?)))
+        let mut choices = |for_all| {
+            let lines = lines().filter(|line| line.is_for_all_nodes() == for_all);
+            let settings = lines.filter_map(GresLine::autodetect);
+            settings.filter_map(|set| Some((method(set, &mut gres.warnings)?, set))).collect()
         };
-        let own = choice(false).next();
-        let differs = |setting: &Setting| {
-            own.is_some_and(|(_, first)| !first.value.eq_ignore_ascii_case(&setting.value))
-        };
-        if let Some((_, second)) = choice(false).find(|(_, setting)| differs(setting)) {
-            return Err(second.error("an earlier line gives this node another AutoDetect"));
+        let (own, common): (Vec<_>, Vec<_>) = (choices(false), choices(true));
+        if let Some(pair) = own.windows(2).find(|pair| pair[0].0 != pair[1].0) {
+            return Err(pair[1].1.error("an earlier line gives this node another AutoDetect"));
         }
-        let chosen = own.or_else(|| choice(true).next_back());
-        gres.autodetect_is_off = matches!(chosen, Some((false, _)));
-        if let Some((true, setting)) = chosen {
-            let value = setting.value.to_ascii_lowercase();
-            gres.autodetect = Some(Located { value, location: setting.at.clone() });
+        match own.first().or(common.last()) {
+            Some(("off", _)) => gres.autodetect_is_off = true,
+            Some(&(method, setting)) => {
+                gres.autodetect =
+                    Some(Located { value: method.into(), location: setting.at.clone() });
+            }
+            None => {}
         }
         Ok(gres)
     }
+}
+
+fn method(setting: &Setting, warnings: &mut Vec<Warning>) -> Option<&'static str> {
+    let off = setting.value.eq_ignore_ascii_case("off").then_some("off");
+    let found = METHODS.into_iter().find(|method| setting.has(method)).or(off);
+    if found.is_none() {
+        warnings.push(setting.warning(format!("ignored: expected {} or off", METHODS.join(", "))));
+    }
+    found
 }
 
 fn amounts(
@@ -145,6 +151,7 @@ fn amounts(
     // What scontrol prints may end in the sockets, such as `(S:0,1)`.
     let bare: String = setting.value.split(['(', ')']).step_by(2).collect();
     let mut amounts: Vec<GresAmount> = Vec::new();
+    let mut given_up = Vec::new();
     for item in bare.split(',').map(str::trim).filter(|item| !item.is_empty()) {
         let (name, rest) = item.split_once(':').unwrap_or((item, ""));
         if !known.iter().any(|known| known == name) {
@@ -153,7 +160,17 @@ fn amounts(
         }
         let mut fields: Vec<_> = rest.split(':').filter(|field| !field.is_empty()).collect();
         let number = fields.pop_if(|last| last.starts_with(|c: char| c.is_ascii_digit()));
-        let count = number.map_or(Ok(1), |number| count(setting, number))?;
+        // The controller, too, counts a resource only as far as its first bad item.
+        let count = match number.map_or(Ok(1), |number| count(setting, number)) {
+            Ok(_) if given_up.contains(&name) => continue,
+            Ok(count) => count,
+            Err(Error { location, message }) => {
+                let message = format!("{message}; ignoring {name} from `{}` on", excerpt(item));
+                warnings.push(Warning { location, message });
+                given_up.push(name);
+                continue;
+            }
+        };
         let type_name = fields.into_iter().find(|field| !field.eq_ignore_ascii_case("no_consume"));
         let mut others = amounts.iter().filter(|other| other.name == name);
         if others.any(|other| other.type_name.is_some() != type_name.is_some()) {
@@ -170,8 +187,8 @@ fn amounts(
 
 /// `K` and `KiB` are 1024 and `KB` is 1000, and so on up to `P`.
 fn count(setting: &Setting, text: &str) -> Result<u64, Error> {
-    let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
-    let (number, suffix) = text.split_at(digits);
+    let (number, suffix) = leading_number(if text.is_empty() { "0" } else { text }).unzip();
+    let (number, suffix) = (number.and_then(|n| u64::try_from(n).ok()), suffix.unwrap_or_default());
     let suffix = suffix.to_ascii_lowercase();
     let mut units = ["k", "m", "g", "t", "p"].into_iter().zip(1..);
     let unit = units.find_map(|(letter, power)| match suffix.strip_prefix(letter)? {
@@ -180,7 +197,7 @@ fn count(setting: &Setting, text: &str) -> Result<u64, Error> {
         _ => None,
     });
     let unit = if suffix.is_empty() { Some(1) } else { unit };
-    let count = unit.and_then(|unit| number.parse::<u64>().ok()?.checked_mul(unit));
+    let count = unit.and_then(|unit| number?.checked_mul(unit));
     count.filter(|&count| i64::try_from(count).is_ok()).ok_or_else(|| {
         setting.error("a count is a whole number below 2^63, and may end in K, M, G, T or P")
     })
@@ -193,8 +210,6 @@ pub(crate) struct GresLine {
     settings: Vec<Setting>,
     unknown_key: Option<String>,
     pub names_files: bool,
-    /// Whether the line turns detection on or off.
-    pub autodetect: Option<bool>,
     pub at: Location,
 }
 
@@ -205,6 +220,12 @@ impl GresLine {
 
     pub fn is_for_all_nodes(&self) -> bool {
         self.nodes.is_none()
+    }
+
+    /// It counts at the start of a line, or with a `NodeName`.
+    fn autodetect(&self) -> Option<&Setting> {
+        let leads = self.settings.first().is_some_and(|first| first.key == "AutoDetect");
+        self.get("AutoDetect").filter(|_| leads || !self.is_for_all_nodes())
     }
 
     /// The last setting of the first of these space-separated keys that the line has.
@@ -227,8 +248,7 @@ impl GresLine {
             }
             return Ok(None);
         };
-        if self.is_for_all_nodes() && self.get("AutoDetect").is_some() && self.autodetect.is_none()
-        {
+        if self.get("AutoDetect").is_some() && self.autodetect().is_none() {
             warnings.push(self.at.warning("AutoDetect after Name is ignored without a NodeName"));
         }
         let Some(spelling) = known.iter().find(|known| known.eq_ignore_ascii_case(&name.value))
@@ -241,7 +261,7 @@ impl GresLine {
             type_name: self.get("Type").map(|setting| setting.value.clone()),
             files: self.files()?,
             count: self.get("Count").map(|setting| count(setting, &setting.value)).transpose()?,
-            cores: self.get("Cores CPUs").map(cores).transpose()?,
+            cores: self.get("Cores CPUs").and_then(|setting| cores(setting, warnings)),
             links: self.get("Link Links").and_then(|setting| links(setting, warnings)),
             flags: self.get("Flags").map(|setting| flags(setting, warnings)),
             names_nodes: !self.is_for_all_nodes(),
@@ -258,6 +278,7 @@ impl GresLine {
         };
         let paths = setting.hosts()?;
         match paths.len() {
+            0 if !one_device => Ok(None),
             0 => Err(setting.error("names no file")),
             1 if one_device => Err(setting.error("names one file; use File")),
             1..=MOST_FILES => {
@@ -269,15 +290,12 @@ impl GresLine {
     }
 }
 
-fn cores(setting: &Setting) -> Result<GresCores, Error> {
-    let range = |item: &str| {
-        let item = item.trim_matches(['[', ']']);
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
-    };
-    let ranges = setting.words().map(range).collect::<Option<_>>();
-    let ranges = ranges.ok_or_else(|| setting.error("expected numbers and ranges, as in 0-3,8"))?;
-    Ok(GresCores { text: setting.value.clone(), ranges })
+fn cores(setting: &Setting, warnings: &mut Vec<Warning>) -> Option<NumberList> {
+    let list = NumberList::parse(&setting.value);
+    if list.is_none() {
+        warnings.push(setting.warning("ignored: expected numbers and ranges, as in 0-3,8"));
+    }
+    list
 }
 
 fn links(setting: &Setting, warnings: &mut Vec<Warning>) -> Option<GresLinks> {
@@ -300,8 +318,12 @@ fn flags(setting: &Setting, warnings: &mut Vec<Warning>) -> Vec<GresFlag> {
 }
 
 /// A missing file has no lines.
-pub(crate) fn read(path: &Path, cluster_name: &str) -> Result<Vec<GresLine>, Error> {
-    let mut file = GresFile { cluster_name, lines: Vec::new() };
+pub(crate) fn read(
+    path: &Path,
+    settings: &Settings,
+    warnings: &mut Vec<Warning>,
+) -> Result<Vec<GresLine>, Error> {
+    let mut file = GresFile { settings, warnings, lines: Vec::new() };
     if !matches!(path.try_exists(), Ok(false)) {
         Reader::read(path, &mut file)?;
     }
@@ -309,7 +331,8 @@ pub(crate) fn read(path: &Path, cluster_name: &str) -> Result<Vec<GresLine>, Err
 }
 
 struct GresFile<'a> {
-    cluster_name: &'a str,
+    settings: &'a Settings,
+    warnings: &'a mut Vec<Warning>,
     lines: Vec<GresLine>,
 }
 
@@ -320,7 +343,6 @@ impl Sink for GresFile<'_> {
             settings: Vec::new(),
             unknown_key: None,
             names_files: false,
-            autodetect: None,
             at: at.clone(),
         };
         while let Some((key, value)) = next_pair(&mut rest, at)? {
@@ -329,18 +351,25 @@ impl Sink for GresFile<'_> {
                 None => line.unknown_key = Some(excerpt(key)),
             }
         }
-        line.nodes = line.get("NodeName").map(Setting::hosts).transpose()?;
+        match line.get("NodeName").map(Setting::hosts).transpose() {
+            Ok(nodes) => line.nodes = nodes,
+            Err(error) => {
+                self.warn(at.warning(format!("{}; the line is ignored", error.message)));
+                return Ok(());
+            }
+        }
         line.names_files = line.get("File Files MultipleFiles").is_some();
-        let leads = line.settings.first().is_some_and(|first| first.key == "AutoDetect");
-        let counted = line.get("AutoDetect").filter(|_| leads || line.nodes.is_some());
-        line.autodetect = counted.map(|setting| !setting.value.eq_ignore_ascii_case("off"));
         if !line.settings.is_empty() || line.unknown_key.is_some() {
             self.lines.push(line);
         }
         Ok(())
     }
 
-    fn cluster_name(&self) -> Option<String> {
-        Some(self.cluster_name.to_owned())
+    fn settings(&self) -> &Settings {
+        self.settings
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning);
     }
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Config;
-use crate::diagnostic::{Error, Location};
+use crate::diagnostic::{Error, Location, Warning};
 use crate::reader::{Reader, Sink};
+use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,13 +29,13 @@ pub struct ChangeableFeature {
 
 impl Helpers {
     /// Without `NodeFeaturesPlugins=node_features/helpers` there are no features and no file is read.
-    pub fn load(config: &Config, node: &str) -> Result<Self, Error> {
+    pub fn load(config: &Config, node: &str, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
         let helpers = Self {
             features: Vec::new(),
             exec_time: Duration::from_secs(10),
             boot_time: Duration::from_secs(300),
         };
-        let mut file = HelpersFile { config, node, helpers };
+        let mut file = HelpersFile { config, node, helpers, warnings };
         if config.plugins.node_features.iter().any(|plugin| plugin == "helpers") {
             Reader::read(&config.path.with_file_name("helpers.conf"), &mut file)?;
         }
@@ -46,6 +47,7 @@ struct HelpersFile<'a> {
     config: &'a Config,
     node: &'a str,
     helpers: Helpers,
+    warnings: &'a mut Vec<Warning>,
 }
 
 impl Sink for HelpersFile<'_> {
@@ -55,12 +57,11 @@ impl Sink for HelpersFile<'_> {
             let seconds = |key| Setting::new(key, value, at)?.number::<u32>();
             match key.to_ascii_lowercase().as_str() {
                 "nodename" => {
-                    ours =
-                        Setting::new("NodeName", value, at)?.hosts()?.position(self.node).is_some()
+                    ours = Setting::new("NodeName", value, at)?.names_node(self.node, self.warnings)
                 }
                 "feature" => names = Some(Setting::new("Feature", value, at)?),
                 "helper" => helper = Some(PathBuf::from(value)),
-                "flags" => needs_reboot = !Setting::new("Flags", value, at)?.has("rebootless"),
+                "flags" => needs_reboot = !Setting::new("Flags", value, at)?.has_word("rebootless"),
                 "exectime" => {
                     self.helpers.exec_time = Duration::from_secs(seconds("ExecTime")?.into())
                 }
@@ -72,7 +73,10 @@ impl Sink for HelpersFile<'_> {
             }
         }
         let Some(names) = names.filter(|_| ours) else { return Ok(()) };
-        let helper = helper.ok_or_else(|| names.error("has no Helper"))?;
+        let Some(helper) = helper else {
+            self.warn(names.warning("has no Helper, so the line is ignored"));
+            return Ok(());
+        };
         for name in names.words() {
             match self.helpers.features.iter().find(|known| known.name == name) {
                 Some(known) if known.helper == helper => {}
@@ -86,8 +90,12 @@ impl Sink for HelpersFile<'_> {
         Ok(())
     }
 
-    fn cluster_name(&self) -> Option<String> {
-        Some(self.config.cluster_name.clone())
+    fn settings(&self) -> &Settings {
+        &self.config.settings
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning);
     }
 }
 
@@ -95,18 +103,20 @@ impl Sink for HelpersFile<'_> {
 mod tests {
     use super::*;
 
-    fn load(text: &str) -> Result<Helpers, Error> {
+    fn load(text: &str) -> Result<(Helpers, Vec<Warning>), Error> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("helpers.conf"), text).unwrap();
         let conf = "ClusterName=c\nSlurmctldHost=h\nNodeFeaturesPlugins=node_features/helpers\n";
-        Helpers::load(&Config::parse(conf, folder.path().join("slurm.conf")).unwrap().config, "n1")
+        let config = Config::parse(conf, folder.path().join("slurm.conf")).unwrap().config;
+        let mut warnings = Vec::new();
+        Ok((Helpers::load(&config, "n1", &mut warnings)?, warnings))
     }
 
     #[test]
     fn a_node_gets_the_common_lines_and_its_own() {
         let text = "Feature=a,b Helper=/x\nNodeName=n[1-2] feature=c Helper=/y Flags=rebootless\n\
                     NodeName=n3 Feature=d Helper=/z\nMutuallyExclusive=a,b\nExecTime=7\n";
-        let helpers = load(text).unwrap();
+        let (helpers, _) = load(text).unwrap();
         let seen: Vec<_> =
             helpers.features.iter().map(|f| (f.name.as_str(), f.needs_reboot)).collect();
         assert_eq!(seen, [("a", true), ("b", true), ("c", false)]);
@@ -117,6 +127,7 @@ mod tests {
     fn mistakes_name_their_line() {
         let error = load("Feature=a Helper=/x\nFeature=a Helper=/y\n").unwrap_err().to_string();
         assert!(error.contains("helpers.conf:2") && error.contains("another Helper"), "{error}");
-        assert!(load("Feature=a\n").unwrap_err().to_string().contains("has no Helper"));
+        let (helpers, warnings) = load("Feature=a\nNodeName=n[1 Feature=b Helper=/x").unwrap();
+        assert_eq!((helpers.features.len(), warnings.len()), (0, 2));
     }
 }

@@ -1,11 +1,12 @@
 //! job_container.conf, which job_container/tmpfs and its successor namespace/tmpfs read.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::{Config, PathPattern};
-use crate::diagnostic::{Error, Location, excerpt};
+use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Reader, Sink};
+use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 const KEYS: [&str; 11] = [
@@ -24,7 +25,7 @@ const KEYS: [&str; 11] = [
 const DEFAULT_DIRS: [&str; 2] = ["/tmp", "/dev/shm"];
 const DEFAULT_WAIT: u32 = 10;
 
-/// One node's settings.
+/// One node's settings. As under stock, a relative path fails each job, not the start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobContainer {
     /// With `%n` and `%h` filled in.
@@ -41,7 +42,12 @@ pub struct JobContainer {
 
 impl JobContainer {
     /// `None` if slurm.conf names no such plugin, or if the node has no `BasePath` or `none`.
-    pub fn load(config: &Config, node: &str, host: &str) -> Result<Option<Self>, Error> {
+    pub fn load(
+        config: &Config,
+        node: &str,
+        host: &str,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Option<Self>, Error> {
         let Some(plugin) = &config.plugins.namespace else { return Ok(None) };
         let key = if config.settings.get("NamespaceType").is_some() {
             "NamespaceType"
@@ -56,16 +62,21 @@ impl JobContainer {
         if !config.prolog_flags.contain {
             return Err(config.location(key).error(format!("{key} needs PrologFlags=Contain")));
         }
-        let cluster_name = &config.cluster_name;
-        let mut file = File { node, cluster_name, general: Vec::new(), specific: Vec::new() };
+        let (settings, general, specific) = (&config.settings, Vec::new(), Vec::new());
+        let mut file = File { node, settings, general, specific, warnings };
         Reader::read(&config.path.with_file_name("job_container.conf"), &mut file)?;
-        file.build(host)
+        let container = file.build(host)?;
+        if container.is_some() {
+            file.warn_of_relative_paths();
+        }
+        Ok(container)
     }
 }
 
 struct File<'a> {
     node: &'a str,
-    cluster_name: &'a str,
+    settings: &'a Settings,
+    warnings: &'a mut Vec<Warning>,
     general: Vec<Setting>,
     /// What a `BasePath` or this node's `NodeName` leads on its line. It overrides the rest.
     specific: Vec<Setting>,
@@ -81,7 +92,7 @@ impl Sink for File<'_> {
             let setting = Setting::new(key, value, at)?;
             specific |= matches!(key, "NodeName" | "BasePath");
             match key {
-                "NodeName" => ours = setting.hosts()?.position(self.node).is_some(),
+                "NodeName" => ours = setting.names_node(self.node, self.warnings),
                 _ if !ours => {}
                 _ if specific => self.specific.push(setting),
                 _ => self.general.push(setting),
@@ -90,25 +101,27 @@ impl Sink for File<'_> {
         Ok(())
     }
 
-    fn cluster_name(&self) -> Option<String> {
-        Some(self.cluster_name.to_owned())
+    fn settings(&self) -> &Settings {
+        self.settings
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning);
     }
 }
 
 impl File<'_> {
     fn build(&self, host: &str) -> Result<Option<JobContainer>, Error> {
-        let Some(base) =
-            self.get("BasePath").filter(|base| !base.value.eq_ignore_ascii_case("none"))
-        else {
-            return Ok(None);
-        };
+        let is_off = |base: &Setting| base.value.to_ascii_lowercase().starts_with("none");
+        let Some(base) = self.get("BasePath").filter(|base| !is_off(base)) else { return Ok(None) };
         let base_path = PathPattern::new(&base.value).expand(self.node, host);
-        let base_path = absolute(base, base_path)?;
-        let dirs: Vec<PathBuf> = match self.get("Dirs") {
-            Some(dirs) => dirs.words().map(|dir| absolute(dirs, dir)).collect::<Result<_, _>>()?,
+        let dirs: Vec<PathBuf> = match self.written("Dirs") {
+            Some(dirs) => dirs.words().map(Into::into).collect(),
             None => DEFAULT_DIRS.map(PathBuf::from).into(),
         };
-        if let Some(dir) = dirs.iter().find(|dir| dir.starts_with(&base_path)) {
+        // The rest of BasePath is refused only by some builds of stock.
+        let own = base_path.join(self.node);
+        if let Some(dir) = dirs.iter().find(|dir| dir.starts_with(&own)) {
             return Err(base.error(format!("it holds {}, which is in Dirs", dir.display())));
         }
         Ok(Some(JobContainer {
@@ -123,9 +136,25 @@ impl File<'_> {
         }))
     }
 
+    fn warn_of_relative_paths(&mut self) {
+        for key in ["BasePath", "Dirs", "InitScript", "CloneNSScript", "CloneNSEpilog"] {
+            let Some(setting) = self.get(key) else { continue };
+            let is_relative = match key {
+                "Dirs" => setting.words().any(|dir| !dir.starts_with('/')),
+                _ => !setting.value.starts_with('/'),
+            };
+            let result = if key == "CloneNSEpilog" { "it is not run" } else { "no job can start" };
+            let warning = setting.warning(format!("paths must be absolute, so {result}"));
+            self.warnings.extend(is_relative.then_some(warning));
+        }
+    }
+
+    fn written(&self, key: &str) -> Option<&Setting> {
+        self.general.iter().chain(&self.specific).rfind(|setting| setting.key == key)
+    }
+
     fn get(&self, key: &str) -> Option<&Setting> {
-        let last = self.general.iter().chain(&self.specific).rfind(|setting| setting.key == key);
-        last.filter(|setting| !setting.value.is_empty())
+        self.written(key).filter(|setting| !setting.value.is_empty())
     }
 
     fn flag(&self, key: &str) -> Result<bool, Error> {
@@ -135,15 +164,6 @@ impl File<'_> {
     fn script(&self, key: &str) -> Result<Option<(PathBuf, Duration)>, Error> {
         let Some(script) = self.get(key) else { return Ok(None) };
         let wait = self.get(&format!("{key}_Wait")).map_or(Ok(DEFAULT_WAIT), Setting::number)?;
-        Ok(Some((absolute(script, &script.value)?, Duration::from_secs(wait.into()))))
-    }
-}
-
-fn absolute(setting: &Setting, path: impl AsRef<Path>) -> Result<PathBuf, Error> {
-    let path = path.as_ref();
-    if path.is_absolute() {
-        Ok(path.to_owned())
-    } else {
-        Err(setting.error("paths must be absolute"))
+        Ok(Some((script.value.clone().into(), Duration::from_secs(wait.into()))))
     }
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use crate::Config;
-use crate::diagnostic::{Error, Location, Warning};
+use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Reader, Sink};
+use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,43 +70,55 @@ const KEYS: [&str; 13] = [
 ];
 
 impl Sink for MpiFile<'_> {
-    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
-        while let Some((key, value)) = next_pair(&mut rest, at)? {
-            let known = KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key));
-            let key = known.ok_or_else(|| at.error(format!("unknown key {key}")))?;
-            let (setting, conf) = (Setting::new(key, value, at)?, &mut self.conf);
-            match key {
-                "PMIxCliTmpDirBase" => conf.scratch_base = Some(value.to_owned()),
-                "PMIxCollFence" => {
-                    conf.fence = ["mixed", "tree", "ring"].into_iter().find(|name| *name == value);
-                    let unknown = || setting.warning("is not mixed, tree or ring; using mixed");
-                    self.warnings.extend(conf.fence.is_none().then(unknown));
-                }
-                "PMIxDebug" => conf.debug = setting.number()?,
-                "PMIxDirectConn" => conf.direct = setting.boolean()?,
-                "PMIxDirectConnEarly" => conf.connects_early = setting.boolean()?,
-                "PMIxDirectConnUCX" if setting.boolean()? => self.warnings.push(setting.warning(
-                    "this node connects by TCP, and a step shared with a node that uses UCX fails",
-                )),
-                "PMIxDirectSameArch" => conf.same_architecture = setting.boolean()?,
-                "PMIxEnv" => {
-                    let pairs = value.split(';').filter_map(|entry| entry.split_once('='));
-                    conf.environment =
-                        pairs.map(|(name, value)| (name.into(), value.into())).collect();
-                }
-                "PMIxShareServerTopology" => conf.shares_topology = setting.boolean()?,
-                "PMIxTimeout" => {
-                    conf.timeout = Duration::from_secs(setting.number::<u32>()?.into())
-                }
-                // For UCX, and for a benchmark in stock's developer builds.
-                _ => {}
+    fn line(&mut self, text: &str, at: &Location) -> Result<(), Error> {
+        let mut rest = text;
+        // Any MPI plugin may own keys here, so Slurm takes a line's first pair if it knows the key,
+        // and passes over all else.
+        let pair = next_pair(&mut rest, at).unwrap_or_default();
+        let known = pair.and_then(|(key, value)| {
+            Some((KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key))?, value))
+        });
+        let Some((key, value)) = known else {
+            self.warn(at.warning(format!("ignoring `{}`: not a known Key=Value", excerpt(text))));
+            return Ok(());
+        };
+        if !rest.is_empty() {
+            let rest = excerpt(rest.trim_start());
+            self.warn(at.warning(format!("ignoring `{rest}`: each key needs a line of its own")));
+        }
+        let (setting, conf) = (Setting::new(key, value, at)?, &mut self.conf);
+        match key {
+            "PMIxCliTmpDirBase" => conf.scratch_base = Some(value.to_owned()),
+            "PMIxCollFence" => {
+                conf.fence = ["mixed", "tree", "ring"].into_iter().find(|name| *name == value);
+                let unknown = || setting.warning("is not mixed, tree or ring; using mixed");
+                self.warnings.extend(conf.fence.is_none().then(unknown));
             }
+            "PMIxDebug" => conf.debug = setting.number()?,
+            "PMIxDirectConn" => conf.direct = setting.boolean()?,
+            "PMIxDirectConnEarly" => conf.connects_early = setting.boolean()?,
+            "PMIxDirectConnUCX" if setting.boolean()? => self.warnings.push(setting.warning(
+                "this node connects by TCP, and a step shared with a node that uses UCX fails",
+            )),
+            "PMIxDirectSameArch" => conf.same_architecture = setting.boolean()?,
+            "PMIxEnv" => {
+                let pairs = value.split(';').filter_map(|entry| entry.split_once('='));
+                conf.environment = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+            }
+            "PMIxShareServerTopology" => conf.shares_topology = setting.boolean()?,
+            "PMIxTimeout" => conf.timeout = Duration::from_secs(setting.number::<u32>()?.into()),
+            // For UCX, and for a benchmark in stock's developer builds.
+            _ => {}
         }
         Ok(())
     }
 
-    fn cluster_name(&self) -> Option<String> {
-        Some(self.config.cluster_name.clone())
+    fn settings(&self) -> &Settings {
+        &self.config.settings
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning);
     }
 }
 
@@ -123,17 +136,24 @@ mod tests {
 
     #[test]
     fn settings_are_read_and_ucx_is_warned_of() {
-        let text = "pmixtimeout=7 PMIxDirectConn=no\nPMIxEnv=A=1;B=x=y\nPMIxDirectConnUCX=yes\n";
+        let text = "pmixtimeout=7\nPMIxDirectConn=no\nPMIxEnv=A=1;B=x=y\nPMIxDirectConnUCX=yes\n";
         let (conf, warnings) = load(text).unwrap();
         assert_eq!((conf.timeout.as_secs(), conf.direct), (7, false));
         assert_eq!(conf.environment, [("A".into(), "1".into()), ("B".into(), "x=y".into())]);
-        assert!(matches!(&warnings[..], [only] if only.to_string().contains("mpi.conf:3")));
+        assert!(matches!(&warnings[..], [only] if only.to_string().contains("mpi.conf:4")));
     }
 
     #[test]
     fn mistakes_name_their_line() {
-        for text in ["\nPMIxTimeout=soon\n", "\nPMIxDirectCon=no\n"] {
-            assert!(load(text).unwrap_err().to_string().contains("mpi.conf:2"), "{text}");
-        }
+        assert!(load("\nPMIxTimeout=soon\n").unwrap_err().to_string().contains("mpi.conf:2"));
+    }
+
+    #[test]
+    fn what_slurm_passes_over_is_warned_of() {
+        let text = "PMIxDirectCon=no\nPMIxEnv=\nwords\nPMIxTimeout=7 PMIxDirectConn=no\n";
+        let (conf, warnings) = load(text).unwrap();
+        assert_eq!((conf.timeout.as_secs(), conf.direct), (7, true));
+        let lines: Vec<_> = warnings.iter().filter_map(|warning| warning.location.line).collect();
+        assert_eq!(lines, [1, 2, 3, 4]);
     }
 }

@@ -69,6 +69,10 @@ impl Stack<'_> {
         let bytes = match self.allowance.read(path) {
             Ok(bytes) => bytes,
             Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(e) if e.kind() == ErrorKind::IsADirectory => {
+                self.warnings.push(file.warning("Slurm reads no plugins from a directory"));
+                return Ok(());
+            }
             Err(e) => return Err(file.error(format!("cannot read: {e}"))),
         };
         let text = String::from_utf8_lossy(&bytes);
@@ -77,7 +81,8 @@ impl Stack<'_> {
             let code = line.split('#').next().unwrap_or_default();
             let mut words = code.split_whitespace();
             let Some(kind) = words.next() else { continue };
-            match (kind.to_ascii_lowercase().as_str(), words.next()) {
+            // In another case, srun and sbatch do not load the plugin either.
+            match (kind, words.next()) {
                 (kind @ ("required" | "optional"), Some(file)) => {
                     self.found.lines.push(SpankLine {
                         required: kind == "required",
@@ -88,7 +93,7 @@ impl Stack<'_> {
                 }
                 ("include", Some(pattern)) => self.include(pattern, &at, depth + 1)?,
                 _ => self.warnings.push(at.warning(format!(
-                    "ignoring `{}`: expected required, optional or include, and a path",
+                    "ignoring `{}`: expected required, optional or include in lower case, and a path",
                     excerpt(code.trim())
                 ))),
             }
@@ -107,7 +112,7 @@ impl Stack<'_> {
             return Err(fail(format!("nested more than {MAX_DEPTH} deep")));
         }
         let folder = glob::Pattern::escape(&at.file.with_file_name("").to_string_lossy());
-        let pattern = Path::new(&folder).join(pattern);
+        let pattern = Path::new(&folder).join(like_glob(pattern));
         let like_the_shell =
             glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let matches = |pattern: &Path| glob::glob_with(&pattern.to_string_lossy(), like_the_shell);
@@ -122,4 +127,12 @@ impl Stack<'_> {
         }
         Ok(())
     }
+}
+
+/// The C library's `glob` knows no `**`, negates with `^` too, and takes what is malformed as a name.
+fn like_glob(pattern: &str) -> String {
+    let mut chars: Vec<char> = pattern.replace("[^", "[!").chars().collect();
+    chars.dedup_by(|next, earlier| (*earlier, *next) == ('*', '*'));
+    let plain: String = chars.into_iter().collect();
+    if glob::Pattern::new(&plain).is_ok() { plain } else { glob::Pattern::escape(pattern) }
 }

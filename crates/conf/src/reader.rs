@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::diagnostic::{Error, Location, excerpt};
+use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::hash;
+use crate::settings::Settings;
 
 pub(crate) const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 10_000;
@@ -17,8 +18,15 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 pub(crate) trait Sink {
     fn line(&mut self, text: &str, at: &Location) -> Result<(), Error>;
 
-    /// What `%c` stands for in an `Include` at this point.
-    fn cluster_name(&self) -> Option<String>;
+    /// Those of slurm.conf, as far as it has been read.
+    fn settings(&self) -> &Settings;
+
+    fn warn(&mut self, warning: Warning);
+
+    /// Whether an `Include` with a wildcard is passed over. Otherwise it is an error.
+    fn skips_wildcards(&self) -> bool {
+        self.settings().has_word("DebugFlags", "GLOB_SILENCE")
+    }
 }
 
 /// Reads files within one allowance, so that no tree of includes is endless.
@@ -115,11 +123,15 @@ impl Reader {
             }
             None => target.to_owned(),
         };
+        if name.contains('*') && sink.skips_wildcards() {
+            return Ok(());
+        }
         if name.contains('*') {
             return Err(fail("Slurm allows no wildcard here; name each file"));
         }
         if name.contains("%c") {
-            let cluster = sink.cluster_name().ok_or_else(|| fail("%c comes before ClusterName"))?;
+            let cluster = sink.settings().cluster_name();
+            let cluster = cluster.ok_or_else(|| fail("%c comes before ClusterName"))?;
             name = name.replace("%c", &cluster);
         }
 
@@ -128,6 +140,11 @@ impl Reader {
         let neighbour = at.file.with_file_name("").join(&name);
         if !path.exists() && neighbour.exists() {
             path = neighbour;
+        }
+        if path.is_dir() {
+            let name = excerpt(target);
+            sink.warn(at.warning(format!("Include {name}: Slurm reads nothing from a directory")));
+            return Ok(());
         }
         if self.open.contains(&real_path(&path)) {
             return Err(fail("the file includes itself"));

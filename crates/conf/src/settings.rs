@@ -25,6 +25,19 @@ impl Settings {
         self.all(key).next_back()
     }
 
+    /// Like `get`, for the keys where Slurm tells `Key=""` from no line at all.
+    pub fn written(&self, key: &str) -> Option<&Setting> {
+        self.0.get(key)?.last()
+    }
+
+    pub fn cluster_name(&self) -> Option<String> {
+        self.text("ClusterName").map(|name| name.to_ascii_lowercase())
+    }
+
+    pub fn has_word(&self, key: &str, flag: &str) -> bool {
+        self.get(key).is_some_and(|setting| setting.has_word(flag))
+    }
+
     pub fn has(&self, key: &str, flag: &str) -> bool {
         self.get(key).is_some_and(|setting| setting.has(flag))
     }
@@ -38,7 +51,7 @@ impl Settings {
     }
 
     pub fn number<T: Number>(&self, key: &str) -> Result<Option<T>, Error> {
-        self.get(key).map(Setting::number).transpose()
+        self.written(key).map(Setting::number).transpose()
     }
 
     pub fn seconds(&self, key: &str) -> Result<Option<Duration>, Error> {
@@ -87,13 +100,22 @@ impl Sink for Collector {
         Ok(())
     }
 
-    fn cluster_name(&self) -> Option<String> {
-        self.settings.text("ClusterName").map(|name| name.to_ascii_lowercase())
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning);
+    }
+
+    fn skips_wildcards(&self) -> bool {
+        false
     }
 }
 
 impl Collector {
     fn add(&mut self, setting: Setting, role: Role) {
+        self.warnings.extend(setting.open_quote());
         let values = self.settings.0.entry(setting.key).or_default();
         if role == Role::Single
             && let Some(earlier) = values.pop()

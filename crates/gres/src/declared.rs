@@ -65,7 +65,7 @@ fn line_records(
         let mut record = Record {
             type_name: entry.type_name.clone(),
             files: entry.files.clone(),
-            cores: entry.cores.as_ref().map(|cores| cores.text.clone()),
+            cores: entry.cores.as_ref().map(ToString::to_string),
             cpus: near_cpus(entry, machine, warnings),
             links: entry.links.clone(),
             ..Record::new(&entry.name, 0, &entry.location)
@@ -86,14 +86,13 @@ fn line_records(
 
 fn near_cpus(entry: &GresEntry, machine: &Machine, warnings: &mut Vec<Warning>) -> Option<Cpus> {
     let cores = entry.cores.as_ref()?;
-    let numbers = cores.ranges.iter().cloned().flatten();
-    let found: Option<Vec<_>> = numbers.map(|core| machine.cores.get(core as usize)).collect();
-    if found.is_none() {
-        let (text, count) = (&cores.text, machine.cores.len());
-        let message = format!("Cores={text}: the node has {count} cores, numbered from 0");
+    let count = machine.cores.len();
+    if !cores.is_below(count) {
+        let message = format!("Cores={cores}: the node has {count} cores, numbered from 0");
         warnings.push(Warning { location: entry.location.clone(), message });
+        return None;
     }
-    Some(found?.into_iter().flatten().copied().collect())
+    Some(cores.iter().filter_map(|core| machine.cores.get(core)).flatten().copied().collect())
 }
 
 /// A line's flags, which later lines of the resource inherit or must repeat.

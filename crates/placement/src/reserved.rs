@@ -1,6 +1,6 @@
 //! The cores that `CoreSpecCount` or `CpuSpecList` keep for the system.
 
-use slurmd_conf::{Config, Node};
+use slurmd_conf::{Config, Node, NumberList};
 
 use crate::topology::Grid;
 use crate::{Geometry, IdSet, Release, Topology};
@@ -23,13 +23,6 @@ pub struct Reserved {
     pub daemon_cpus: IdSet,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("CpuSpecList={list} is not a list of CPUs from 0 to {highest}")]
-pub struct ReservationError {
-    list: String,
-    highest: u16,
-}
-
 impl Reserved {
     pub(crate) fn new(
         topology: &Topology,
@@ -37,50 +30,46 @@ impl Reserved {
         config: &Config,
         release: Release,
         order: SpecOrder,
-    ) -> Result<Option<Self>, ReservationError> {
+    ) -> Option<Self> {
         let line = Geometry::configured(node);
         let grid = Grid::of(if release.node_picks_spec_cores { topology.registered } else { line });
         let cpus_per_core = cpus_per_core(line, grid);
         let count = node.specialization.core_count.into();
         let cores: IdSet = match (&node.specialization.cpu_list, order) {
-            (Some(list), _) => read(list, line)?.iter().map(|cpu| cpu / cpus_per_core).collect(),
+            (Some(list), _) => list.iter().map(|cpu| cpu / cpus_per_core).collect(),
             (None, SpecOrder::First) => grid.cores_across_sockets().take(count).collect(),
             (None, SpecOrder::Last) => grid.cores_across_sockets().rev().take(count).collect(),
         };
         if cores.is_empty() {
-            return Ok(None);
+            return None;
         }
         let cpus = topology.cpus_of_cores(&cores);
         let others = topology.cpus() - &cpus;
         let keeps_off = config.task_plugin_param.slurmd_off_spec && !others.is_empty();
         let width = if release.node_picks_spec_cores { grid.threads } else { cpus_per_core };
-        Ok(Some(Self {
+        Some(Self {
             cpu_spec_list: cores.iter().flat_map(|core| core * width..(core + 1) * width).collect(),
             daemon_cpus: if keeps_off { others } else { cpus.clone() },
             cpus,
-        }))
+        })
     }
 }
 
 impl Topology {
     /// The `CpuSpecList` that reserves every core with a CPU outside `allowed`, if there is one.
-    pub fn spec_list_outside(&self, allowed: &IdSet, node: &Node) -> Option<String> {
+    pub fn spec_list_outside(&self, allowed: &IdSet, node: &Node) -> Option<NumberList> {
         let line = Geometry::configured(node);
         let width = cpus_per_core(line, Grid::of(line));
         let cores = self.cores_of_cpus(&(self.cpus() - allowed));
-        let list: IdSet = cores.iter().flat_map(|core| core * width..(core + 1) * width).collect();
-        (!list.is_empty()).then(|| list.to_string())
+        let cpus = cores.iter().flat_map(|core| core * width..(core + 1) * width);
+        let list: IdSet = cpus.filter(|cpu| *cpu < line.cpus.into()).collect();
+        NumberList::parse(&list.to_string()).filter(|_| !list.is_empty())
     }
 }
 
 /// A line whose `CPUs` counts cores has one number for each core.
 fn cpus_per_core(line: Geometry, grid: Grid) -> usize {
     if usize::from(line.cpus) > grid.all_cores() { grid.threads } else { 1 }
-}
-
-fn read(list: &str, line: Geometry) -> Result<IdSet, ReservationError> {
-    let cpus = list.parse::<IdSet>().ok().filter(|cpus| cpus.span() <= line.cpus.into());
-    cpus.ok_or_else(|| ReservationError { list: list.into(), highest: line.cpus.saturating_sub(1) })
 }
 
 #[cfg(test)]
@@ -91,12 +80,12 @@ mod tests {
     const COUNTS_CORES: &str = "CPUs=8 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2";
 
     /// The registered list, the reserved CPUs and the daemon's.
-    fn reserve(settings: &str, keys: &str, name: &str, order: SpecOrder) -> Result<String, String> {
+    fn reserve(settings: &str, keys: &str, name: &str, order: SpecOrder) -> Option<String> {
         let config = binding_config(settings, keys);
         let node = config.nodes.by_name("n3").unwrap();
         let topology = Topology::new(machine(SERVER), &node, &config, release(name), order);
-        let reserved = topology.map_err(|error| error.to_string())?.reserved.unwrap();
-        Ok(format!("{} {} {}", reserved.cpu_spec_list, reserved.cpus, reserved.daemon_cpus))
+        let reserved = topology.reserved?;
+        Some(format!("{} {} {}", reserved.cpu_spec_list, reserved.cpus, reserved.daemon_cpus))
     }
 
     #[test]
@@ -125,7 +114,7 @@ mod tests {
             let node = config.nodes.by_name("n3").unwrap();
             let topology =
                 Topology::new(machine(SERVER), &node, &config, release("26.05"), SpecOrder::Last);
-            topology.unwrap().spec_list_outside(&allowed.parse().unwrap(), &node)
+            topology.spec_list_outside(&allowed.parse().unwrap(), &node).map(|l| l.to_string())
         };
         assert_eq!(list(SERVER_KEYS, "0-15"), None);
         assert_eq!(list(SERVER_KEYS, "1-10,12-15").unwrap(), "0-1,6-7");
@@ -133,9 +122,10 @@ mod tests {
     }
 
     #[test]
-    fn a_list_must_name_configured_cpus() {
-        let refused =
-            reserve("", &format!("{COUNTS_CORES} CpuSpecList=8"), "24.11", SpecOrder::Last);
-        assert_eq!(refused.unwrap_err(), "CpuSpecList=8 is not a list of CPUs from 0 to 7");
+    fn a_list_beyond_the_node_is_ignored() {
+        let reserve =
+            |keys| reserve("", &format!("{COUNTS_CORES} {keys}"), "24.11", SpecOrder::Last);
+        assert_eq!(reserve("CpuSpecList=8"), None);
+        assert_eq!(reserve("CpuSpecList=8 CoreSpecCount=1").unwrap(), "7 7,15 7,15");
     }
 }

@@ -62,15 +62,14 @@ impl Resources {
             };
             let build = |node: &slurmd_conf::Node| {
                 Topology::new(machine.clone(), node, config, release, order)
-                    .or_fatal(&node.location)
             };
-            let mut topology = build(node)?;
+            let mut topology = build(node);
             if let Some(list) =
                 allowed.as_ref().and_then(|cpus| topology.spec_list_outside(cpus, node))
             {
                 let mut bounded = node.clone();
                 bounded.specialization.cpu_list = Some(list);
-                topology = build(&bounded)?;
+                topology = build(&bounded);
             }
             views.push(View { topology, gres: OnceLock::new(), explained: OnceLock::new() });
             last = Some((counting, machine));

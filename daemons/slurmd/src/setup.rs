@@ -85,6 +85,8 @@ impl Setup {
         warnings.extend(more);
         let (mpi_conf, more) = slurmd_conf::MpiConf::load(&config)?;
         warnings.extend(more);
+        let container = JobContainer::load(&config, &node.name, &node.hostname, &mut warnings)?;
+        let helpers = Helpers::load(&config, &node.name, &mut warnings)?;
         let resources = Resources::load(&config, &mut node, &cgroup_conf)?;
         let place = |pattern: &slurmd_conf::PathPattern| {
             folder.join(pattern.expand(&node.name, &node.hostname))
@@ -110,8 +112,8 @@ impl Setup {
             resources,
             cgroup_conf,
             mpi_conf,
-            container: JobContainer::load(&config, &node.name, &node.hostname)?,
-            helpers: Helpers::load(&config, &node.name)?,
+            container,
+            helpers,
             config,
             node,
             hostname,

@@ -86,7 +86,20 @@ impl Controller {
     }
 }
 
-pub(super) fn ports(setting: &Setting) -> Result<RangeInclusive<u16>, Error> {
+/// Slurm passes over anything but two ports that rise.
+pub(super) fn srun_ports(
+    settings: &Settings,
+    warnings: &mut Vec<Warning>,
+) -> Option<RangeInclusive<u16>> {
+    let setting = settings.get("SrunPortRange")?;
+    let range = ports(setting).ok().filter(|range| range.start() < range.end());
+    if range.is_none() {
+        warnings.push(setting.warning("ignored: expected a rising range, as in 60001-63000"));
+    }
+    range
+}
+
+fn ports(setting: &Setting) -> Result<RangeInclusive<u16>, Error> {
     let text = setting.value.as_str();
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let ports = setting.port(first)?..=setting.port(last)?;

@@ -22,7 +22,7 @@ impl DebugFlags {
     pub const ROUTE: Self = Self(1 << 29);
 
     pub(super) fn read(settings: &Settings) -> Self {
-        let set = named_bits().filter(|(name, _)| settings.has("DebugFlags", name));
+        let set = named_bits().filter(|(name, _)| settings.has_word("DebugFlags", name));
         Self(set.map(|(_, bit)| bit).sum())
     }
 

@@ -100,10 +100,10 @@ impl Rlimit {
 
     pub(super) fn read_propagated(settings: &Settings) -> Result<Vec<Self>, Error> {
         let mut limits = Self::all();
-        if let Some(setting) = settings.get("PropagateResourceLimitsExcept") {
+        if let Some(setting) = settings.written("PropagateResourceLimitsExcept") {
             let excepted = Self::list(setting)?;
             limits.retain(|limit| !excepted.contains(limit));
-        } else if let Some(setting) = settings.get("PropagateResourceLimits") {
+        } else if let Some(setting) = settings.written("PropagateResourceLimits") {
             let listed = Self::list(setting)?;
             limits.retain(|limit| listed.contains(limit));
         }
@@ -122,7 +122,7 @@ impl Rlimit {
         match setting.value.to_ascii_uppercase().as_str() {
             "ALL" => Ok(Self::all()),
             "NONE" => Ok(Vec::new()),
-            _ => setting.words().map(named).collect(),
+            _ => setting.words().flat_map(str::split_whitespace).map(named).collect(),
         }
     }
 }
@@ -141,7 +141,7 @@ pub enum PropagatePriority {
 impl PropagatePriority {
     pub(super) fn read(settings: &Settings) -> Result<Self, Error> {
         let choices = [("0", Self::Off), ("1", Self::On), ("2", Self::Nicer)];
-        let setting = settings.get("PropagatePrioProcess");
-        setting.map_or(Ok(Self::Off), |setting| setting.choose(&setting.value, &choices))
+        let Some(setting) = settings.get("PropagatePrioProcess") else { return Ok(Self::Off) };
+        setting.choose(&setting.number::<u16>()?.to_string(), &choices)
     }
 }

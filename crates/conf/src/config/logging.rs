@@ -2,6 +2,7 @@
 
 use crate::diagnostic::{Error, Warning};
 use crate::settings::Settings;
+use crate::syntax::leading_number;
 
 /// From the fewest messages to the most. `level as u16` is Slurm's number for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,9 +40,9 @@ impl LogLevel {
 
     pub(super) fn read(settings: &Settings, key: &str) -> Result<Option<Self>, Error> {
         let Some(setting) = settings.get(key) else { return Ok(None) };
-        match setting.value.parse() {
-            Ok(number) => Ok(Some(Self::from_number(number))),
-            Err(_) => setting.choose(&setting.value, &Self::NAMED).map(Some),
+        match leading_number(&setting.value).filter(|(number, _)| *number >= 0) {
+            Some((number, _)) => Ok(Some(Self::from_number(number.try_into().unwrap_or(u16::MAX)))),
+            None => setting.choose(&setting.value, &Self::NAMED).map(Some),
         }
     }
 }

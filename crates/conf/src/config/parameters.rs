@@ -29,7 +29,7 @@ pub struct AuthInfo {
 }
 
 impl AuthInfo {
-    pub(super) fn read(settings: &Settings, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
+    pub(super) fn read(settings: &Settings, warnings: &mut Vec<Warning>) -> Self {
         let mut info = Self {
             socket: None,
             ttl: None,
@@ -37,19 +37,29 @@ impl AuthInfo {
             disable_sack: false,
             use_client_ids: false,
         };
-        let Some(setting) = settings.get("AuthInfo") else { return Ok(info) };
+        let Some(setting) = settings.get("AuthInfo") else { return info };
+        let names = ["socket=", "ttl=", "cred_expire=", "disable_sack", "use_client_ids"];
+        let [socket, ttl, cred_expire, disable_sack, use_client_ids] = names.map(|name| {
+            let counts = setting.value.contains(name);
+            if !counts && setting.has(name) {
+                warnings.push(setting.warning(format!("Slurm knows `{name}` only in lower case")));
+            }
+            counts.then_some(setting)
+        });
+        (info.disable_sack, info.use_client_ids) =
+            (disable_sack.is_some(), use_client_ids.is_some());
         // The old form is the socket's path alone.
         let bare = setting.value.contains('/') && !setting.value.contains('=');
-        info.socket = setting.option("socket").or(bare.then_some(&setting.value)).map(Into::into);
-        info.ttl = setting.option_number("ttl")?.filter(|&ttl| ttl != 0).map(seconds);
-        info.disable_sack = setting.has("disable_sack");
-        info.use_client_ids = setting.has("use_client_ids");
-        match setting.option_number("cred_expire")? {
+        let named = socket.and_then(|it| it.option("socket")).filter(|path| !path.is_empty());
+        info.socket = named.or(bare.then_some(&setting.value)).map(Into::into);
+        let ttl = ttl.and_then(|it| it.option_number("ttl", warnings));
+        info.ttl = ttl.filter(|&ttl| ttl != 0).map(seconds);
+        match cred_expire.and_then(|it| it.option_number("cred_expire", warnings)) {
             Some(0..5) => warnings.push(setting.warning("cred_expire is under 5; using 120")),
             Some(expire) => info.cred_expire = seconds(expire),
             None => {}
         }
-        Ok(info)
+        info
     }
 }
 
@@ -112,18 +122,18 @@ impl SlurmdParameters {
         if l3cache_as_socket && numa_node_as_socket {
             warnings.push(setting.warning("l3cache_as_socket overrides numa_node_as_socket"));
         }
-        let pinned = setting.option("protocol").or(setting.has("protocol").then_some(""));
+        let pinned = setting.option("protocol").or(setting.has_word("protocol").then_some(""));
         let releases = RELEASES.map(|release| (release, release));
         let release = pinned.map(|release| setting.choose(release, &releases)).transpose()?;
         Ok(Self {
-            config_overrides: setting.has("config_overrides") || setting.has("config_override"),
+            config_overrides: setting.has("config_override"),
             l3cache_as_socket,
             numa_node_as_socket: numa_node_as_socket && !l3cache_as_socket,
             allow_ecores: setting.has("allow_ecores"),
             contain_spank: setting.has("contain_spank"),
             shutdown_on_reboot: setting.has("shutdown_on_reboot"),
-            confirm_allocations: setting.has("confirm_allocations"),
-            enable_metrics: setting.has("enable_metrics"),
+            confirm_allocations: setting.has_word("confirm_allocations"),
+            enable_metrics: setting.has_word("enable_metrics"),
             protocol: release
                 .map(|release| Located { value: release.to_owned(), location: setting.at.clone() }),
         })
@@ -147,9 +157,9 @@ impl SlurmdParameters {
     }
 }
 
-/// Declares a struct with one `bool` for each option of `$key`, named like the option.
+/// Declares a struct with one `bool` for each option of `$key`, and how that option is found.
 macro_rules! flags {
-    ($name:ident, $key:literal, $($field:ident: $($option:literal)|+,)+) => {
+    ($name:ident, $key:literal, $($field:ident: $test:ident($option:literal),)+) => {
         #[doc = concat!("The options of `", $key, "` that concern a node.")]
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub struct $name {
@@ -158,7 +168,7 @@ macro_rules! flags {
 
         impl $name {
             pub(super) fn read(settings: &Settings) -> Self {
-                Self { $($field: $(settings.has($key, $option))||+,)+ }
+                Self { $($field: settings.$test($key, $option),)+ }
             }
         }
     };
@@ -166,23 +176,23 @@ macro_rules! flags {
 
 flags! {
     SlurmctldParameters, "SlurmctldParameters",
-    cloud_dns: "cloud_dns",
-    enable_stepmgr: "enable_stepmgr",
+    cloud_dns: has("cloud_dns"),
+    enable_stepmgr: has("enable_stepmgr"),
 }
 
 flags! {
     LaunchParameters, "LaunchParameters",
-    batch_step_set_cpu_freq: "batch_step_set_cpu_freq",
-    interactive_step_set_cpu_freq: "interactive_step_set_cpu_freq",
-    enable_nss_slurm: "enable_nss_slurm",
-    slurmstepd_memlock: "slurmstepd_memlock" | "slurmstepd_memlock_all",
-    slurmstepd_memlock_all: "slurmstepd_memlock_all",
-    ulimit_pam_adopt: "ulimit_pam_adopt",
+    batch_step_set_cpu_freq: has("batch_step_set_cpu_freq"),
+    interactive_step_set_cpu_freq: has("interactive_step_set_cpu_freq"),
+    enable_nss_slurm: has("enable_nss_slurm"),
+    slurmstepd_memlock: has("slurmstepd_memlock"),
+    slurmstepd_memlock_all: has("slurmstepd_memlock_all"),
+    ulimit_pam_adopt: has("ulimit_pam_adopt"),
 }
 
 flags! {
     JobAcctGatherParams, "JobAcctGatherParams",
-    no_shared: "NoShared" | "NoShare",
-    use_pss: "UsePss",
-    over_memory_kill: "OverMemoryKill",
+    no_shared: has("NoShare"),
+    use_pss: has("UsePss"),
+    over_memory_kill: has_word("OverMemoryKill"),
 }

@@ -4,8 +4,13 @@ use crate::diagnostic::{Error, Warning, excerpt};
 use crate::settings::Settings;
 use crate::syntax::Setting;
 
+/// Slurm also finds a plugin by the name of its file, such as `proctrack_pgid`.
 fn short_name(plugin: &str) -> &str {
-    plugin.split_once('/').map_or(plugin, |(_, name)| name)
+    const KINDS: &str = "acct_gather_energy acct_gather_filesystem acct_gather_interconnect \
+        acct_gather_profile job_container jobacct_gather mpi namespace node_features proctrack \
+        select switch task";
+    let in_file = || KINDS.split(' ').find_map(|kind| plugin.strip_prefix(kind)?.strip_prefix('_'));
+    plugin.split_once('/').map(|(_, name)| name).or_else(in_file).unwrap_or(plugin)
 }
 
 fn choose<T: Copy>(setting: Option<&Setting>, choices: &[(&str, T)]) -> Result<Option<T>, Error> {
@@ -73,7 +78,7 @@ pub struct TaskPlugins {
 }
 
 impl TaskPlugins {
-    pub(super) fn read(settings: &Settings) -> Self {
+    pub(super) fn read(settings: &Settings, warnings: &mut Vec<Warning>) -> Self {
         let mut plugins = Self::default();
         for name in names(settings, "TaskPlugin") {
             match name.as_str() {
@@ -81,6 +86,11 @@ impl TaskPlugins {
                 "cgroup" => plugins.cgroup = true,
                 _ => plugins.others.push(name),
             }
+        }
+        let with_none = settings.get("TaskPlugin").filter(|setting| setting.has("none"));
+        if let Some(setting) = with_none.filter(|_| plugins != Self::default()) {
+            let doubt = "the others apply here, but from Slurm 23.11 none turns them off in stock";
+            warnings.push(setting.warning(doubt));
         }
         plugins
     }

@@ -23,8 +23,8 @@ impl HealthCheck {
     ) -> Result<Option<Self>, Error> {
         let Some(program) = settings.get("HealthCheckProgram") else { return Ok(None) };
         let nonzero = |key| Ok(settings.seconds(key)?.filter(|time| !time.is_zero()));
-        let [start_only, reboot_only] =
-            ["START_ONLY", "REBOOT_ONLY"].map(|state| settings.has("HealthCheckNodeState", state));
+        let [start_only, reboot_only] = ["START_ONLY", "REBOOT_ONLY"]
+            .map(|state| settings.has_word("HealthCheckNodeState", state));
         if nonzero("HealthCheckInterval")?.is_none() && !start_only && !reboot_only {
             return Ok(None);
         }

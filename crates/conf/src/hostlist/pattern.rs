@@ -116,12 +116,14 @@ impl Bracket {
         let mut len = 0;
         for text in inside.split(',') {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
+            // For Slurm, a space before the first number pads it like a zero.
+            let (width, last) = (first.len(), if last.is_empty() { first } else { last });
             let (first, last) = (first.trim_ascii(), last.trim_ascii());
             let (low, high) = number(first)
                 .zip(number(last))
                 .filter(|(low, high)| low <= high)
                 .ok_or_else(|| HostListError::Range(excerpt(text)))?;
-            ranges.push(Range { low, high, width: first.len(), start: len });
+            ranges.push(Range { low, high, width, start: len });
             len += bounded(usize::try_from(high - low).ok())? + 1;
             bounded(Some(len))?;
         }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::switches::{Declared, Switches};
 use super::{Group, GroupKind, Shape};
-use crate::diagnostic::{Error, Location, excerpt};
+use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::hostlist::HostList;
 use crate::reader::{Reader, Sink};
+use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 #[derive(Clone, Copy)]
@@ -33,9 +34,10 @@ pub(super) fn read(
     path: &Path,
     record: Record,
     routes: bool,
-    cluster_name: &str,
+    settings: &Settings,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Shape, Error> {
-    let mut file = File { key: record.key, cluster_name, records: Vec::new() };
+    let mut file = File { key: record.key, settings, warnings, records: Vec::new() };
     Reader::read(path, &mut file)?;
     let Some(kind) = record.group else {
         return Switches::new(&file.records, routes).map(Shape::Tree);
@@ -46,14 +48,16 @@ pub(super) fn read(
 
 struct File<'a> {
     key: &'static str,
-    cluster_name: &'a str,
+    settings: &'a Settings,
+    warnings: &'a mut Vec<Warning>,
     records: Vec<Declared>,
 }
 
 impl Sink for File<'_> {
     fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
         let Some((first, name)) = next_pair(&mut rest, at)? else { return Ok(()) };
-        if first.eq_ignore_ascii_case("BlockSizes") {
+        // For the controller. The second is 23.11's name.
+        if ["BlockSizes", "BlockLevels"].iter().any(|key| first.eq_ignore_ascii_case(key)) {
             return Ok(());
         }
         if !first.eq_ignore_ascii_case(self.key) {
@@ -74,7 +78,11 @@ impl Sink for File<'_> {
         Ok(())
     }
 
-    fn cluster_name(&self) -> Option<String> {
-        Some(self.cluster_name.to_owned())
+    fn settings(&self) -> &Settings {
+        self.settings
+    }
+
+    fn warn(&mut self, warning: Warning) {
+        self.warnings.push(warning);
     }
 }

@@ -62,7 +62,6 @@ impl Networks {
     pub(crate) fn read(
         settings: &Settings,
         slurm_conf: &Path,
-        cluster_name: &str,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, Error> {
         let routes = settings.has("TopologyParam", "RouteTree")
@@ -78,9 +77,14 @@ impl Networks {
         // The other plugins only steer the controller's choice of nodes.
         let Some(record) = conf_file::Record::of(plugin) else { return Ok(networks) };
         match present("topology.conf") {
-            Some(path) => {
-                networks.from_conf.0 = conf_file::read(&path, record, routes, cluster_name)?
-            }
+            Some(path) => match conf_file::read(&path, record, routes, settings, warnings) {
+                Ok(shape) => networks.from_conf.0 = shape,
+                // It is left over from before topology.yaml, or the controller would refuse it.
+                Err(Error { location, message }) if networks.from_yaml.is_some() => {
+                    warnings.push(location.warning(format!("{message}; the file is ignored")));
+                }
+                Err(error) => return Err(error),
+            },
             None if networks.from_yaml.is_some() => {}
             None => warnings
                 .push(plugin.warning("there is no topology.conf; taking the network as flat")),

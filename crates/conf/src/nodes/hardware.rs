@@ -3,6 +3,7 @@
 
 use super::line::Keys;
 use crate::diagnostic::{Error, Warning};
+use crate::number_list::NumberList;
 use crate::syntax::{Number, Setting};
 
 /// No count is zero.
@@ -24,12 +25,13 @@ pub struct Hardware {
 pub struct Specialization {
     /// Zero when there is a `cpu_list`.
     pub core_count: u16,
-    pub cpu_list: Option<String>,
+    /// It names no CPU beyond those of the line.
+    pub cpu_list: Option<NumberList>,
     pub memory_mib: u64,
 }
 
 fn number<T: Number>(keys: &Keys, key: &str) -> Result<Option<T>, Error> {
-    keys.get(key).map(Setting::number).transpose()
+    keys.written(&[key]).map(Setting::number).transpose()
 }
 
 impl Hardware {
@@ -93,10 +95,17 @@ impl Specialization {
         hardware: &Hardware,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, Error> {
+        let listed = keys.written(&["CpuSpecList"]);
+        let cpu_list = listed.and_then(|list| NumberList::parse(&list.value));
+        let cpu_list = cpu_list.filter(|list| list.is_below(hardware.cpus.into()));
+        if let Some(listed) = listed.filter(|_| cpu_list.is_none()) {
+            let highest = hardware.cpus - 1;
+            warnings.push(listed.warning(format!("ignored: expected CPUs from 0 to {highest}")));
+        }
         let mut repair = |what: &str| warnings.push(keys.name.warning(what));
         let mut spec = Self {
             core_count: number(keys, "CoreSpecCount")?.unwrap_or(0),
-            cpu_list: keys.get("CpuSpecList").map(|list| list.value.clone()),
+            cpu_list,
             memory_mib: number(keys, "MemSpecLimit")?.unwrap_or(0),
         };
         if spec.core_count > 0 && spec.cpu_list.is_some() {

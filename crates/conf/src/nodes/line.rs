@@ -75,7 +75,7 @@ impl NodeLines {
             return Err(name.error("the name is reserved"));
         }
         if name.value.contains('=') {
-            return Err(name.error("the name is missing, or its quotes enclose other keys"));
+            warnings.push(name.warning("the name is missing, or its quotes enclose other keys"));
         }
         let names = name.hosts()?;
         if names.is_empty() {
@@ -138,7 +138,12 @@ fn read_keys(
     while let Some((written, value)) = next_pair(&mut rest, at)? {
         let among = |keys: &'static str| keys.split(' ').find(|k| k.eq_ignore_ascii_case(written));
         if let Some(key) = among(READ) {
-            let setting = Setting::new(key, value, at)?;
+            // Features are the controller's to read, in whatever encoding.
+            let setting = match key {
+                "Feature" | "Features" => Setting { key, value: value.into(), at: at.clone() },
+                _ => Setting::new(key, value, at)?,
+            };
+            warnings.extend(setting.open_quote());
             if let Some(earlier) = settings.iter().position(|earlier| earlier.key == key) {
                 warnings.push(setting.warning("replaces an earlier value on the line"));
                 settings.remove(earlier);
@@ -159,12 +164,16 @@ impl Keys<'_> {
         self.first_of(&[key])
     }
 
-    /// Any of several spellings, with the line's own keys ahead of the defaults.
     fn first_of(&self, keys: &[&str]) -> Option<&Setting> {
+        self.written(keys).filter(|setting| !setting.value.is_empty())
+    }
+
+    /// Any of several spellings, with the line's own keys ahead of the defaults. It may be `""`.
+    pub fn written(&self, keys: &[&str]) -> Option<&Setting> {
         let mut found = [self.own, self.defaults].into_iter().flat_map(|settings| {
             keys.iter().filter_map(|key| settings.iter().find(|setting| setting.key == *key))
         });
-        found.next().filter(|setting| !setting.value.is_empty())
+        found.next()
     }
 }
 
@@ -176,7 +185,7 @@ fn per_node(setting: &Setting, list: HostList, nodes: usize) -> Result<HostList,
 }
 
 fn ports(setting: &Setting, nodes: usize) -> Result<Box<[u16]>, Error> {
-    let list = if setting.value.contains('[') {
+    let list = if setting.value.contains('[') || !setting.value.contains(['-', ',']) {
         setting.hosts()?
     } else {
         HostList::parse(&format!("[{}]", setting.value)).map_err(|why| setting.error(why))?

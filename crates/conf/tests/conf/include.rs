@@ -36,13 +36,23 @@ fn bad_includes_are_errors() {
     for (text, error) in [
         ("Include a.conf", "a.conf:2: Include ./slurm.conf: the file includes itself"),
         ("Include gone", "slurm.conf:1: Include gone: cannot read gone: No such file"),
-        ("Include d", "slurm.conf:1: Include d: cannot read d: Is a directory"),
         ("Include d/*", "slurm.conf:1: Include d/*: Slurm allows no wildcard"),
         ("Include a b", "slurm.conf:1: Include a b: expected one file name"),
         ("Include=a.conf", "slurm.conf:1: write `Include FILE`"),
     ] {
         assert!(site.error(text).starts_with(error), "{}", site.error(text));
     }
+}
+
+#[test]
+fn what_slurm_passes_over_is_no_error() {
+    let site = Site::new(&[("d/x", "KillWait=1"), ("gres.conf", "Include d/*")]);
+    let loaded = site.load("Include d\nGresTypes=gpu\nDebugFlags=Glob_Silence").unwrap();
+    assert_eq!(loaded.config.kill_wait.as_secs(), 30);
+    let warning = site.relative(&loaded.warnings[0]);
+    assert_eq!(warning, "slurm.conf:1: Include d: Slurm reads nothing from a directory");
+    assert!(site.error("GresTypes=gpu").starts_with("gres.conf:1: Include d/*: Slurm allows no"));
+    assert!(site.error("DebugFlags=GLOB_SILENCE\nInclude d/*").contains("no wildcard"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ const TMPFS: &str = "JobContainerType=job_container/tmpfs\nPrologFlags=Contain";
 fn load(slurm_conf: &str, text: &str, node: &str) -> Result<Option<JobContainer>, String> {
     let site = Site::new(&[("job_container.conf", text)]);
     let config = site.load(slurm_conf).unwrap().config;
-    JobContainer::load(&config, node, "host").map_err(|error| site.relative(error))
+    JobContainer::load(&config, node, "host", &mut Vec::new()).map_err(|error| site.relative(error))
 }
 
 #[test]
@@ -54,17 +54,40 @@ fn what_would_leave_jobs_exposed_is_an_error() {
         (linux, "", "slurm.conf:1: NamespaceType=namespace/linux is not supported; only tmpfs is"),
         ("JobContainerType=tmpfs", "", "slurm.conf:1: JobContainerType needs PrologFlags=Contain"),
         (TMPFS, "BasePath=/a\nDir=/b", "job_container.conf:2: unknown key Dir"),
-        (TMPFS, "BasePath=a", "job_container.conf:1: BasePath=a: paths must be absolute"),
-        (TMPFS, "BasePath=/a Dirs=b", "job_container.conf:1: Dirs=b: paths must be absolute"),
         (
             TMPFS,
-            "BasePath=/tmp",
-            "job_container.conf:1: BasePath=/tmp: it holds /tmp, which is in Dirs",
+            "BasePath=/a Dirs=/a/n1/b",
+            "job_container.conf:1: BasePath=/a: it holds /a/n1/b, which is in Dirs",
         ),
     ] {
         assert_eq!(load(slurm_conf, text, "n1"), Err(expected.to_owned()));
     }
     let config = Site::new(&[]).load(TMPFS).unwrap().config;
-    let missing = JobContainer::load(&config, "n1", "host").unwrap_err().to_string();
+    let missing =
+        JobContainer::load(&config, "n1", "host", &mut Vec::new()).unwrap_err().to_string();
     assert!(missing.contains("job_container.conf: cannot read"), "{missing}");
+}
+
+#[test]
+fn what_stock_starts_with_is_taken() {
+    assert_eq!(load(TMPFS, "BasePath=None/", "n1"), Ok(None));
+    let dirs = |text| load(TMPFS, text, "n1").unwrap().unwrap().dirs;
+    assert_eq!(dirs("BasePath=/a Dirs=/a/b"), [Path::new("/a/b")]);
+    assert!(dirs("BasePath=/a Dirs=\"\"").is_empty());
+
+    let text = "NodeName=n[1 BasePath=/a\nBasePath=a Dirs=/tmp,b InitScript=c CloneNSEpilog=d";
+    let site = Site::new(&[("job_container.conf", text)]);
+    let (config, mut warnings) = (site.load(TMPFS).unwrap().config, Vec::new());
+    let container = JobContainer::load(&config, "n1", "host", &mut warnings).unwrap().unwrap();
+    assert_eq!(container.init_script.unwrap().0, Path::new("c"));
+    assert_eq!(
+        warnings.iter().map(|warning| &warning.message).collect::<Vec<_>>(),
+        [
+            "NodeName=n[1: unbalanced brackets in `n[1`; the line is ignored",
+            "BasePath=a: paths must be absolute, so no job can start",
+            "Dirs=/tmp,b: paths must be absolute, so no job can start",
+            "InitScript=c: paths must be absolute, so no job can start",
+            "CloneNSEpilog=d: paths must be absolute, so it is not run",
+        ]
+    );
 }

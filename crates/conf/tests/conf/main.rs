@@ -6,6 +6,7 @@ mod job_container;
 mod manual;
 mod network;
 mod nodes;
+mod number_list;
 mod plugstack;
 mod settings;
 mod syntax;

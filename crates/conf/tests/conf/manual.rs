@@ -34,7 +34,9 @@ fn fate(key: &str, plugin: &str) -> Fate {
         return Fate::Refused;
     };
     let config = &loaded.config;
-    if CgroupConf::load(config).is_err() || JobContainer::load(config, "n1", "n1").is_err() {
+    if CgroupConf::load(config).is_err()
+        || JobContainer::load(config, "n1", "n1", &mut Vec::new()).is_err()
+    {
         return Fate::Refused;
     }
     let retired = loaded.warnings.iter().any(|warning| warning.to_string().contains("ignor"));

@@ -45,6 +45,24 @@ fn a_bad_topology_is_named_with_its_place() {
 }
 
 #[test]
+fn the_sizes_of_blocks_are_the_controllers_under_either_name() {
+    for sizes in ["BlockSizes=1,2", "blocklevels=0-1"] {
+        let site = Site::new(&[("topology.conf", &format!("BlockName=b Nodes=n1\n{sizes}"))]);
+        let config = site.load("TopologyPlugin=topology/block").unwrap().config;
+        assert_eq!(config.networks.in_force(true).address("n1").address, "b.n1");
+    }
+}
+
+#[test]
+fn a_stale_topology_conf_beside_the_yaml_stops_nothing() {
+    let yaml = "- tree: {switches: [{switch: s, nodes: n1}]}";
+    let site = Site::new(&[("topology.conf", "BlockName=b"), ("topology.yaml", yaml)]);
+    let Loaded { config, warnings } = site.load(TREE).unwrap();
+    assert_eq!(config.networks.in_force(true).address("n1").address, "s.n1");
+    assert!(matches!(&warnings[..], [only] if only.message.ends_with("the file is ignored")));
+}
+
+#[test]
 fn a_missing_or_unknown_topology_is_flat_with_a_warning() {
     for site in [Site::new(&[]), Site::new(&[("topology.yaml", "- {topology: a, mesh: true}")])] {
         let Loaded { config, warnings } = site.load(TREE).unwrap();

@@ -1,4 +1,4 @@
-use slurmd_conf::{Node, Specialization};
+use slurmd_conf::{Node, NumberList, Specialization};
 
 use crate::{assert_error, config, parse, warnings};
 
@@ -85,12 +85,44 @@ fn counts_are_filled_in_and_repaired() {
 fn specialization_is_reconciled() {
     assert_eq!(
         node("CPUs=4 RealMemory=9 CoreSpecCount=2 CPUSpecList=0-1 MemSpecLimit=8").specialization,
-        Specialization { core_count: 0, cpu_list: Some("0-1".into()), memory_mib: 8 }
+        Specialization { core_count: 0, cpu_list: NumberList::parse("0-1"), memory_mib: 8 }
     );
     assert_eq!(
         node("CPUs=4 RealMemory=9 CoreSpecCount=4 MemSpecLimit=9").specialization,
         Specialization { core_count: 1, cpu_list: None, memory_mib: 0 }
     );
+}
+
+#[test]
+fn a_cpu_list_that_does_not_fit_gives_way_to_the_count() {
+    let counted = Specialization { core_count: 2, ..Specialization::default() };
+    for list in ["3-4", "1:2"] {
+        let keys = format!("CPUs=4 CoreSpecCount=2 CpuSpecList={list}");
+        assert_eq!(node(&keys).specialization, counted);
+        let warning =
+            format!("slurm.conf:1: CpuSpecList={list}: ignored: expected CPUs from 0 to 3");
+        assert_eq!(warnings(&format!("NodeName=n {keys}")), [warning]);
+    }
+    assert_eq!(node("CPUs=4 CoreSpecCount=2 CpuSpecList=\"\"").specialization.core_count, 0);
+}
+
+#[test]
+fn odd_lines_that_slurm_takes() {
+    assert_eq!(node("Port=7001/tcp").port, 7001);
+    assert_eq!(node("RealMemory=\"\"").hardware.real_memory_mib, 0);
+    assert_eq!(config(b"NodeName=n Features=caf\xe9").nodes.len(), 1);
+    assert!(warnings("NodeName= CPUs=4")[0].contains("the name is missing"));
+    assert!(warnings("NodeName=n Features=\"a")[0].contains("a quote is not closed"));
+}
+
+#[test]
+fn the_command_lines_keys_end_at_what_is_no_pair() {
+    for keys in ["CPUs=2 Features=a Topology=", "CPUs=2 Features=a stray CPUs=3"] {
+        let mut warnings = Vec::new();
+        let node = config("").nodes.dynamic("n", keys, &mut warnings).unwrap();
+        assert_eq!((node.hardware.cpus, &*node.features.unwrap()), (2, "a"));
+        assert!(matches!(&warnings[..], [only] if only.message.ends_with("ignoring the rest")));
+    }
 }
 
 #[test]
@@ -106,7 +138,6 @@ fn bad_node_lines() {
     assert_error("NodeName=n Port=70000", 1, "a port is a number");
     assert_error("NodeName=n[1-", 1, "unbalanced brackets");
     assert_error("NodeName=ALL", 1, "reserved");
-    assert_error("NodeName= CPUs=4", 1, "the name is missing");
     assert_error("NodeName=DEFAULT NodeAddr=a", 1, "not allowed");
     assert_error("NodeName=DEFAULT RealMemory=4G\nNodeName=n", 1, "RealMemory=4G");
     assert_error("NodeName=n Sockets=256 CoresPerSocket=256", 1, "more than 65535");
@@ -124,4 +155,12 @@ fn a_hundred_thousand_nodes() {
     assert_eq!(nodes.len(), 100_000);
     assert_eq!(nodes.by_name("r500n200").unwrap().address, "ib99999");
     assert_eq!(nodes.by_host(&["r2n001"]).unwrap().address, "ib200");
+}
+
+#[test]
+fn a_malformed_node_name_in_gres_conf_covers_no_node() {
+    let site = crate::Site::new(&[("gres.conf", "NodeName=n[1 Name=seat")]);
+    let loaded = site.load("GresTypes=seat\nNodeName=n1").unwrap();
+    let gres = loaded.config.gres_of(&loaded.config.nodes.by_name("n1").unwrap()).unwrap();
+    assert_eq!((gres.entries.len(), loaded.warnings.len()), (0, 1));
 }

@@ -5,10 +5,10 @@ fn plugins_are_found_through_globs_and_plugin_dir() {
     let site = Site::new(&[
         (
             "plugstack.conf",
-            "# required a.so\noptional b.so x=1 y#z\ninclude no/*\ninclude d/*.conf",
+            "# required a.so\noptional b.so x=1 y#z\ninclude no/*\ninclude [\ninclude d/[^x]**.conf",
         ),
         ("d/.hidden.conf", "required c.so"),
-        ("d/site.conf", "\r\nREQUIRED /d.so\r\n"),
+        ("d/site.conf", "\r\nrequired /d.so\r\nRequired /e.so"),
         ("loop.conf", "include loop.conf"),
     ]);
     let lines = |text| {
@@ -24,7 +24,9 @@ fn plugins_are_found_through_globs_and_plugin_dir() {
             r#"d/site.conf:2 true ["/d.so"] []"#
         ]
     );
-    assert_eq!(lines("PlugStackConfig=absent.conf"), [""; 0]);
+    for none in ["PlugStackConfig=absent.conf", "PlugStackConfig=\"\"", "PlugStackConfig=d"] {
+        assert_eq!(lines(none), [""; 0]);
+    }
     assert_eq!(
         site.error("PlugStackConfig=loop.conf"),
         "loop.conf:1: include loop.conf: nested more than 16 deep"

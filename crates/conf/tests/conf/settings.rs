@@ -81,6 +81,22 @@ fn auth_info() {
 }
 
 #[test]
+fn auth_info_is_as_lenient_as_slurm() {
+    for (text, expire, ttl, warning) in [
+        ("cred_expire=300s", 300, None, "cred_expire is taken as 300"),
+        ("ttl=5m", 120, Some(5), "ttl is taken as 5"),
+        ("\"ttl=long cred_expire=60\"", 60, None, "ttl needs a whole number"),
+        ("socket=,cred_expire=-1", 120, None, "cred_expire needs a whole number"),
+        ("Socket=/m;ttl=9", 120, Some(9), "`socket=` only in lower case"),
+    ] {
+        let Loaded { config, warnings } = crate::parse(format!("AuthInfo={text}")).unwrap();
+        let info = config.auth_info;
+        assert_eq!((info.cred_expire, info.ttl, info.socket), (secs(expire), ttl.map(secs), None));
+        assert!(matches!(&warnings[..], [only] if only.message.contains(warning)), "{warnings:?}");
+    }
+}
+
+#[test]
 fn option_lists() {
     let c = config(
         "CommunicationParameters=\"enableipv6, DisableIPv4 block_zero_hash,keepalivetime=5,novel\"\n\
@@ -130,6 +146,9 @@ fn propagated_limits() {
     let limits = |text: &str| config(format!("PropagateResourceLimits{text}")).propagate_limits;
     assert_eq!(limits("=RLIMIT_CORE,CPU"), [Rlimit::Cpu, Rlimit::Core]);
     assert_eq!((limits("=NONE"), limits("Except=ALL")), (vec![], vec![]));
+    assert_eq!(limits("=\"CORE  CPU, AS\""), [Rlimit::Cpu, Rlimit::Core, Rlimit::As]);
+    assert_eq!(limits("=\"\""), []);
+    assert_eq!(limits("Except=\"\"\nPropagateResourceLimits=NONE").len(), 10);
     let except = limits("Except=MEMLOCK\nPropagateResourceLimits=NONE");
     assert!(except.len() == 9 && !except.contains(&Rlimit::Memlock));
 }
@@ -138,7 +157,7 @@ fn propagated_limits() {
 fn plugins_with_or_without_their_prefix() {
     let c = config(
         "ProctrackType=pgid\nHashPlugin=hash/sha3\nCryptoType=crypto/munge\nMpiDefault=pmix_v4\n\
-         TaskPlugin=affinity,task/none\nSelectType=select/cons_tres\n\
+         TaskPlugin=affinity\nSelectType=select/cons_tres\n\
          SelectTypeParameters=CR_Core_Memory,CR_LLN\nTaskPluginParam=Cores,autobind=threads",
     );
     assert_eq!((c.proctrack_type, c.hash_plugin), (ProctrackType::Pgid, HashPlugin::Sha3));
@@ -152,6 +171,52 @@ fn plugins_with_or_without_their_prefix() {
 }
 
 #[test]
+fn plugins_by_the_names_of_their_files() {
+    let c = config(
+        "ProctrackType=proctrack_pgid\nJobAcctGatherType=jobacct_gather_linux\nSwitchType=switch_none",
+    );
+    assert_eq!(
+        (c.proctrack_type, &*c.plugins.job_acct_gather.unwrap()),
+        (ProctrackType::Pgid, "linux")
+    );
+    assert_eq!(c.plugins.switch, None);
+}
+
+#[test]
+fn numbers_end_where_their_digits_do() {
+    let c = config(
+        "SlurmdDebug=5th\nSlurmctldPort=+7000-7001x\nPreemptParameters=a,Suspend_Grace_Time=9,b",
+    );
+    assert_eq!((c.slurmd_debug, c.controllers.ports), (LogLevel::Debug, 7000..=7001));
+    assert_eq!(c.suspend_grace, secs(9));
+    assert_eq!(config("PropagatePrioProcess=0x2").propagate_priority, PropagatePriority::Nicer);
+}
+
+#[test]
+fn flags_are_found_as_slurm_finds_them() {
+    let c = config(
+        "X11Parameters=home_xauthority_file\nDebugFlags=NetworkRaw\nLogTimeFormat=rfc5424_msec",
+    );
+    assert_eq!((c.home_xauthority, c.log_time_format), (true, LogTimeFormat::Rfc5424Ms));
+    assert_eq!(c.debug_flags.to_string(), "NetworkRaw");
+    let c = config("JobAcctGatherParams=NoOverMemoryKill,NoShared\nSlurmdParameters=my_protocol");
+    assert!(c.job_acct_gather_params.no_shared && !c.job_acct_gather_params.over_memory_kill);
+}
+
+#[test]
+fn what_slurm_passes_over_is_a_warning() {
+    let text = "SrunPortRange=60001\nTCPTimeout=0\nEpilogMsgTime=UNLIMITED\n\
+        PreemptParameters=suspend_grace_time=long\nPrEpPlugins=\"\"\nTaskPlugin=none,cgroup\nProlog=/a";
+    let Loaded { config: c, warnings } = crate::parse(text).unwrap();
+    assert_eq!((c.srun_ports, c.tcp_timeout, c.suspend_grace), (None, secs(2), secs(2)));
+    assert_eq!((c.epilog_msg_time.as_micros(), c.prolog.patterns.len()), (2000, 0));
+    assert!(c.task_plugins.cgroup);
+    let mut lines: Vec<_> = warnings.iter().filter_map(|warning| warning.location.line).collect();
+    lines.sort_unstable();
+    assert_eq!(lines, [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
 fn bad_values() {
     for (line, cause) in [
         ("SlurmctldHost=a(b", "HOST(ADDRESS)"),
@@ -162,7 +227,6 @@ fn bad_values() {
         ("SlurmdParameters=protocol=24.5", "not one of 22.05, 23.02"),
         ("SlurmdParameters=protocol", "not one of 22.05, 23.02"),
         ("AuthType=auth/mung", "not one of munge"),
-        ("AuthInfo=ttl=long", "ttl needs a whole number"),
         ("CommunicationParameters=DisableIPv4", "needs EnableIPv6"),
         ("PrologFlags=Aloc", "`Aloc` is not one of"),
         ("PrologFlags=NoHold,X11", "NoHold cannot go with"),

@@ -30,6 +30,7 @@ fn quotes_and_escapes() {
         (r"/a\\#b", r"/a\"),
         (r"/a\\", r"/a\"),
         ("/a=b", "/a=b"),
+        ("/a\u{a0}b", "/a\u{a0}b"),
     ] {
         assert_eq!(config(format!("TaskProlog={written}")).task_prolog.unwrap(), Path::new(meant));
     }
@@ -38,8 +39,16 @@ fn quotes_and_escapes() {
 
 #[test]
 fn numbers_follow_slurm() {
-    for (written, meant) in [("0", 0), ("010", 8), ("0x10", 16), ("2k", 2048), ("Unlimited", 65535)]
-    {
+    for (written, meant) in [
+        ("0", 0),
+        ("010", 8),
+        ("0x10", 16),
+        ("2k", 2048),
+        ("Unlimited", 65535),
+        ("+010", 8),
+        ("\" 7\"", 7),
+        ("\"\"", 0),
+    ] {
         assert_eq!(config(format!("KillWait={written}")).kill_wait.as_secs(), meant);
     }
     for written in ["-1", "65536", "30s", "1.5", "09"] {
@@ -56,7 +65,7 @@ fn errors_name_the_line_and_the_cause() {
     assert_error("\nKillWait", 2, "expected Key=Value, found `KillWait`");
     assert_error("PrologFlags=Alloc, Serial", 1, "found `Serial`");
     assert_error("Prolog=", 1, "Prolog has no value");
-    assert_error("Prolog=\"/a#b\"", 1, "a quote is not closed");
+    assert_eq!(warnings("Prolog=\"/a#b\""), ["slurm.conf:1: Prolog=\"/a: a quote is not closed"]);
     assert_error(b"Prolog=/caf\xe9", 1, "not valid UTF-8");
     assert_error(b"\xff\xfeK\0i\0", 1, "UTF-16");
 }

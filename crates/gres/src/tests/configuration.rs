@@ -51,7 +51,6 @@ fn mistakes_are_errors_with_file_and_line() {
         ("Name=gpu File=/dev/nvidia[0-9999]", 1, "more than 1024 files"),
         ("Name=gpu MultipleFiles=/dev/nvidia0", 1, "use File"),
         ("Name=gpu File=/dev/nvidia0 MultipleFiles=/dev/nvidia[1-2]", 1, "File as well"),
-        ("Name=gpu File=/dev/nvidia0 Cores=3-1", 1, "numbers and ranges"),
         ("Name=gpu File=/dev/nvidia0;Name=gpu Count=1", 2, "a File on all of its lines"),
         ("Name=gpu File=/dev/nvidia0;Name=gpu Type=a File=/dev/nvidia1", 2, "a Type on all"),
         ("Name=gpu Count=1;Name=gpu Count=1", 2, "a second line"),
@@ -59,7 +58,7 @@ fn mistakes_are_errors_with_file_and_line() {
         ("Name=gpu File=/dev/nvidia0 Flags=no_gpu_env,opencl_env", 1, "no_gpu_env rules out"),
         ("Name=gpu File=/dev/nvidia0;Name=gpu File=/dev/nvidia1 Flags=opencl_env", 2, "differ"),
         ("NodeName=n1 AutoDetect=nvml;NodeName=n1 AutoDetect=off", 2, "another AutoDetect"),
-        ("AutoDetect=RSMI", 1, "AutoDetect=rsmi is not supported"),
+        ("AutoDetect=gpu/RSMI", 1, "AutoDetect=rsmi is not supported"),
     ] {
         let error = site.error(&format!("gpu|gpu:2|{lines}"));
         assert!(
@@ -69,7 +68,6 @@ fn mistakes_are_errors_with_file_and_line() {
     }
     for (case, cause) in [
         ("gpu|gpu:a:1,gpu:1|", "give every gpu a type, or none"),
-        ("gpu|gpu:2x|", "a count is a whole number"),
         ("gpu,shard|gpu:1,shard:2|", "no gpu here has a File"),
     ] {
         let error = site.error(case);
@@ -94,6 +92,9 @@ fn what_is_ignored_is_said() {
         ("seat|seat:1|Name=seat Flags=fast", "`fast` is not a flag"),
         ("seat|seat:1|Name=seat Links=0,0", "Links=0,0: ignored"),
         ("seat|seat:1|Name=seat Cores=0-4000000000", "the node has 4 cores"),
+        ("seat|seat:1|Name=seat Cores=0:1", "Cores=0:1: ignored"),
+        ("seat|seat:2x,seat:1|", "ignoring seat from `seat:2x` on"),
+        ("gpu|gpu:1|AutoDetect=no;Name=gpu File=/dev/nvidia0", "AutoDetect=no: ignored"),
         ("seat|seat:1|Name=seat AutoDetect=nvml", "AutoDetect after Name is ignored"),
         ("seat|seat:1|NodeName=n1 File=/dev/nvidia0", "the line has no Name"),
         (

@@ -3,7 +3,7 @@
 #[path = "../../../../daemons/slurmd/src/configless/server.rs"]
 mod server;
 
-use slurmd_conf::HostList;
+use slurmd_conf::{HostList, NumberList};
 use slurmd_placement::IdSet;
 
 use crate::{Parser, Target, samples};
@@ -17,6 +17,7 @@ pub const TARGET: Target = Target {
     parsers: &[
         Parser { read: hosts, seeds: || samples::quoted_in("crates/conf/tests/conf/hostlist.rs") },
         Parser { read: ids, seeds: || samples::of(&["1,3-5,63-64", "0-1023"]) },
+        Parser { read: cores, seeds: || samples::of(&["[0-3],8", "0-15:4", "1, 2,"]) },
         Parser { read: aliases, seeds: || samples::of(&["b:[fe80::1]:host,d:10.0.0.4:host,TBD"]) },
         Parser { read: servers, seeds: || samples::of(&["a,b:7000,[::1],[fd00::2]:1"]) },
     ],
@@ -43,6 +44,14 @@ fn ids(bytes: &[u8]) {
         && set.span() < 2048
     {
         assert_eq!(set.to_string().parse(), Ok(set));
+    }
+}
+
+fn cores(bytes: &[u8]) {
+    if let Some(list) = NumberList::parse(&String::from_utf8_lossy(bytes))
+        && list.is_below(2048)
+    {
+        assert!(list.iter().all(|core| core < 2048));
     }
 }
 

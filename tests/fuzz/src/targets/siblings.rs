@@ -93,7 +93,9 @@ fn cgroup(file: &[u8]) {
 
 fn helpers(file: &[u8]) {
     let settings = "NodeFeaturesPlugins=node_features/helpers";
-    beside(settings, "helpers.conf", file, |config| drop(Helpers::load(config, "n1")));
+    beside(settings, "helpers.conf", file, |config| {
+        drop(Helpers::load(config, "n1", &mut Vec::new()))
+    });
 }
 
 fn mpi(file: &[u8]) {
@@ -103,7 +105,7 @@ fn mpi(file: &[u8]) {
 fn job_container(file: &[u8]) {
     let settings = "JobContainerType=job_container/tmpfs\nPrologFlags=Contain";
     beside(settings, "job_container.conf", file, |config| {
-        drop(JobContainer::load(config, "n1", "host"));
+        drop(JobContainer::load(config, "n1", "host", &mut Vec::new()));
     });
 }
 
