@@ -7,7 +7,6 @@ pub const TESTS: &[Test] = &[
     test!(a_refusal_shows_wanted_and_allowed_cpus).on(Debian::ALL),
     test!(a_difference_from_the_hardware_is_explained),
     test!(an_unbound_job_leaves_the_reserved_cores),
-    test!(a_bad_cpu_spec_list_stops_start_up),
 ];
 
 fn a_refusal_shows_wanted_and_allowed_cpus() {
@@ -30,10 +29,4 @@ fn an_unbound_job_leaves_the_reserved_cores() {
     let _cluster = Pair::Cores.cluster().node_keys(&keys).set("TaskPlugin", "task/none").start();
     assert_eq!(out(&format!("srun {ALLOWED_CPUS}")), "1");
     assert_eq!(Job::submit("", ALLOWED_CPUS).wait_state("COMPLETED").output(), "1\n");
-}
-
-fn a_bad_cpu_spec_list_stops_start_up() {
-    let _configured = Cluster::new(1).node_keys("CpuSpecList=2-9");
-    let refused = sh("slurmd -D -N n1").user("root").run().fails();
-    assert_contains(&refused.stderr, "CpuSpecList=2-9 is not a list of CPUs from 0 to 3");
 }

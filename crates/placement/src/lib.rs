@@ -83,7 +83,7 @@ pub use id_set::{IdSet, NotAList};
 pub use inherited::{Inherited, Priority, memory_ceilings};
 pub use login::{LOGIN_COMMAND, login_failure, parse_login_environment, wants_login_environment};
 pub use release::Release;
-pub use reserved::{ReservationError, Reserved, SpecOrder};
+pub use reserved::{Reserved, SpecOrder};
 pub use script::{ScriptTrigger, script_environment};
 pub use slice::Slice;
 pub use stdio::{OutputFiles, Route, Stdio};

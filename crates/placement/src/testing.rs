@@ -104,5 +104,5 @@ pub fn binding_config(settings: &str, keys: &str) -> Config {
 
 pub fn topology(description: &str, config: &Config, name: &str) -> Topology {
     let node = config.nodes.by_name("n3").unwrap();
-    Topology::new(machine(description), &node, config, release(name), SpecOrder::Last).unwrap()
+    Topology::new(machine(description), &node, config, release(name), SpecOrder::Last)
 }

@@ -6,8 +6,7 @@
 use slurmd_conf::{Config, Node};
 
 use crate::{
-    Geometry, GeometryWarning, IdSet, Release, ReservationError, Reserved, SocketKind, SpecOrder,
-    choose_geometry,
+    Geometry, GeometryWarning, IdSet, Release, Reserved, SocketKind, SpecOrder, choose_geometry,
 };
 
 /// The hardware, as found.
@@ -85,7 +84,7 @@ impl Topology {
         config: &Config,
         release: Release,
         order: SpecOrder,
-    ) -> Result<Self, ReservationError> {
+    ) -> Self {
         let detected = machine.geometry;
         let (registered, mut warnings) = choose_geometry(detected, node, config, release);
         if !warnings.is_empty() && detected.sockets != node.hardware.sockets {
@@ -106,8 +105,8 @@ impl Topology {
             numa_nodes: machine.numa_nodes,
             cpus,
         };
-        topology.reserved = Reserved::new(&topology, node, config, release, order)?;
-        Ok(topology)
+        topology.reserved = Reserved::new(&topology, node, config, release, order);
+        topology
     }
 
     /// All that count.
@@ -222,7 +221,7 @@ mod tests {
         let node = config.nodes.by_name("n3").unwrap();
         let topology = Topology::new(found, &node, &config, release("26.05"), SpecOrder::Last);
         assert_eq!(
-            topology.unwrap().warnings[1].to_string(),
+            topology.warnings[1].to_string(),
             "The NodeName line's sockets would match with SlurmdParameters=l3cache_as_socket"
         );
     }

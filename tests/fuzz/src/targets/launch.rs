@@ -75,8 +75,7 @@ impl Site {
             numa_nodes: (0..2).map(numa_node).collect(),
         };
         let (release, node) = (Release::new(version), config.nodes.by_name("n1").expect("n1"));
-        let topology =
-            Topology::new(machine, &node, &config, release, SpecOrder::Last).expect("it fits");
+        let topology = Topology::new(machine, &node, &config, release, SpecOrder::Last);
         let (mut step, mut batch) = Default::default();
         for (_, message) in samples::golden_messages(version.release()).into_iter().rev() {
             match message {
