@@ -20,7 +20,7 @@ use std::os::fd::{AsFd, OwnedFd};
 pub use error::Error;
 pub use folder::remove as remove_here;
 pub use session::{Disowning, Session};
-pub use site::{Job, Site};
+pub use site::{Host, Job, Site};
 use slurmd_link::Namespace;
 use slurmd_sys::child::Child;
 

@@ -24,6 +24,17 @@ pub struct Site {
     environment: Vec<Variable>,
 }
 
+/// The node whose jobs they are.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub node: &'a str,
+    pub hostname: &'a str,
+    /// Other nodes run on this host too.
+    pub is_shared: bool,
+    /// slurm.conf.
+    pub conf: &'a Path,
+}
+
 /// What a namespace's scripts are told of its job.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
@@ -38,36 +49,30 @@ pub struct Job<'a> {
 }
 
 impl Site {
-    /// Checks BasePath, and makes it under `AutoBasePath`. `conf` is slurm.conf's path. Blocks.
+    /// Checks BasePath, and makes it under `AutoBasePath`. Blocks.
     ///
     /// Stock built for several slurmds on a host, as Debian's is, adds the node's name to BasePath,
     /// and other builds do not. Where the node has its host's name, a link makes both paths lead to
     /// the same place.
-    pub fn prepare(
-        settings: JobContainer,
-        node: &str,
-        host: &str,
-        conf: &Path,
-    ) -> Result<Self, Error> {
-        let (top, own) = (&settings.base_path, settings.base_path.join(node));
-        if settings.auto_base_path {
-            let made = DirBuilder::new().recursive(true).mode(0o755).create(top);
-            made.context(|| format!("make BasePath {}", top.display()))?;
-        }
-        let in_top = jobs_in(top)?;
-        let made = if node == host {
-            symlink(".", &own)
-        } else {
-            DirBuilder::new().mode(0o755).create(&own)
+    ///
+    /// A BasePath that cannot be used yet, perhaps because it is mounted later, comes with the
+    /// cause. Jobs fail until it can.
+    pub fn prepare(settings: JobContainer, host: Host<'_>) -> Result<(Self, Option<Error>), Error> {
+        let (top, own) = (&settings.base_path, settings.base_path.join(host.node));
+        let (base, outliers, fault) = match lay_out(&settings, host, &own) {
+            Ok(in_top) => {
+                let base = resolve(top, &own).context(|| format!("use {}", own.display()))?;
+                let outliers = &in_top - &jobs_in(&base)?;
+                (base, outliers, None)
+            }
+            // Nothing will make `own`. The next start finds the jobs in `top` as outliers.
+            Err(fault) => {
+                (if host.is_shared { own } else { top.clone() }, BTreeSet::new(), Some(fault))
+            }
         };
-        let base = match made {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => resolve(top, &own),
-        };
-        let base = base.context(|| format!("use {}", own.display()))?;
-        let outliers = &in_top - &jobs_in(&base)?;
-        let environment = vec![variable("SLURM_CONF", conf), variable("SLURMD_NODENAME", node)];
-        Ok(Self { settings, base, outliers, environment })
+        let environment =
+            vec![variable("SLURM_CONF", host.conf), variable("SLURMD_NODENAME", host.node)];
+        Ok((Self { settings, base, outliers, environment }, fault))
     }
 
     pub fn namespace(&self, job: Job<'_>) -> Namespace {
@@ -126,6 +131,26 @@ impl Site {
         let environment = [&[id], &self.environment[..], facts].concat();
         Some(NamespaceScript { program: program.into(), environment, timeout })
     }
+}
+
+/// Makes `own` in BasePath. Returns the jobs that lie beside it.
+fn lay_out(settings: &JobContainer, host: Host<'_>, own: &Path) -> Result<BTreeSet<u32>, Error> {
+    let top = &settings.base_path;
+    if settings.auto_base_path && top.is_absolute() {
+        let made = DirBuilder::new().recursive(true).mode(0o755).create(top);
+        made.context(|| format!("make BasePath {}", top.display()))?;
+    }
+    let in_top = jobs_in(top)?;
+    let made = if host.node == host.hostname {
+        symlink(".", own)
+    } else {
+        DirBuilder::new().mode(0o755).create(own)
+    };
+    match made {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        made => made.context(|| format!("make {}", own.display()))?,
+    }
+    Ok(in_top)
 }
 
 /// Which of the two holds the node's jobs. In a public BasePath, a user could have made `own`.

@@ -7,9 +7,14 @@ use std::path::{Path, PathBuf};
 
 use slurmd_conf::JobContainer;
 use slurmd_link::User;
-use slurmd_namespace::{Error, Job, Site};
+use slurmd_namespace::{Error, Host, Job, Site};
 
 fn prepare(base: &Path, auto_base_path: bool, node: &str) -> Result<Site, Error> {
+    let (site, fault) = start(base, auto_base_path, node, false);
+    fault.map_or(Ok(site), Err)
+}
+
+fn start(base: &Path, auto_base_path: bool, node: &str, is_shared: bool) -> (Site, Option<Error>) {
     let settings = JobContainer {
         base_path: base.to_owned(),
         auto_base_path,
@@ -20,7 +25,8 @@ fn prepare(base: &Path, auto_base_path: bool, node: &str) -> Result<Site, Error>
         clone_script: None,
         clone_epilog: None,
     };
-    Site::prepare(settings, node, "host", Path::new("/etc/slurm/slurm.conf"))
+    let conf = Path::new("/etc/slurm/slurm.conf");
+    Site::prepare(settings, Host { node, hostname: "host", is_shared, conf }).unwrap()
 }
 
 fn base_of(site: &Site, id: u32) -> PathBuf {
@@ -45,6 +51,24 @@ fn a_missing_base_path_is_made_only_when_asked() {
         format!("cannot read BasePath {}: No such file or directory", base.display())
     );
     assert_eq!(base_of(&prepare(&base, true, "n1").unwrap(), 7), base.join("n1"));
+}
+
+#[test]
+fn jobs_in_a_base_path_that_came_late_are_found_again() {
+    let top = tempfile::tempdir().unwrap();
+    let base = top.path().join("late");
+    assert_eq!(base_of(&start(&base, false, "n1", true).0, 7), base.join("n1"));
+    assert_eq!(base_of(&start(&base, false, "n1", false).0, 7), base);
+    fs::create_dir_all(base.join("7")).unwrap();
+    let restarted = prepare(&base, false, "n1").unwrap();
+    assert_eq!([7, 8].map(|job| base_of(&restarted, job)), [base.clone(), base.join("n1")]);
+}
+
+#[test]
+fn a_relative_base_path_is_never_made() {
+    let fault = prepare(Path::new("relative"), true, "n1").unwrap_err().to_string();
+    assert_eq!(fault, "cannot read BasePath relative: not an absolute path");
+    assert!(!Path::new("relative").exists());
 }
 
 #[test]

@@ -46,16 +46,36 @@ impl Facilities {
         if let Some(settings) = setup.container.clone() {
             let setup = Arc::clone(setup);
             let prepare = move || {
-                Site::prepare(settings, &setup.node.name, &setup.hostname, &setup.config.path)
+                let (own, config) = (&setup.node, &setup.config);
+                let shares = |other: slurmd_conf::Node| {
+                    other.hostname == own.hostname && other.name != own.name
+                };
+                let host = slurmd_namespace::Host {
+                    node: &own.name,
+                    hostname: &setup.hostname,
+                    is_shared: config.nodes.iter().any(shares),
+                    conf: &config.path,
+                };
+                Site::prepare(settings, host)
             };
             let site = spawn_blocking(prepare).await.or_fatal("cannot prepare BasePath")?;
-            mounts = Some(Arc::new(site.map_err(|cause| Fatal(cause.to_string()))?));
+            let (site, fault) = site.map_err(|cause| Fatal(cause.to_string()))?;
+            if let Some(cause) = fault {
+                error!("{cause}; until that changes, no job can start");
+            }
+            mounts = Some(Arc::new(site));
         }
         Ok(Self { cgroups, mounts, plugins: Plugins::start(&setup.config, stepd).await? })
     }
 
     /// Keeps slurmd to the CPUs and memory that are reserved for it. `before` is the setup that this one replaces.
-    pub fn confine_slurmd(
+    ///
+    /// A failure is only logged: the controller still keeps jobs off what is reserved.
+    pub fn confine_slurmd(&self, setup: &Setup, release: Release, before: Option<&Setup>) {
+        self.try_to_confine(setup, release, before).unwrap_or_else(|cause| error!("{cause}"));
+    }
+
+    fn try_to_confine(
         &self,
         setup: &Setup,
         release: Release,
