@@ -118,7 +118,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         let node = assemble(cli, start_folder, source, (setup, facilities), spool, stepd);
         node.sack.open(node, &node.setup(), sack)?;
         recovery::recover(node, !handed_over).await?;
-        node.facilities().confine_slurmd(&node.setup(), node.release(Version::NEWEST), None)?;
+        node.facilities().confine_slurmd(&node.setup(), node.release(Version::NEWEST), None);
         facilities::sweep(node).await;
         desk.serve(node).await;
         if let Ok(Err(cause)) = pid_file.as_ref().map(PidFile::write_own_pid) {

@@ -237,8 +237,7 @@ async fn follow_version(node: &Node) {
         node.store_record();
         node.settings
             .send_modify(|settings| settings.controller.protocol = Some(version.to_wire()));
-        let confined = node.facilities().confine_slurmd(&node.setup(), node.release(version), None);
-        confined.unwrap_or_else(|cause| error!("{cause}"));
+        node.facilities().confine_slurmd(&node.setup(), node.release(version), None);
         if !std::mem::take(&mut first) {
             node.uplink.registration_due.notify_one();
         }
