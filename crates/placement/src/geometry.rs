@@ -4,7 +4,7 @@ use std::fmt;
 
 use slurmd_conf::{Config, Node, NodeKind, SelectType, SlurmdParameters};
 
-use crate::Release;
+use crate::{Release, Topology};
 
 /// A node's CPUs as Slurm counts them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,19 @@ impl Geometry {
     /// The shape that a `NodeName` line gets when it gives only `CPUs`.
     pub(crate) fn is_flat(&self) -> bool {
         self.sockets == self.cpus && self.cores_per_socket == 1 && self.threads_per_core == 1
+    }
+}
+
+impl Topology {
+    /// What `scontrol show slurmd` calls actual. A line that gives only the right `CPUs` replaces it.
+    pub fn actual(&self, release: Release) -> Geometry {
+        let Self { detected, registered, .. } = *self;
+        let is_flattened = registered.is_flat() && registered.cpus == detected.cpus;
+        if release.keeps_flat_geometry && is_flattened {
+            Geometry { boards: detected.boards, ..registered }
+        } else {
+            detected
+        }
     }
 }
 

@@ -17,7 +17,7 @@ pub enum SpecOrder {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reserved {
     /// Abstract CPUs, for the registration. The controller refuses a node that names other cores than it.
-    pub cpu_spec_list: IdSet,
+    pub cpu_spec_list: String,
     pub cpus: IdSet,
     /// Where slurmd runs: on `cpus`, or under `SlurmdOffSpec` on the others.
     pub daemon_cpus: IdSet,
@@ -47,8 +47,13 @@ impl Reserved {
         let others = topology.cpus() - &cpus;
         let keeps_off = config.task_plugin_param.slurmd_off_spec && !others.is_empty();
         let width = if release.node_picks_spec_cores { grid.threads } else { cpus_per_core };
+        let whole_cores: IdSet =
+            cores.iter().flat_map(|core| core * width..(core + 1) * width).collect();
+        // `scontrol` shows this text, and stock rewrites it only to add the other threads of cores.
+        let written = node.specialization.cpu_list.as_ref();
+        let written = written.filter(|_| width == 1 && !release.node_picks_spec_cores);
         Some(Self {
-            cpu_spec_list: cores.iter().flat_map(|core| core * width..(core + 1) * width).collect(),
+            cpu_spec_list: written.map_or(whole_cores.to_string(), ToString::to_string),
             daemon_cpus: if keeps_off { others } else { cpus.clone() },
             cpus,
         })
@@ -105,6 +110,13 @@ mod tests {
         assert_eq!(reserve(SERVER_KEYS, "24.11"), "0-1,6-7 0,3,8,11 1-2,4-7,9-10,12-15");
         assert_eq!(reserve(COUNTS_CORES, "24.11"), "1,6 1,6,9,14 0,2-5,7-8,10-13,15");
         assert_eq!(reserve(COUNTS_CORES, "22.05"), "2-3,12-13 1,6,9,14 0,2-5,7-8,10-13,15");
+    }
+
+    #[test]
+    fn a_list_of_cores_is_registered_as_written() {
+        let keys = format!("{COUNTS_CORES} CpuSpecList=0-4:2");
+        let reserved = reserve("", &keys, "24.11", SpecOrder::Last).unwrap();
+        assert_eq!(reserved, "0-4:2 0,2,8,10 0,2,8,10");
     }
 
     #[test]

@@ -129,7 +129,7 @@ fn describe(node: &Node, status: ReturnCode, first: bool) -> Option<Message> {
         cpu_spec_list: topology
             .reserved
             .as_ref()
-            .map(|reserved| reserved.cpu_spec_list.to_string().into()),
+            .map(|reserved| reserved.cpu_spec_list.as_str().into()),
         memory_spec_limit: setup.node.specialization.memory_mib,
         ..Default::default()
     };

@@ -59,7 +59,8 @@ pub fn set_debug_flags(node: &Node, order: &SetDebugFlags) -> Message {
 
 pub fn status(node: &Node, version: Version) -> Message {
     let setup = node.setup();
-    let cpus = setup.topology(node.release(version)).detected;
+    let release = node.release(version);
+    let cpus = setup.topology(release).actual(release);
     let name = |id: StepId| if id.is_batch() { id.job.to_string() } else { id.to_string() };
     let steps: Vec<_> = node.jobs.borrow().step_ids().into_iter().map(name).collect();
     Message::DaemonStatus(DaemonStatus {
