@@ -50,7 +50,7 @@ pub struct GresEntry {
     pub type_name: Option<String>,
     pub files: Option<GresFiles>,
     pub count: Option<u64>,
-    pub cores: Option<NumberList>,
+    pub cores: Option<GresCores>,
     pub links: Option<GresLinks>,
     /// `None` if the line has no `Flags`.
     pub flags: Option<Vec<GresFlag>>,
@@ -65,6 +65,13 @@ pub struct GresFiles {
     pub paths: Vec<String>,
     /// `MultipleFiles`: together they are one device.
     pub one_device: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GresCores {
+    /// As written. The controller gets it even if it is malformed.
+    pub text: String,
+    pub list: Option<NumberList>,
 }
 
 /// The number of connections to each device of the kind, with -1 for the device itself.
@@ -261,7 +268,7 @@ impl GresLine {
             type_name: self.get("Type").map(|setting| setting.value.clone()),
             files: self.files()?,
             count: self.get("Count").map(|setting| count(setting, &setting.value)).transpose()?,
-            cores: self.get("Cores CPUs").and_then(|setting| cores(setting, warnings)),
+            cores: self.get("Cores CPUs").map(|setting| cores(setting, warnings)),
             links: self.get("Link Links").and_then(|setting| links(setting, warnings)),
             flags: self.get("Flags").map(|setting| flags(setting, warnings)),
             names_nodes: !self.is_for_all_nodes(),
@@ -290,12 +297,12 @@ impl GresLine {
     }
 }
 
-fn cores(setting: &Setting, warnings: &mut Vec<Warning>) -> Option<NumberList> {
+fn cores(setting: &Setting, warnings: &mut Vec<Warning>) -> GresCores {
     let list = NumberList::parse(&setting.value);
     if list.is_none() {
         warnings.push(setting.warning("ignored: expected numbers and ranges, as in 0-3,8"));
     }
-    list
+    GresCores { text: setting.value.clone(), list }
 }
 
 fn links(setting: &Setting, warnings: &mut Vec<Warning>) -> Option<GresLinks> {

@@ -28,7 +28,7 @@ mod unsupported;
 pub use cgroup::{CgroupConf, CgroupPlugin};
 pub use config::*;
 pub use diagnostic::{Error, Located, Location, Warning};
-pub use gres::{GresAmount, GresEntry, GresFiles, GresFlag, GresLinks, NodeGres};
+pub use gres::{GresAmount, GresCores, GresEntry, GresFiles, GresFlag, GresLinks, NodeGres};
 pub use helpers::{ChangeableFeature, Helpers};
 pub use hostlist::{HostList, HostListError};
 pub use job_container::JobContainer;

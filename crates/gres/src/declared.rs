@@ -65,7 +65,7 @@ fn line_records(
         let mut record = Record {
             type_name: entry.type_name.clone(),
             files: entry.files.clone(),
-            cores: entry.cores.as_ref().map(ToString::to_string),
+            cores: entry.cores.as_ref().map(|cores| cores.text.clone()),
             cpus: near_cpus(entry, machine, warnings),
             links: entry.links.clone(),
             ..Record::new(&entry.name, 0, &entry.location)
@@ -85,7 +85,7 @@ fn line_records(
 }
 
 fn near_cpus(entry: &GresEntry, machine: &Machine, warnings: &mut Vec<Warning>) -> Option<Cpus> {
-    let cores = entry.cores.as_ref()?;
+    let cores = entry.cores.as_ref()?.list.as_ref()?;
     let count = machine.cores.len();
     if !cores.is_below(count) {
         let message = format!("Cores={cores}: the node has {count} cores, numbered from 0");

@@ -115,7 +115,7 @@ impl Inventory {
                 warnings.push(record.warning(format!("{title} at {paths} has no known UUID")));
             }
         }
-        check_files(&records, machine, examine, warnings)?;
+        check_files(&records, examine, warnings)?;
 
         let vendors = records.iter().map(|record| record.flags & VENDOR_VARIABLES).collect();
         let resource = |(name, role): (String, Role)| {
@@ -158,7 +158,6 @@ impl Inventory {
 
 fn check_files(
     records: &[Record],
-    machine: &Machine,
     examine: Examine,
     warnings: &mut Vec<Warning>,
 ) -> Result<(), Error> {
@@ -171,19 +170,17 @@ fn check_files(
             }
         }
         for path in record.paths().iter().filter(|&path| examined.insert(path)) {
-            let problem = match examine(path) {
-                Ok(Some(_)) => continue,
-                Ok(None) => format!("{path} is not a device, so jobs cannot be kept from it"),
+            match examine(path) {
+                Ok(Some(_)) => {}
+                Ok(None) => warnings
+                    .push(record.warning(format!(
+                        "{path} is not a device, so jobs cannot be kept from it"
+                    ))),
                 Err(error) if error.kind() == ErrorKind::NotFound => {
-                    missing.push((path, &record.location));
-                    continue;
+                    missing.push((path, &record.location))
                 }
                 Err(error) => return Err(record.error(format!("{path}: {error}"))),
-            };
-            if machine.constrains_devices {
-                return Err(record.error(problem));
             }
-            warnings.push(record.warning(problem));
         }
     }
     let Some((_, location)) = missing.first() else { return Ok(()) };

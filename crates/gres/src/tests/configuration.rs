@@ -123,7 +123,7 @@ fn a_file_that_is_no_device_cannot_be_constrained() {
     site.write("plain", "");
     let problem = "gres.conf:1: /plain is not a device, so jobs cannot be kept from it";
     assert_eq!(site.warnings(case), [problem]);
-    assert_eq!(site.constrained(true).error(case), problem);
+    assert_eq!(site.constrained(true).warnings(case), [problem]);
 }
 
 #[test]

@@ -98,6 +98,7 @@ pub fn folders(setup: &Setup, report: &mut Report) {
     if let Some(mounts) = &setup.container {
         let base = &mounts.base_path;
         let fault = match mounts.auto_base_path || base.exists() {
+            _ if base.is_relative() => Some("it is not an absolute path".into()),
             true => home_of(base).err(),
             false => Some("it does not exist".into()),
         };
@@ -106,6 +107,10 @@ pub fn folders(setup: &Setup, report: &mut Report) {
             report
                 .problem(Spool, text)
                 .advise("Make it on a writable file system, or set AutoBasePath=true.");
+        }
+        for relative in mounts.dirs.iter().filter(|dir| dir.is_relative()) {
+            let text = format!("{} in Dirs is not an absolute path", relative.display());
+            report.problem(Spool, text).advise("Correct it. The first job would drain the node.");
         }
     }
 }
