@@ -264,7 +264,7 @@ fn start_controller(shell: &Shell) {
 }
 
 /// Looks without connecting, which a daemon would log.
-fn listening(port: u16) -> bool {
+pub(crate) fn listening(port: u16) -> bool {
     let local_end = format!(":{port:04X}");
     (read("/proc/net/tcp") + &read("/proc/net/tcp6")).lines().any(|line| {
         let fields: Vec<&str> = line.split_whitespace().collect();
