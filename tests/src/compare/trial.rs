@@ -129,10 +129,14 @@ fn between(stock: &Facts, ours: &Facts) -> BTreeMap<(String, String), Difference
         facts.keys().filter(|(_, name)| name == "Uid").map(|(place, _)| place.clone()).collect()
     };
     let (on_stock, on_ours) = (probed(stock), probed(ours));
+    // So is a slurmd that did not start.
+    let started = |facts: &Facts| facts.get(&("slurmd".into(), "started".into())).cloned();
+    let one_is_down = started(stock) != started(ours);
     let mut found = BTreeMap::new();
     for key @ (place, name) in stock.keys().chain(ours.keys().filter(|k| !stock.contains_key(k))) {
         let (name, values) = match (stock.get(key), ours.get(key)) {
             (stock, ours) if stock == ours || place == ASIDE => continue,
+            _ if one_is_down && name != "started" && name != "last words" => continue,
             _ if on_stock.contains(place) != on_ours.contains(place) => (
                 "ran",
                 [&on_stock, &on_ours].map(|on| if on.contains(place) { "yes" } else { "no" }),
