@@ -237,7 +237,8 @@ pub struct Plugins {
 
 impl Plugins {
     pub(super) fn read(settings: &Settings) -> Self {
-        let all = |key| names(settings, key);
+        // Slurm looks for it anywhere in the value.
+        let all = |key| if settings.has(key, "none") { Vec::new() } else { names(settings, key) };
         let one = |key| all(key).into_iter().next();
         let newer_or = |new, old| if settings.get(new).is_some() { new } else { old };
         Self {
@@ -249,10 +250,13 @@ impl Plugins {
                 "AcctGatherInfinibandType",
             )),
             acct_gather_profile: all("AcctGatherProfileType"),
-            mpi_default: one("MpiDefault").filter(|name| name != "openmpi"),
+            mpi_default: one("MpiDefault").filter(|name| !name.contains("openmpi")),
             namespace: one(newer_or("NamespaceType", "JobContainerType")),
-            node_features: all("NodeFeaturesPlugins"),
-            prep: all("PrEpPlugins").into_iter().filter(|name| name != "script").collect(),
+            node_features: names(settings, "NodeFeaturesPlugins"),
+            prep: names(settings, "PrEpPlugins")
+                .into_iter()
+                .filter(|name| name != "script")
+                .collect(),
             switch: one("SwitchType"),
             tls: one("TLSType"),
         }

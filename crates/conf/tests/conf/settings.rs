@@ -173,7 +173,7 @@ fn plugins_with_or_without_their_prefix() {
 #[test]
 fn plugins_by_the_names_of_their_files() {
     let c = config(
-        "ProctrackType=proctrack_pgid\nJobAcctGatherType=jobacct_gather_linux\nSwitchType=switch_none",
+        "ProctrackType=proctrack_pgid\nJobAcctGatherType=jobacct_gather_linux\nSwitchType=switch-None",
     );
     assert_eq!(
         (c.proctrack_type, &*c.plugins.job_acct_gather.unwrap()),

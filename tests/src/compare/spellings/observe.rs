@@ -31,6 +31,7 @@ const UNSTEADY: [&str; 9] = [
 /// Prints `name=value` lines.
 const PROBE: &str = r#"
 env | grep -E '^(SLURM_TOPOLOGY_|SLURM_CPU_BIND|SLURM_OOM|CUDA_|ROCR_|GPU_|ZE_|SITE_|TMPDIR)'
+echo "Uid=$(id -u)"
 echo "cpus=$(sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status)"
 echo "limits=$(ulimit -n) $(ulimit -c) $(ulimit -s) $(ulimit -v), nice $(nice)"
 echo "devices=$(for n in 0 1 2 3; do { : </dev/nvidia$n && echo -n $n; } 2>&-; done)"
