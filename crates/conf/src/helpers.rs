@@ -22,7 +22,8 @@ pub struct Helpers {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChangeableFeature {
     pub name: String,
-    /// Prints the active features, or with an argument makes that one active.
+    /// Prints the active features, or with an argument makes that one active. Empty if the line
+    /// names none.
     pub helper: PathBuf,
     pub needs_reboot: bool,
 }
@@ -73,10 +74,10 @@ impl Sink for HelpersFile<'_> {
             }
         }
         let Some(names) = names.filter(|_| ours) else { return Ok(()) };
-        let Some(helper) = helper else {
-            self.warn(names.warning("has no Helper, so the line is ignored"));
-            return Ok(());
-        };
+        if helper.is_none() {
+            self.warn(names.warning("has no Helper, so it is never active"));
+        }
+        let helper = helper.unwrap_or_default();
         for name in names.words() {
             match self.helpers.features.iter().find(|known| known.name == name) {
                 Some(known) if known.helper == helper => {}
@@ -128,6 +129,6 @@ mod tests {
         let error = load("Feature=a Helper=/x\nFeature=a Helper=/y\n").unwrap_err().to_string();
         assert!(error.contains("helpers.conf:2") && error.contains("another Helper"), "{error}");
         let (helpers, warnings) = load("Feature=a\nNodeName=n[1 Feature=b Helper=/x").unwrap();
-        assert_eq!((helpers.features.len(), warnings.len()), (0, 2));
+        assert_eq!((helpers.features.len(), warnings.len()), (1, 2));
     }
 }

@@ -16,7 +16,7 @@ pub(super) const TABLE: &[Spelling] = &[
         File("gres.conf", "Name=gpu File=/dev/nvidia[0-1] Cores=0-2:1")]),
     spelling("cores-malformed", &[TYPES, Node("Gres=gpu:2"), CORES, Alone,
         File("gres.conf", "Name=gpu File=/dev/nvidia0 Cores=0:1\nName=gpu File=/dev/nvidia1 Cores=0-7")]),
-    spelling("gres-flags-inside", &[TYPES, Node("Gres=gpu:Big:2(S:0)"), Srun("--gres=gpu:2"),
+    spelling("gres-flags-inside", &[TYPES, Node("Gres=gpu:big:2(S:0)"), Srun("--gres=gpu:2"),
         File("gres.conf", "Name=gpu Type=big File=\"/dev/nvidia2 /dev/nvidia3\" Flags=use_AMD_gpu_envs Links=\"-1, 0\"")]),
     spelling("gres-counts", &[TYPES, Node("Gres=seat:no_consume:2Kib,gpu"), ONE_GPU,
         File("gres.conf", "Name=seat Count=+2k\nName=gpu File=/dev/nvidia0 Count=\" 01\"\nName=unlisted")]),

@@ -28,7 +28,7 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("disk-empty", &[Node("TmpDisk=\"\"")]),
     spelling("port-suffix", &[Node("Port=17001/tcp")]),
     spelling("port-open-range", &[Node("Port=17001-")]),
-    spelling("features", &[Node("Feature=a Features=\"b\" Weight=INFINITE CpuBind=novel")]),
+    spelling("features", &[Node("Features=\"b\" Feature=a Weight=INFINITE CpuBind=novel")]),
     spelling("state", &[Node("State=Unknown Reason=\"a b\"")]),
     spelling("own-parameters", &[Node("Parameters=\"allow_ecores novel\"")]).since(25, 11),
     spelling("defaults", &[Lines("NodeName=default CoresPerSocket=2 TmpDisk=1\nnodename=\"DEFAULT\" Weight=3")]),

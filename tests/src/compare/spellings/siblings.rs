@@ -24,11 +24,11 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("topology-stale", &[TREE, LISTED, File("topology.conf", "BlockName=b1 Nodes=n1"),
         File("topology.yaml", "- topology: t\n  cluster_default: Yes\n  tree:\n    switches:\n      - switch: s1\n        nodes: n[1]")]).since(25, 5),
 
-    spelling("helpers", &[HELPERS, HELPER, Node("Features=a,b"),
+    spelling("helpers", &[HELPERS, HELPER, Node("Features=b"),
         File("helpers.conf", "feature=a helper=\"/etc/slurm/helper\"\nFeature=b Helper=/etc/slurm/helper\nExecTime=0x10\nMutuallyExclusive=a,b")]),
-    spelling("helpers-for-nodes", &[HELPERS, HELPER, Node("Features=a,b"),
+    spelling("helpers-for-nodes", &[HELPERS, HELPER, Node("Features=b"),
         File("helpers.conf", "NodeName=n1 Feature=,a,b Helper=/etc/slurm/helper Flags=Rebootless,novel")]).since(24, 5),
-    spelling("helper-missing", &[HELPERS, HELPER, Node("Features=a,b"),
+    spelling("helper-missing", &[HELPERS, HELPER, Node("Features=b"),
         File("helpers.conf", "Feature=a\nFeature=b Helper=/etc/slurm/helper")]),
 
     spelling("mpi-unknown", &[File("mpi.conf", "PMIxNovel=1\nPMIxEnv=\nwords\npmixtimeout=1k PMIxDebug=x")]),
