@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = &[
     test!(a_configless_node_is_checked_before_and_after_the_cluster_is_up),
     test!(each_controller_is_asked).on(Debian::ALL),
     test!(retired_keys_warn_and_a_broken_file_changes_nothing),
+    test!(a_missing_base_path_is_named_and_may_come_later),
 ];
 
 const OWN_CONF: &str = "/etc/slurm/own.conf";
@@ -335,4 +336,22 @@ fn retired_keys_warn_and_a_broken_file_changes_nothing() {
     assert_contains(&log, &format!("{FILE}:1: ConstrainRAMSpace=perhaps"));
     write("go", "");
     assert_contains(&job.wait_state("COMPLETED").output(), "/step_0");
+}
+
+fn a_missing_base_path_is_named_and_may_come_later() {
+    write("/etc/slurm/job_container.conf", "BasePath=/var/late\n");
+    let cluster = Cluster::new(1).set("PrologFlags", "Contain");
+    let cluster = cluster.set("JobContainerType", "job_container/tmpfs").start();
+    assert_contains(&check("", 1), "BasePath /var/late cannot be used: it does not exist");
+    assert_contains(&cluster.log("n1"), "cannot read BasePath /var/late: No such file");
+
+    root("mkdir /var/late");
+    let job = Job::submit("", "touch /tmp/own; echo up; await go");
+    job.wait_output("up");
+    cluster.stop_node("n1", Signal::TERM);
+    cluster.start_node("n1", "");
+    assert_eq!(out(&format!("srun --jobid {job} --overlap ls /tmp")), "own");
+    assert!(!exists("/tmp/own"));
+    write("go", "");
+    until_eq(|| root("ls /var/late"), "n1");
 }
