@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -137,20 +137,25 @@ impl Site {
 fn lay_out(settings: &JobContainer, host: Host<'_>, own: &Path) -> Result<BTreeSet<u32>, Error> {
     let top = &settings.base_path;
     if settings.auto_base_path && top.is_absolute() {
-        let made = DirBuilder::new().recursive(true).mode(0o755).create(top);
-        made.context(|| format!("make BasePath {}", top.display()))?;
+        make_public(top).context(|| format!("make BasePath {}", top.display()))?;
     }
     let in_top = jobs_in(top)?;
-    let made = if host.node == host.hostname {
-        symlink(".", own)
-    } else {
-        DirBuilder::new().mode(0o755).create(own)
-    };
+    let made = if host.node == host.hostname { symlink(".", own) } else { make_public(own) };
     match made {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         made => made.context(|| format!("make {}", own.display()))?,
     }
     Ok(in_top)
+}
+
+/// With the directories above it, whatever slurmd's umask. One that is there keeps its mode.
+fn make_public(directory: &Path) -> io::Result<()> {
+    if fs::symlink_metadata(directory).is_ok() {
+        return Ok(());
+    }
+    directory.parent().into_iter().try_for_each(make_public)?;
+    DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
+    fs::set_permissions(directory, Permissions::from_mode(0o755))
 }
 
 /// Which of the two holds the node's jobs. In a public BasePath, a user could have made `own`.

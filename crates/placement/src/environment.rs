@@ -51,6 +51,10 @@ impl Environment {
         self.slots.iter().flatten().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
+    pub fn variables(&self) -> Vec<(OsString, OsString)> {
+        self.iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
     /// Each variable as `NAME=value`.
     pub fn entries(&self) -> impl Iterator<Item = OsString> {
         self.iter().map(|(name, value)| [name, value].join(OsStr::new("=")))

@@ -44,13 +44,25 @@ impl Host<'_> {
         env.set_bytes("SLURM_CONF", self.config.path.as_os_str().as_bytes());
     }
 
+    fn locate(&self, env: &mut Environment) {
+        let place = self.release.network(self.config).address(self.node);
+        env.set("SLURM_TOPOLOGY_ADDR", place.address);
+        env.set("SLURM_TOPOLOGY_ADDR_PATTERN", place.pattern);
+    }
+
+    /// What the plugins of an extern step see, since it has no submitter's variables.
+    pub fn extern_environment(&self) -> Environment {
+        let mut env = Environment::default();
+        self.introduce(&mut env);
+        self.locate(&mut env);
+        env
+    }
+
     pub(crate) fn describe(&self, env: &mut Environment, occupant: &Occupant) {
         let Occupant { id, credential, .. } = *occupant;
         self.introduce(env);
         env.remove("SLURM_CONF_SERVER");
-        let place = self.release.network(self.config).address(self.node);
-        env.set("SLURM_TOPOLOGY_ADDR", place.address);
-        env.set("SLURM_TOPOLOGY_ADDR_PATTERN", place.pattern);
+        self.locate(env);
         env.set("SLURM_NODEID", occupant.node_id);
         env.set_some("SLURM_CPUS_ON_NODE", (occupant.cpus > 0).then_some(occupant.cpus));
         env.set("SLURM_JOB_ID", id.job);

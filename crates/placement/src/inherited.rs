@@ -25,6 +25,11 @@ pub enum Priority {
 }
 
 impl Priority {
+    /// The value asked for, where the least that a task gets depends on what it inherits.
+    pub fn nicer(self) -> Option<i32> {
+        if let Self::NicerThanDaemon(nice) = self { Some(nice) } else { None }
+    }
+
     /// The tasks' nice value, if it is to be set.
     pub fn nice(self, daemon: i32) -> Option<i32> {
         match self {

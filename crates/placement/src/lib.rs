@@ -69,6 +69,7 @@ mod task_count;
 mod testing;
 mod topology;
 mod tree;
+mod unkillable;
 mod wording;
 
 pub use allocation::{Allocation, own_cores};

@@ -65,6 +65,13 @@ traits! {
     /// Prologs and epilogs get `SLURM_JOB_EXCLUSIVE`, which takes over part of `_OVERSUBSCRIBE`.
     pub(crate) script_exclusive_variable: V26_05;
 
+    /// The kernel may kill a slurmstepd for memory, as a last resort.
+    stepd_is_killable: V25_11;
+    /// `Kill task failed` goes on with the job and the step.
+    pub(crate) unkillable_reason_names_job: V25_05;
+    /// `UnkillableStepProgram` gets `SLURM_JOB_SLUID`.
+    pub(crate) unkillable_program_sluid: V26_05;
+
     /// Missing folders above an output file are made.
     pub(crate) creates_output_folders: V23_02;
     /// File names know `%b`.
@@ -180,6 +187,13 @@ impl Release {
         config.tree_width.unwrap_or(if self.narrow_tree { 16 } else { 50 })
     }
 
+    /// `asked` is `SLURMSTEPD_OOM_ADJ`.
+    pub fn stepd_oom_score(self, asked: Option<&str>) -> i32 {
+        let asked = asked.and_then(|text| text.parse().ok());
+        let default = if self.stepd_is_killable { -999 } else { -1000 };
+        asked.filter(|score| (-1000..=1000).contains(score)).unwrap_or(default)
+    }
+
     pub fn unkillable_step_timeout(self, config: &Config) -> Duration {
         let factor = if self.scales_unkillable_timeout { 5 } else { 0 };
         let default = config.message_timeout.saturating_mul(factor).max(Duration::from_secs(60));
@@ -191,6 +205,13 @@ impl Release {
 mod tests {
     use super::*;
     use crate::testing::{config, release};
+
+    #[test]
+    fn a_slurmstepd_can_be_killed_for_memory_from_25_11() {
+        assert_eq!(release("25.05").stepd_oom_score(None), -1000);
+        assert_eq!(release("25.11").stepd_oom_score(Some("-1001")), -999);
+        assert_eq!(release("25.11").stepd_oom_score(Some("-17")), -17);
+    }
 
     #[test]
     fn defaults_follow_the_release() {

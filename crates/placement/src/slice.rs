@@ -15,6 +15,8 @@ pub struct Slice {
     /// The tasks' numbers within the step, without any heterogeneous offset.
     pub task_ids: Vec<u32>,
     pub cpus: u32,
+    /// On this node. Under `--cpus-per-gpu` the nodes differ.
+    pub cpus_per_task: u16,
     /// 0 is unlimited, as in `step_memory_mb`.
     pub job_memory_mb: u64,
     pub step_memory_mb: u64,
@@ -33,6 +35,10 @@ impl Slice {
             node_index,
             task_ids: own_tasks(launch, nodes.len(), node_index)?,
             cpus: launch.node_cpus.into(),
+            cpus_per_task: launch
+                .node_cpus_per_task
+                .get(node_index as usize)
+                .unwrap_or(launch.cpus_per_task),
             job_memory_mb: 0,
             step_memory_mb: 0,
             job_node_index: None,

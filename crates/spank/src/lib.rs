@@ -30,6 +30,6 @@ pub use environment::{Change, carries_option};
 pub use host::{Ends, Fault, Host};
 pub use line::Line;
 pub use log::{log_error, show_errors};
-pub use modes::{Abilities, Mode, Verdict, run_helper, run_script};
+pub use modes::{Abilities, Mode, Verdict, introduce_node, run_helper, run_script};
 pub use packet::{Note, Refusal, Request};
 pub use stack::Stack;

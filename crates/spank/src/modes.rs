@@ -133,6 +133,8 @@ impl Verdict {
 /// All of `slurmstepd spank`, whose `arguments` come from [`Mode::instruct`].
 pub fn run_helper(arguments: &[OsString]) -> io::Result<()> {
     let (mode, plugins) = Mode::parse(arguments).ok_or(io::ErrorKind::InvalidInput)?;
+    // SAFETY: the program has just started, and has one thread.
+    unsafe { env::remove_var(FOLDERS_VARIABLE) };
     let line = Line::from_streams()?;
     // Tools take any process named slurmstepd for a step.
     rustix::thread::set_name(c"spank-host")?;
@@ -170,20 +172,33 @@ fn serve_node(line: &Line, plugins: &[Plugin]) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// For a child that has loaded no plugin yet.
+fn export<'a>(_: &Child, variables: impl Iterator<Item = &'a Variable>) {
+    for (name, value) in variables {
+        // SAFETY: a forked child has one thread. This takes no lock that the parent could hold.
+        unsafe { libc::setenv(lasting(name.as_bytes()), lasting(value.as_bytes()), 1) };
+    }
+}
+
+/// Gives the process of a step's plugins, and so the programs that they run, the node's own among the
+/// step's variables.
+pub fn introduce_node(child: &Child, step: &[Variable]) {
+    export(
+        child,
+        step.iter().filter(|(name, _)| name == "SLURMD_NODENAME" || name == "SLURM_CONF"),
+    );
+}
+
 /// Calls `job_prolog` or `job_epilog`, with the script's `environment` as the process's own.
 pub fn run_script(
-    _: &Child,
+    child: &Child,
     line: &Line,
     plugins: &ScriptPlugins,
     environment: &[Variable],
 ) -> Result<(), Refusal> {
-    // SAFETY: a forked child has one thread. These calls take no lock that the parent could hold.
-    unsafe {
-        libc::clearenv();
-        for (name, value) in environment {
-            libc::setenv(lasting(name.as_bytes()), lasting(value.as_bytes()), 1);
-        }
-    }
+    // SAFETY: a forked child has one thread. This takes no lock that the parent could hold.
+    unsafe { libc::clearenv() };
+    export(child, environment.iter());
     let number = |wanted: &str| {
         environment.iter().find(|(name, _)| name == wanted)?.1.to_str()?.parse().ok()
     };

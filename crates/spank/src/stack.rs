@@ -154,8 +154,14 @@ impl<'a> Stack<'a> {
         self.with_step(|step| step.tasks.get_mut(task).map(|task| task.pid = Some(pid)));
     }
 
-    pub fn note_status(&self, task: usize, status: u32) {
-        self.with_step(|step| step.tasks.get_mut(task).map(|task| task.status = Some(status)));
+    /// `variables` tell `task_exit` which task it is called for.
+    pub fn note_exit(&self, task: usize, status: u32, variables: &[Variable]) {
+        self.with_step(|step| {
+            for (name, value) in variables {
+                step.environment.set(name.as_bytes(), value.as_bytes());
+            }
+            step.tasks.get_mut(task).map(|task| task.status = Some(status))
+        });
     }
 
     /// What plugins have done to the step's variables so far.

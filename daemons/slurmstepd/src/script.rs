@@ -171,7 +171,8 @@ async fn supervise(
 ) -> io::Result<Option<u32>> {
     let SiteProgram { path, environment, limit, cgroups } = program;
     let (reader, writer) = io::pipe()?;
-    let (reader, null) = (Watched::new(reader.into())?, File::open("/dev/null")?);
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let reader = Watched::new(reader.into())?;
     let mut script = children.spawn(|child| {
         set_group(None, None);
         let confine = |()| {

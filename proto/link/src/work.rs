@@ -12,6 +12,8 @@ use crate::{Accounting, Cgroups, Directory, Namespace, TaskBinding};
 
 /// Slurm's number for the step that holds a job's namespace and its adopted logins.
 const EXTERN_STEP: u32 = 0xffff_fffc;
+/// That of salloc's shell.
+const INTERACTIVE_STEP: u32 = 0xffff_fffa;
 
 pub type Variable = (OsString, OsString);
 
@@ -55,6 +57,7 @@ impl fmt::Display for Identity {
             Role::Epilog => f.write_str("epilog"),
             Role::Batch => f.write_str("batch"),
             Role::EXTERN => f.write_str("extern"),
+            Role::Step { step: INTERACTIVE_STEP, .. } => f.write_str("interactive"),
             Role::Step { step, het_component: None } => write!(f, "{step}"),
             Role::Step { step, het_component: Some(component) } => write!(f, "{step}+{component}"),
         }
@@ -137,6 +140,9 @@ sections! {
         57 optional login_failure: Option<LoginFailure>,
         /// `--kill-on-bad-exit`: srun ends the step when it hears of a failed task.
         58 optional ends_on_failure: Option<()>,
+        /// `PropagatePrioProcess=2`: in place of the program's nice value, this one, but at least one
+        /// above what the task has from slurmd or PAM.
+        59 optional nicer: Option<i32>,
     }
 }
 

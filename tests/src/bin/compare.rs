@@ -23,9 +23,9 @@ struct Arguments {
     /// Runs just one kind of case
     #[arg(long)]
     only: Option<Kind>,
-    /// Shows each difference in the case that found it, which is quicker
+    /// Runs each case once, and shrinks none. Stock's own races then show too
     #[arg(long)]
-    no_shrink: bool,
+    quick: bool,
     /// Prints all that one side of the case sees, and compares nothing
     #[arg(long, requires = "case")]
     show: Option<Side>,
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
 }
 
 fn outside() -> Result<ExitCode> {
-    let Arguments { cases: count, seed, case: cases, only, no_shrink, show } = Arguments::parse();
+    let Arguments { cases: count, seed, case: cases, only, quick, show } = Arguments::parse();
     let bench = Bench::prepare(Debian::ALL.iter().copied())?;
     if let Some(side) = show {
         for ((place, name), value) in bench.observe(&cases[0], side == Side::Stock)? {
@@ -59,7 +59,7 @@ fn outside() -> Result<ExitCode> {
     }
 
     let has = |kind| cases.is_empty() && only.is_none_or(|only| only == kind);
-    let mut survey = Survey::default();
+    let mut survey = Survey::new(quick);
     survey.add(&bench, &cases);
     if has(Kind::Jobs) {
         compare::try_jobs(&bench, &mut survey, count, seed);
@@ -71,7 +71,7 @@ fn outside() -> Result<ExitCode> {
         survey.add(&bench, &compare::examples(&bench));
     }
 
-    compare::print(&survey, (!no_shrink).then_some(&bench));
+    compare::print(&survey, (!quick).then_some(&bench));
     let passes =
         if has(Kind::Examples) { compare::verdict(&bench, &survey) } else { survey.is_clean() };
     for debian in compare::debians(&bench).into_iter().filter(|_| has(Kind::Jobs)) {

@@ -19,6 +19,7 @@ static VARYING: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let parts = [
         (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?", "TIME"),
         (r"\[\d+\]", "[PID]"),
+        (r"(task \d+) \(\d+\)", "$1 (PID)"),
         (r"\bs[0-9A-Z]{13}\b", "SLUID"),
     ];
     parts.map(|(part, name)| (Regex::new(part).expect("a valid pattern"), name)).into()
@@ -72,6 +73,10 @@ pub fn note_running(facts: &mut Facts) {
         for line in shown.lines() {
             let values: Vec<&str> = line.split('|').collect();
             for (index, (name, &value)) in fields.split(',').zip(&values).enumerate().skip(1) {
+                // The extern step holds next to nothing, which is measured as 0 or not.
+                if index > 1 && values[0].ends_with("extern") {
+                    break;
+                }
                 let is_measured = index > 1 && !["", "0"].contains(&value);
                 let value = if is_measured { "some" } else { value };
                 facts.insert((format!("sstat {}", values[0]), name.into()), value.into());
@@ -90,7 +95,9 @@ pub fn note_ended(facts: &mut Facts, nodes: &str) {
     for node in nodes.lines() {
         let place = format!("node {}", crate::field(node, "NodeName"));
         for name in NODE_FIELDS {
-            facts.insert((place.clone(), name.into()), crate::field(node, name));
+            // The backfill scheduler plans when it likes.
+            let value = crate::field(node, name).replace("+PLANNED", "");
+            facts.insert((place.clone(), name.into()), value);
         }
         if let Some((_, reason)) = node.split_once(" Reason=") {
             let reason = reason.rsplit_once(" [").map_or(reason, |(reason, _who)| reason);

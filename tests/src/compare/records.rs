@@ -26,16 +26,15 @@ const STATUS_LINES: [&str; 13] = [
 ];
 
 /// The ends of the names of variables that hold a pid, port, time, random id or descriptor.
-const VARYING: [&str; 9] = [
+const VARYING: [&str; 8] = [
     "_TASK_PID",
     "_START_TIME",
     "_END_TIME",
     "_PORT",
     "_SLUID",
-    "PMI_FD",
+    "job's $PMI_FD",
     "PMIX_SERVER_URI",
-    "_PMI2_STEP_PORT",
-    "_NET_CRED",
+    "_precondition_transports",
 ];
 
 /// Events with no order between them, by the ends of their kinds.
@@ -57,6 +56,17 @@ pub fn note(facts: &mut Facts) {
         match &*name {
             "place" => {
                 let place = unique(&value, &places);
+                // Its number is whichever was free.
+                if let Some(number) = record.get_mut("$PMI_FD").map(std::mem::take)
+                    && let Some(socket) = record.remove(&format!("fd {number}"))
+                {
+                    record.insert("fd $PMI_FD".into(), socket);
+                }
+                // The nodes share a host, where another's private directories come and go.
+                let node = place.split(' ').nth(1).unwrap_or_default();
+                record.retain(|name, _| {
+                    name.strip_prefix("mount /var/scratch/").is_none_or(|own| own.starts_with(node))
+                });
                 let named = |(name, value)| ((place.clone(), name), value);
                 facts.extend(std::mem::take(&mut record).into_iter().map(named));
                 places.push(place);

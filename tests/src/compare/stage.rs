@@ -141,11 +141,12 @@ impl Submission {
             Launcher::SbatchSrun => (format!("sbatch{job} /probe/script"), Some(String::new())),
             Launcher::SallocSrun => (format!("salloc{job} sh /probe/steps"), Some(String::new())),
             Launcher::Interactive => (format!("salloc{job}"), None),
-            Launcher::Nested => (format!("srun{job} {srun} --overlap {program}"), None),
+            Launcher::Nested => (format!("srun{job} -n1 {srun} --overlap {program}"), None),
             Launcher::HetSrun => (format!("srun{both}{step} {program} {second} {TASK}"), None),
-            Launcher::HetSbatch => {
-                (format!("sbatch{both} {second} /probe/script"), Some(format!(": {TASK}")))
-            }
+            Launcher::HetSbatch => (
+                format!("sbatch{both} {second} /probe/script"),
+                Some(format!(": -N1 -n1 -c1 {TASK}")),
+            ),
         };
         if let Some(more) = steps {
             let tell = "status=$?; echo srun gave $status; exit $status";

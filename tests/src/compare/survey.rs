@@ -21,6 +21,8 @@ pub type Sightings = BTreeMap<String, BTreeMap<Case, Difference>>;
 
 #[derive(Default)]
 pub struct Survey {
+    /// Takes a difference at first sight.
+    is_quick: bool,
     pub cases: usize,
     /// Those that are neither void nor broken.
     pub ran: Vec<Case>,
@@ -53,6 +55,10 @@ pub fn in_parallel<T: Send>(items: impl Iterator<Item = T> + Send, work: impl Fn
 }
 
 impl Survey {
+    pub fn new(is_quick: bool) -> Self {
+        Self { is_quick, ..Self::default() }
+    }
+
     pub fn add(&mut self, bench: &Bench, cases: &[Case]) {
         let survey = Mutex::new(self);
         in_parallel(cases.iter(), |case| {
@@ -104,7 +110,7 @@ fn try_case(bench: &Bench, case: &Case, survey: &Mutex<&mut Survey>) -> Result<(
         let is_certain = |(found, _): &(Difference, bool)| {
             survey().unexplained.get(&found.kind()).is_some_and(|cases| cases.len() >= RUNS)
         };
-        if trial.stock.len() == RUNS || differences.iter().all(is_certain) {
+        if trial.stock.len() == RUNS || survey().is_quick || differences.iter().all(is_certain) {
             break (differences, used);
         }
     };

@@ -79,8 +79,7 @@ impl Request<'_> {
     }
 
     fn cpus_per_task(&self) -> usize {
-        let own = self.launch.node_cpus_per_task.get(self.slice.node_index as usize);
-        own.unwrap_or(self.launch.cpus_per_task).max(1).into()
+        self.slice.cpus_per_task.max(1).into()
     }
 
     fn demand(&self, flags: Flags) -> Demand {

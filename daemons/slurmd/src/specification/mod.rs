@@ -17,7 +17,7 @@ use std::time::Duration;
 use slurmd_conf::{HostList, ProctrackType};
 use slurmd_link::{
     Batch, Hooks, OutputFiles, Policy, Program, Srun, Step, Stream, Task, Terminal, Tracking, Tree,
-    User, Variable,
+    User,
 };
 use slurmd_placement::{
     Environment, Host, IdSet, Inherited, LaunchError, Route, Stdio, TreePosition, bind_batch,
@@ -98,6 +98,7 @@ pub fn batch(
             create_folders: plan.output.create_folders,
             label_offset: None,
         },
+        nicer: plan.inherited.priority.nicer(),
         hooks: hooks(host, None, None),
         policy: policy(host, true),
         batch: Some(Batch { script: script.into(), login_environment }),
@@ -145,6 +146,10 @@ pub async fn extern_step(
     let silent = Stdio { stdin: Route::Null, stdout: Route::Null, stderr: Route::Null };
     let step = Step {
         user: job.user.clone(),
+        program: Program {
+            environment: host.extern_environment().variables(),
+            ..Default::default()
+        },
         tasks: vec![task(rank, &Environment::default(), None, silent)],
         policy: policy(host, false),
         tree: tree(node, credential, position, parent.as_deref()).await,
@@ -208,6 +213,7 @@ pub async fn step(
             create_folders: plan.output.create_folders,
             label_offset,
         },
+        nicer: plan.inherited.priority.nicer(),
         hooks: hooks(host, launch.task_prolog.as_ref(), launch.task_epilog.as_ref()),
         policy: policy(host, plan.announces_kill),
 
@@ -269,10 +275,6 @@ async fn tree(
     Some(Tree { rank: position.rank, descendants: position.children, wait, parent })
 }
 
-fn variables(environment: &Environment) -> Vec<Variable> {
-    environment.iter().map(|(name, value)| (name.into(), value.into())).collect()
-}
-
 fn program(
     arguments: &[Text],
     environment: &Environment,
@@ -281,7 +283,7 @@ fn program(
 ) -> Program {
     Program {
         arguments: arguments.iter().map(|argument| argument.as_os_str().into()).collect(),
-        environment: variables(environment),
+        environment: environment.variables(),
         folder: folder.cloned().unwrap_or_default().into(),
         umask: inherited.umask,
         nice: inherited
@@ -308,7 +310,7 @@ fn task(
         Route::File(path) => Stream::File(path.into()),
     };
     let (stdin, stdout, stderr) = (stream(stdio.stdin), stream(stdio.stdout), stream(stdio.stderr));
-    Task { id, environment: variables(environment), arguments, stdin, stdout, stderr }
+    Task { id, environment: environment.variables(), arguments, stdin, stdout, stderr }
 }
 
 fn hooks(host: &Host<'_>, user_prolog: Option<&Text>, user_epilog: Option<&Text>) -> Hooks {

@@ -50,7 +50,7 @@ pub fn attach(node: &Node, host: &Host<'_>, origin: Origin<'_>, mut step: Step) 
                 node_index: slice.node_index,
                 task_count: launch.task_count,
                 cpus: slice.cpus.try_into().unwrap_or(u16::MAX),
-                cpus_per_task: launch.cpus_per_task,
+                cpus_per_task: slice.cpus_per_task,
                 array: (
                     number("SLURM_ARRAY_JOB_ID").unwrap_or(launch.step_id.job),
                     number("SLURM_ARRAY_TASK_ID").unwrap_or(NO_VAL),

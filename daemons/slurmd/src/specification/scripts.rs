@@ -6,7 +6,6 @@ use slurmd_link::{EpilogOwed, Script, Variable};
 use slurmd_placement::{Host, ScriptTrigger, script_environment};
 use slurmd_wire::{StepId, TerminateJob};
 
-use super::variables;
 use crate::node::Node;
 use crate::plugins::Stage;
 use crate::setup::Setup;
@@ -69,7 +68,7 @@ pub fn script_variables(
         };
         devices.into_iter().for_each(|(name, value)| environment.set(name, value));
     }
-    variables(&environment)
+    environment.variables()
 }
 
 /// For the case that no order to end the job ever comes, and the launch is all there is to go by.

@@ -21,16 +21,15 @@ pub async fn user_of(identity: &slurmd_wire::Identity) -> User {
     let mut user =
         User { uid: identity.uid, gid: identity.gid, groups: identity.gids.clone(), name };
     if user.groups.is_empty() {
-        let (name, gid) =
-            (CString::new(user.name.as_bytes()).unwrap_or_default(), Gid::from_raw(user.gid));
-        let found = tokio::task::spawn_blocking(move || unistd::getgrouplist(&name, gid)).await;
-        user.groups = found
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or(vec![gid])
-            .into_iter()
-            .map(Gid::as_raw)
-            .collect();
+        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+        let name = CString::new(user.name.as_bytes()).unwrap_or_default();
+        let found = tokio::task::spawn_blocking(move || {
+            // A job that was submitted after `newgrp` is still in the user's own group.
+            let own = unistd::User::from_uid(uid).ok().flatten().map_or(gid, |entry| entry.gid);
+            unistd::getgrouplist(&name, own).ok()
+        });
+        let groups = found.await.ok().flatten().unwrap_or(vec![gid]);
+        user.groups = groups.into_iter().map(Gid::as_raw).collect();
     }
     user
 }

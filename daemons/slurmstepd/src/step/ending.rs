@@ -44,8 +44,11 @@ impl Step {
         })
         .await;
         // An extern step always ends by being killed.
-        let status =
-            if self.spec.container.is_some() { 0 } else { step_status(&self.tasks.borrow()) };
+        let status = if self.spec.container.is_some() {
+            0
+        } else {
+            step_status(&self.tasks.borrow(), self.excused.get())
+        };
         Outcome { status: self.reported(status), fault }
     }
 
@@ -303,8 +306,8 @@ impl Step {
         let Some(Status { pid, name, state, .. }) = survivors.first() else {
             return ReturnCode::SUCCESS;
         };
-        let reason =
-            format!("Kill task failed (StepId={}: pid {pid}, {name:?}, state {state})", self.id);
+        let survivor = format!("pid {pid}, {name:?}, state {state}");
+        let reason = self.release.unkillable_reason(self.id, &survivor);
         let place = std::fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap_or_default();
         error!(
             "{reason}, waiting in {place:?}; {} of the step's processes are left",
@@ -312,13 +315,7 @@ impl Step {
         );
         self.stepd.conclude(false, &reason, None);
         if let Some(program) = &self.spec.policy.unkillable_program {
-            let ids = [
-                ("SLURM_JOBID", self.id.job),
-                ("SLURM_JOB_ID", self.id.job),
-                ("SLURM_STEPID", self.id.step),
-                ("SLURM_STEP_ID", self.id.step),
-            ];
-            let environment = ids.map(|(name, number)| (name.into(), number.to_string().into()));
+            let environment = self.release.unkillable_environment(self.id).variables();
             let limit = Some(UNKILLABLE_PROGRAM_LIMIT);
             run_as_root(
                 &self.stepd.children,

@@ -193,8 +193,9 @@ impl Step {
     }
 
     pub async fn run(&'static self) {
-        let shield = std::env::var("SLURMSTEPD_OOM_ADJ").ok().and_then(|value| value.parse().ok());
-        if let Err(error) = slurmd_sys::child::set_oom_score(shield.unwrap_or(-1000)) {
+        let asked = std::env::var("SLURMSTEPD_OOM_ADJ").ok();
+        let score = self.release.stepd_oom_score(asked.as_deref());
+        if let Err(error) = slurmd_sys::child::set_oom_score(score) {
             debug!("cannot shield the slurmstepd from the out-of-memory killer: {error}");
         }
         self.begin_options();
@@ -316,11 +317,20 @@ impl Step {
     }
 }
 
-/// A death by signal outranks any exit code. Tasks that were told to end count only if all were.
-fn step_status(tasks: &[TaskState]) -> u32 {
-    let own = || tasks.iter().filter(|task| !task.ordered_to_end).filter_map(|task| task.status);
-    let first = || tasks.first().and_then(|task| task.status);
-    own().find(|status| status & 0x7f != 0).or_else(|| own().max()).or_else(first).unwrap_or(KILLED)
+/// A death by signal outranks any exit code. Tasks that were told to end count if all were, or if the
+/// others have all succeeded, unless they are `excused`.
+fn step_status(tasks: &[TaskState], excused: bool) -> u32 {
+    let statuses = |ordered| {
+        tasks
+            .iter()
+            .filter(move |task| task.ordered_to_end == ordered)
+            .filter_map(|task| task.status)
+    };
+    match statuses(false).find(|status| status & 0x7f != 0).or_else(|| statuses(false).max()) {
+        Some(0) => statuses(true).find(|status| *status != 0 && !excused).unwrap_or(0),
+        Some(status) => status,
+        None => tasks.first().and_then(|task| task.status).unwrap_or(KILLED),
+    }
 }
 
 #[cfg(test)]
@@ -330,7 +340,7 @@ mod tests {
     fn status(tasks: &[(u32, bool)]) -> u32 {
         let state =
             |&(status, ordered_to_end)| TaskState { pid: 2, status: Some(status), ordered_to_end };
-        step_status(&tasks.iter().map(state).collect::<Vec<_>>())
+        step_status(&tasks.iter().map(state).collect::<Vec<_>>(), false)
     }
 
     #[test]
@@ -339,5 +349,6 @@ mod tests {
         assert_eq!(status(&[(3 << 8, false), (11, false)]), 11);
         assert_eq!(status(&[(15, true), (2 << 8, false)]), 2 << 8);
         assert_eq!(status(&[(15, true), (9, true)]), 15);
+        assert_eq!(status(&[(0, false), (0, true), (9, true)]), 9);
     }
 }

@@ -3,15 +3,15 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::Pid;
 use rustix::fs::Access;
 use slurmd_placement::HookOwner;
-use slurmd_sys::child::Child;
+use slurmd_sys::child::{self, Child};
 use slurmd_sys::error_text;
 use slurmd_sys::processes::signal_group;
 
@@ -106,8 +106,7 @@ impl TaskProcess<'_> {
                         "run_script_as_user: couldn't change working dir to {directory}: {error}"
                     ));
                 }
-                let mut environment = self.environment(pid);
-                environment.set("SLURM_SCRIPT_CONTEXT", "epilog_task");
+                let environment = self.environment(pid, self.exit_variables().iter());
                 child.exec(path.as_ref(), &[path.into()], &environment.0)
             }
             Err(error) => error,
@@ -129,19 +128,21 @@ fn check_access(path: &Path) -> io::Result<()> {
 /// With the exit code, unless it was killed.
 fn output_of(path: &Path, environment: &Environment) -> io::Result<(Option<i32>, Vec<u8>)> {
     let (mut reader, writer) = io::pipe()?;
-    let mut prolog = Command::new(path)
-        .env_clear()
-        .envs(environment.0.iter().cloned())
-        .stdin(File::options().read(true).write(true).open("/dev/null")?)
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .process_group(0)
-        .spawn()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    // It gets none of the task's descriptors: not the PMI socket, nor what a plugin has opened.
+    let prolog = child::fork(|child| {
+        set_group(None, None);
+        if child.take_streams([null.as_fd(), writer.as_fd(), writer.as_fd()]).is_ok() {
+            child.exec(path.as_ref(), &[path.into()], &environment.0);
+        }
+        NOT_EXECUTED
+    })?;
+    drop(writer);
     let mut output = Vec::new();
     reader.read_to_end(&mut output)?;
-    let status = prolog.wait()?;
-    let _ = signal_group(prolog.id(), SIGKILL);
-    Ok((status.code(), output))
+    let status = waitpid(Pid::from_raw(prolog.cast_signed()), None)?;
+    let _ = signal_group(prolog, SIGKILL);
+    Ok((if let WaitStatus::Exited(_, code) = status { Some(code) } else { None }, output))
 }
 
 fn follow(output: &[u8], environment: &mut Environment) {

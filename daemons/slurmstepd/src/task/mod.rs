@@ -16,8 +16,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::{env, io};
 
+use nix::unistd::{self, Gid, Uid};
 use rustix::fs::{Access, Mode};
-use slurmd_link::{MemoryPolicy, Step, Task, Variable};
+use slurmd_link::{MemoryPolicy, Step, Task, User, Variable};
 use slurmd_sys::child::{Child, set_oom_score};
 use slurmd_sys::{affinity, error_text};
 
@@ -74,6 +75,22 @@ pub fn become_owner(child: &Child, step: &Step) -> io::Result<()> {
     child.become_user(step.user.uid, step.user.gid, &step.user.groups)
 }
 
+/// Changes only the effective ids, for every thread, and changes them back. As under stock, later
+/// callbacks keep the user's groups.
+fn acting_as<T>(user: &User, body: impl FnOnce() -> T) -> io::Result<T> {
+    let (uid, gid) = (Uid::effective(), Gid::effective());
+    if !uid.is_root() {
+        return Ok(body());
+    }
+    unistd::setgroups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw)))?;
+    unistd::setegid(user.gid.into())?;
+    unistd::seteuid(user.uid.into())?;
+    let result = body();
+    unistd::seteuid(uid)?;
+    unistd::setegid(gid)?;
+    Ok(result)
+}
+
 struct Environment(Vec<Variable>);
 
 impl Environment {
@@ -128,7 +145,7 @@ impl TaskProcess<'_> {
             }
             remarks.errors.iter().for_each(|error| self.say(error));
         }
-        let mut environment = self.environment(std::process::id());
+        let mut environment = self.environment(std::process::id(), self.task.environment.iter());
         if self.plugins.is_some_and(|plugins| !plugins.init(self.index, &mut environment)) {
             return 1;
         }
@@ -168,6 +185,7 @@ impl TaskProcess<'_> {
     /// A move between cgroups resets the CPU mask, so that comes second.
     fn take_place(&self, child: &Child, first_stderr: BorrowedFd<'_>) -> io::Result<()> {
         self.surroundings.enter(child, Some(self.index))?;
+        self.set_priority(first_stderr)?;
         let Some(binding) = self.step.bindings.as_ref().and_then(|all| all.get(self.index)) else {
             return Ok(());
         };
@@ -175,6 +193,22 @@ impl TaskProcess<'_> {
         if let Some(line) = &binding.cpu_line {
             let text = line.text(std::process::id(), || affinity::cpus(0).unwrap_or_default());
             let _ = rustix::io::write(first_stderr, text.as_bytes());
+        }
+        Ok(())
+    }
+
+    /// Before the plugins' callbacks, which have the last word.
+    fn set_priority(&self, first_stderr: BorrowedFd<'_>) -> io::Result<()> {
+        let least = rustix::process::getpriority_process(None)?.saturating_add(1);
+        let Some(nice) = self.step.nicer.map(|nice| nice.max(least)).or(self.step.program.nice)
+        else {
+            return Ok(());
+        };
+        // The value is the user's word, so it is set with the user's rights.
+        let set = || rustix::process::setpriority_process(None, nice);
+        if let Err(error) = acting_as(&self.step.user, set)? {
+            let text = format!("setpriority(PRIO_PROCESS, {nice}): {}", error_text(&error.into()));
+            let _ = rustix::io::write(first_stderr, &self.wording.line(text.as_ref()));
         }
         Ok(())
     }
@@ -211,12 +245,6 @@ impl TaskProcess<'_> {
             Some(_) => child.become_user(user.uid, user.gid, &user.groups)?,
             None => become_owner(child, self.step)?,
         }
-        // The value is the user's word, so it is set with the user's rights.
-        if let Some(nice) = self.step.program.nice
-            && let Err(error) = rustix::process::setpriority_process(None, nice)
-        {
-            self.say(format!("setpriority(PRIO_PROCESS, {nice}): {}", error_text(&error.into())));
-        }
         let folder = Path::new(&self.step.program.folder);
         env::set_current_dir(folder).or_else(|error| {
             self.say(format!(
@@ -240,7 +268,8 @@ impl TaskProcess<'_> {
         environment
     }
 
-    fn environment(&self, pid: u32) -> Environment {
+    /// `own` are those of the task's own variables that count.
+    fn environment<'v>(&self, pid: u32, own: impl Iterator<Item = &'v Variable>) -> Environment {
         let mut environment = self.step_environment();
         for (name, value) in self.surroundings.plugin_variables.borrow().iter() {
             match value {
@@ -248,7 +277,7 @@ impl TaskProcess<'_> {
                 None => environment.unset(name),
             }
         }
-        self.task.environment.iter().for_each(|(name, value)| environment.set(name, value));
+        own.for_each(|(name, value)| environment.set(name, value));
         if let Some(TaskShare { variables, withheld, descriptor }) = self.mpi {
             withheld.iter().for_each(|name| environment.unset(name.as_ref()));
             variables.iter().for_each(|(name, value)| environment.set(name, value));
@@ -261,6 +290,13 @@ impl TaskProcess<'_> {
         }
         environment.set("SLURM_TASK_PID", pid.to_string());
         environment
+    }
+
+    /// What an epilog or `task_exit` is told of the task. They have the step's devices, not the task's.
+    fn exit_variables(&self) -> Vec<Variable> {
+        let is_rank = |(name, _): &&Variable| name == "SLURM_PROCID" || name == "SLURM_LOCALID";
+        let context = ("SLURM_SCRIPT_CONTEXT".into(), "epilog_task".into());
+        self.task.environment.iter().filter(is_rank).cloned().chain([context]).collect()
     }
 
     /// As under stock, only the node's first task complains, or gets a `TMPDIR` where there is none.

@@ -10,13 +10,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{env, process};
 
 use nix::sys::signal::SigSet;
-use nix::unistd::{self, Gid, Pid, Uid};
+use nix::unistd::Pid;
 use rustix::fs::Mode;
-use slurmd_link::{Step, StepPlugins, User};
+use rustix::process::DumpableBehavior;
+use slurmd_link::{Step, StepPlugins};
 use slurmd_spank::{Callback, Ends, Line, Refusal, Request, Stack, log_error};
 use slurmd_sys::child::{self, Child};
 
-use super::{Environment, Group, MPI_DESCRIPTOR, Surroundings, TaskProcess};
+use super::{Environment, Group, MPI_DESCRIPTOR, Surroundings, TaskProcess, acting_as};
 use crate::step::Wording;
 
 /// For a child of the slurmstepd that is to load plugins. It keeps none of its parent's descriptors.
@@ -69,7 +70,11 @@ impl<'a> StepHost<'a> {
                 }
                 Request::Release => self.release(&loaded).map(|()| 0),
                 Request::TaskExit { task, status } => {
-                    stack.note_status(task as usize, status);
+                    stack.note_exit(
+                        task as usize,
+                        status,
+                        &(self.task)(task as usize).exit_variables(),
+                    );
                     self.contained(|| stack.call(Callback::TaskExit, Some(task as usize)))
                         .map(|()| 0)
                 }
@@ -87,9 +92,10 @@ impl<'a> StepHost<'a> {
     fn load(&self) -> Result<Loaded<'a>, Refusal> {
         let mpi_slot = rustix::io::fcntl_dupfd_cloexec(io::stdin(), MPI_DESCRIPTOR);
         let mpi_slot = RefCell::new(mpi_slot.map_err(io::Error::from)?);
-        self.surroundings.enter_to_host_plugins(self.child, self.step)?;
+        self.surroundings.enter_to_host_plugins(self.child)?;
         keep_orphans(true)?;
         let environment = (self.task)(0).step_environment().0;
+        slurmd_spank::introduce_node(self.child, &environment);
         let stack = Stack::for_step(self.line, self.id, self.step, self.plugins, environment)?;
         Ok(Loaded { stack, forked: Gate::new()?, approved: Gate::new()?, mpi_slot })
     }
@@ -177,6 +183,8 @@ impl<'a> StepHost<'a> {
         let count = self.step.tasks.len();
         // The job's folder may be on a file system that an epilog unmounts.
         let _ = env::set_current_dir("/");
+        // Acting as the user has cost a plugin that crashes its core file.
+        let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
         loaded.forked.open(count)?;
         for task in 0..count {
             post_fork(Some(task)).map_err(|refusal| Refusal {
@@ -191,22 +199,6 @@ impl<'a> StepHost<'a> {
 /// A plugin's daemons stay below the host, where the end of the tasks passes them by.
 fn keep_orphans(keep: bool) -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(keep.then(rustix::process::getpid))?)
-}
-
-/// Changes only the effective ids, for every thread, and changes them back. As under stock, later
-/// callbacks keep the user's groups.
-fn acting_as<T>(user: &User, body: impl FnOnce() -> T) -> io::Result<T> {
-    let (uid, gid) = (Uid::effective(), Gid::effective());
-    if !uid.is_root() {
-        return Ok(body());
-    }
-    unistd::setgroups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw)))?;
-    unistd::setegid(user.gid.into())?;
-    unistd::seteuid(user.uid.into())?;
-    let result = body();
-    unistd::seteuid(uid)?;
-    unistd::setegid(gid)?;
-    Ok(result)
 }
 
 /// Holds tasks back. If it never opens, the slurmstepd kills them.

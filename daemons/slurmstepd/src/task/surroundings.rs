@@ -17,6 +17,7 @@ pub struct Surroundings {
     /// The variables that lead to its X11 display.
     pub display: OnceCell<Vec<slurmd_link::Variable>>,
     namespace: Option<Namespace>,
+    is_extern: bool,
     session: OnceCell<Session>,
     legacy: RefCell<Legacy>,
     /// What SPANK plugins have done to the step's variables.
@@ -28,7 +29,7 @@ enum Legacy {
     Session,
     /// Their process is inside the session.
     Plugins(Inheritance),
-    /// This is that process.
+    /// This is that process, or its child.
     Parent,
 }
 
@@ -39,6 +40,7 @@ impl Surroundings {
             cgroups: step.cgroups.clone().map(StepCgroups::new),
             display: OnceCell::new(),
             namespace: step.namespace.clone(),
+            is_extern: step.container.is_some(),
             session: OnceCell::new(),
             legacy: Legacy::Session.into(),
             plugin_variables: RefCell::default(),
@@ -102,12 +104,21 @@ impl Surroundings {
             Legacy::Plugins(inheritance) => inheritance.take_on(child)?,
             Legacy::Parent => {}
         }
+        // From inside, the way in cannot be opened.
+        let namespace = namespace.filter(|_| !self.plugins_are_inside());
         Ok(namespace.iter().try_for_each(|namespace| slurmd_namespace::join(child, namespace))?)
     }
 
+    /// Whether this process has the job's mounts from the plugins' process, under `EntireStepInNS`.
+    fn plugins_are_inside(&self) -> bool {
+        self.namespace.as_ref().is_some_and(|namespace| namespace.whole_step)
+            && !self.is_extern
+            && !matches!(*self.legacy.borrow(), Legacy::Session)
+    }
+
     /// Plugins stay outside the job's cgroups, as the slurmstepd does.
-    pub fn enter_to_host_plugins(&self, child: &Child, step: &Step) -> io::Result<()> {
-        let whole = |namespace: &&Namespace| namespace.whole_step && step.container.is_none();
+    pub fn enter_to_host_plugins(&self, child: &Child) -> io::Result<()> {
+        let whole = |namespace: &&Namespace| namespace.whole_step && !self.is_extern;
         self.inherit(child, self.namespace.as_ref().filter(whole))?;
         self.legacy.replace(Legacy::Parent);
         Ok(())
@@ -121,7 +132,9 @@ impl Surroundings {
 
     /// Runs `body` inside the job's mounts, if it has any.
     pub fn visit_mounts<T>(&self, child: &Child, body: impl FnOnce() -> T) -> io::Result<T> {
-        let Some(namespace) = &self.namespace else { return Ok(body()) };
+        let Some(namespace) = self.namespace.as_ref().filter(|_| !self.plugins_are_inside()) else {
+            return Ok(body());
+        };
         let home = mounts::current_namespace()?;
         slurmd_namespace::join(child, namespace)?;
         let result = body();

@@ -37,6 +37,14 @@ fn endings_are_frozen() {
 }
 
 #[test]
+fn a_relative_priority_is_frozen() {
+    let mut work = work::bare_step();
+    let Payload::Step(step) = &mut work.payload else { unreachable!() };
+    step.nicer = Some(-3);
+    assert_stored_and_loaded(&Serial(12), "12.work", &[("step-nicer", work)]);
+}
+
+#[test]
 fn clocks_are_frozen() {
     let clock = |governor: &str, speed| Clock { governor: governor.into(), min: 1, max: 2, speed };
     let claims = vec![(Serial(4), clock("userspace", Some(3)))];

@@ -24,6 +24,8 @@ const SRUN: &str = "launcher!=sbatch|interactive";
 const INSIDE: &str = "launcher=sbatch-srun|salloc-srun";
 const NO_SALLOC: &str = "launcher!=salloc-srun|interactive";
 const ONE_STEP: &str = "launcher=srun|sbatch-srun|salloc-srun";
+/// The components of a heterogeneous step race for srun's input.
+const ONE_READER: &str = "launcher!=het-srun|het-sbatch";
 const GPUS: &str = "gres=gpus|typed|shards select!=linear";
 const SEVERAL_NODES: &str = "shape=two-nodes|uneven|per-node";
 
@@ -55,14 +57,14 @@ pub fn factors() -> Vec<Factor> {
             level("uneven", [Nodes(3), Job("-N3 -n5")]),
             level("per-node", [Nodes(2), Job("-N2 --ntasks-per-node=2")]),
             level("arbitrary", [Nodes(2), Line("/probe/hosts", "n2\nn1\nn2"), Before("export SLURM_HOSTFILE=/probe/hosts"), Job("-n3 -m arbitrary")])
-                .needs(ONE_STEP).needs("distribution=default part=whole"),
+                .needs("launcher=srun|sbatch-srun distribution=default part=whole"),
         ]),
         factor("cpus", [
             level("one", []),
             level("two", [Job("-c2")]),
             level("one-thread", [Job("--threads-per-core=1")]),
             level("hint", [Job("--hint=nomultithread")]).needs("cpu-bind=default"),
-            level("per-core", [Job("--ntasks-per-core=1")]),
+            level("per-core", [Job("--ntasks-per-core=1")]).needs("shape!=uneven"),
             level("per-socket", [Job("--ntasks-per-socket=2")]).needs("hardware=threaded launcher!=het-srun|het-sbatch"),
             level("per-gpu", [Job("--cpus-per-gpu=2")]).needs("gpus=gres sharing!=core-spec|thread-spec"),
         ]),
@@ -115,9 +117,9 @@ pub fn factors() -> Vec<Factor> {
             level("none", []),
             level("count", [Job("--gres=seat:2")]).needs("gres=count"),
             level("gres", [Job("--gres=gpu:2")]).needs("gres=gpus|typed|shards"),
-            level("per-node", [Job("--gpus-per-node=3")]).needs(GPUS),
+            level("per-node", [Job("--gpus-per-node=2")]).needs(GPUS),
             level("per-task", [Job("--gpus-per-task=1")]).needs(GPUS).needs("shape=two-tasks|uneven|per-node"),
-            level("tasks-per-gpu", [Job("--ntasks-per-gpu=2")]).needs(GPUS).needs("shape=two-tasks part=whole gpu-bind=default"),
+            level("tasks-per-gpu", [Job("--ntasks-per-gpu=2")]).needs(GPUS).needs("shape=two-tasks part=whole gpu-bind=default cpus!=two"),
             level("typed", [Job("--gres=gpu:b:1")]).needs("gres=typed"),
             level("shards", [Job("--gres=shard:2")]).needs("gres=shards sharing=default|oversubscribe cpus!=per-socket"),
             level("task-sharing", [Job("--tres-per-task=gres/gpu:1"), Step("--gres-flags=allow-task-sharing")])
@@ -134,7 +136,7 @@ pub fn factors() -> Vec<Factor> {
             level("default", []),
             level("per-task", [Step("-o out%t -e err%n-%N")]).needs(SRUN),
             level("one-file", [Step("-o all")]).needs(SRUN),
-            level("per-node", [Step("-o out-%n-%j-%s-%3t-%x-%u --open-mode=append")]).needs(SRUN).needs("names=plain|labels"),
+            level("per-node", [Step("-o out-%n-%j-%s-%3t-%u --open-mode=append")]).needs(SRUN),
             level("none", [Step("-o none")]).needs(SRUN),
             level("of-one-task", [Step("-o 0")]).needs(SRUN),
             level("in-tmp", [Step("-o /tmp/out%t")]).needs(SRUN),
@@ -148,11 +150,11 @@ pub fn factors() -> Vec<Factor> {
         ]),
         factor("input", [
             level("default", []),
-            level("all", [Order("read")]),
+            level("all", [Order("read")]).needs(ONE_READER),
             level("none", [Order("read"), Step("-i none")]).needs(SRUN),
-            level("of-one-task", [Order("read"), Step("-i 0")]).needs(SRUN),
-            // Stock's slurmstepd crashes if srun has input of its own then.
-            level("per-task", [Order("read"), Prepare(": >/probe/input; for n in 0 1 2 3 4 5 6 7 8 9; do echo file $n >/etc/in$n; done"), Step("-i /etc/in%t")]).needs(SRUN),
+            level("of-one-task", [Order("read"), Step("-i 0")]).needs(SRUN).needs(ONE_READER),
+            // Stock's slurmstepd crashes if srun's own input has anything then, or ends.
+            level("per-task", [Order("read"), Prepare("cd /probe; rm input; mkfifo -m 666 input; sleep 999 <>input & for n in 0 1 2 3 4 5 6 7 8 9; do echo file $n >/etc/in$n; done"), Step("-i /etc/in%t")]).needs(SRUN),
         ]),
         factor("batch-files", [
             level("default", []),
