@@ -6,7 +6,6 @@ mod batch;
 mod binding;
 mod broadcast;
 mod cgroups;
-mod comparison;
 mod configless;
 mod cpu_frequency;
 mod daemon;
@@ -47,7 +46,6 @@ fn main() -> std::process::ExitCode {
     run_tests(
         Suite::Compatibility,
         &[
-            comparison::TESTS,
             spank::TESTS,
             batch::TESTS,
             tree::TESTS,

@@ -24,14 +24,7 @@ const BASE: &str = "/var/scratch/n1";
 /// `keys` go on BasePath's line.
 pub fn with_private_folders(cluster: Cluster, keys: &str) -> Cluster {
     number_namespaces_in_order();
-    let conf = format!("AutoBasePath=true\nBasePath=/var/scratch {keys}\n");
-    write("/etc/slurm/job_container.conf", &conf);
-    let cluster = cluster.set("PrologFlags", "Contain");
-    if release() < Release(25, 11) {
-        cluster.set("JobContainerType", "job_container/tmpfs")
-    } else {
-        cluster.set("NamespaceType", "namespace/tmpfs")
-    }
+    private_mounts(cluster, keys)
 }
 
 /// On Linux 6.18 each CPU numbers namespaces by itself, and stock fails whenever a job's gets a

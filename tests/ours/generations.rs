@@ -35,11 +35,7 @@ fn by_restart(from: Daemons, to: Daemons) {
     let mut workload = Workload::start();
     restart_into(&cluster, to);
     assert!(from.runs_as(stepd_of("1.batch")));
-    if to == Daemons::Oldest {
-        assert_contains(&run("/opt/tested/slurmd --status -N n1").exits(1).stderr, "an older");
-    } else {
-        observe::until_shown(r"^1\.batch +alice +running .* [0-9.]+ \(replaced\)$");
-    }
+    observe::until_shown(r"^1\.batch +alice +running .* [0-9.]+ \(replaced\)$");
     workload.exercise();
     workload.finish(&cluster);
 }

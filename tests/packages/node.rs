@@ -91,6 +91,8 @@ impl Node {
         tool.install_stock();
         // Debian 12's unit waits for a pid file of this name.
         let cluster = cluster.set("SlurmdPidFile", "/run/slurmd.pid");
+        // systemd owns the sandbox's cgroups, which may have no controllers.
+        let cluster = cluster.without_cgroups();
         cluster.start_controller();
         let systemd = Systemd::boot();
         systemd.out("systemctl start slurmd");

@@ -8,7 +8,7 @@ use crate::job::field;
 use crate::wait::retry;
 use crate::{
     Daemons, Debian, Process, Release, Shell, Signal, append, kill, needs_release, out, processes,
-    read, root, run, sh, until, until_contains, until_eq, write,
+    read, release, root, run, sh, until, until_contains, until_eq, write,
 };
 
 pub const CONF: &str = "/etc/slurm/slurm.conf";
@@ -65,6 +65,14 @@ impl Cluster {
     pub fn unset(mut self, key: &str) -> Self {
         self.keys.retain(|(existing, _)| existing != key);
         self.written()
+    }
+
+    /// Tracks processes by their parents, and leaves the cgroups alone.
+    pub fn without_cgroups(self) -> Self {
+        // Before 24.05 the plugin that does so is v1.
+        let plugin = if release() >= Release(24, 5) { "disabled" } else { "cgroup/v1" };
+        write("/etc/slurm/cgroup.conf", &format!("CgroupPlugin={plugin}\n"));
+        self.set("ProctrackType", "proctrack/linuxproc")
     }
 
     /// Adds to the nodes' line, overriding its defaults.

@@ -44,7 +44,7 @@ pub use debian::{Debian, Release};
 pub use files::{append, exists, read, script, write};
 pub use job::{Job, field};
 pub use mounts::private_mounts;
-pub use nodes::{Daemons, install, install_as};
+pub use nodes::{Daemons, install, install_as, stock_is_chosen};
 pub use packages::{PACKAGES, VERSIONS};
 pub use processes::{Process, Signal, kill, processes};
 pub use runner::{Suite, Test, needs_release, needs_to_accept, run_tests, skip};

@@ -25,9 +25,8 @@ impl Screen {
 }
 
 impl Cluster {
-    /// The controller refuses X11 beside proctrack/linuxproc.
     pub fn with_x11(self) -> Self {
-        self.set("PrologFlags", "X11").set("ProctrackType", "proctrack/pgid")
+        self.set("PrologFlags", "X11")
     }
 }
 

@@ -63,7 +63,11 @@ impl Inventory {
         let scope = if interactive { Scope::Job } else { Scope::Step };
         let mut plan = self.plan_whole_job(credential, scope);
         plan.tasks = vec![TaskPlan::default(); task_cpus.len()];
+        let forgets_binding = task_cpus.len() == 1 && self.release < Version::V25_11;
+        let forgotten = launch.tres_bind.as_ref().filter(|_| forgets_binding);
+        let forgotten = forgotten.map(|_| ("SLURMD_TRES_BIND", None));
         if interactive || launch.flags.contains(LaunchFlags::EXTERNAL_LAUNCHER) {
+            plan.environment.extend(forgotten);
             return plan;
         }
         let grants = self.grants(&credential.step_gres, &credential.job_nodes);
@@ -77,10 +81,8 @@ impl Inventory {
         {
             first.reports.push("GpuFreq=control_disabled".to_owned());
         }
-        if task_cpus.len() == 1 && self.release < Version::V25_11 {
-            // These releases forget the binding of a node's only task.
-            plan.environment.extend(launch.tres_bind.as_ref().map(|_| ("SLURMD_TRES_BIND", None)));
-        } else {
+        plan.environment.extend(forgotten);
+        if !forgets_binding {
             self.bind(&mut plan, launch, &grants, task_cpus);
         }
         plan

@@ -28,9 +28,9 @@ pub fn move_to(cpu: usize) -> io::Result<()> {
     set_cpus(0, &mask)
 }
 
-/// Moves every thread of this process.
-pub fn set_own_cpus(mask: &[u64]) -> io::Result<()> {
-    for entry in fs::read_dir("/proc/self/task")? {
+/// Moves every thread of a process.
+pub fn set_process_cpus(pid: u32, mask: &[u64]) -> io::Result<()> {
+    for entry in fs::read_dir(format!("/proc/{pid}/task"))? {
         let Ok(thread) = entry?.file_name().to_string_lossy().parse() else { continue };
         match set_cpus(thread, mask) {
             Err(error) if error.raw_os_error() != Some(libc::ESRCH) => return Err(error),

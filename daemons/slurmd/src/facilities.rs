@@ -68,7 +68,7 @@ impl Facilities {
         Ok(Self { cgroups, mounts, plugins: Plugins::start(&setup.config, stepd).await? })
     }
 
-    /// Keeps slurmd to the CPUs and memory that are reserved for it. `before` is the setup that this one replaces.
+    /// Keeps slurmd and its plugins to the CPUs and memory that are reserved for it. `before` is the setup that this one replaces.
     ///
     /// A failure is only logged: the controller still keeps jobs off what is reserved.
     pub fn confine_slurmd(&self, setup: &Setup, release: Release, before: Option<&Setup>) {
@@ -85,16 +85,20 @@ impl Facilities {
         // What `SlurmdSpecOverride` reserves is out of slurmd's reach too.
         let held = !setup.config.task_plugin_param.slurmd_spec_override;
         let own = topology.reserved.as_ref().filter(|_| held).map(|reserved| &reserved.daemon_cpus);
+        let pids = Vec::from_iter([std::process::id()].into_iter().chain(self.plugins.host_pid()));
         let by_cgroup = self
             .cgroups
             .confine_slurmd(
+                &pids,
                 own.map(ToString::to_string).as_deref(),
                 if held { setup.node.specialization.memory_mib } else { 0 },
             )
             .or_fatal("cannot confine slurmd to what is reserved for it")?;
         let was_confined = before.is_some_and(|before| before.topology(release).reserved.is_some());
         match own.or(was_confined.then(|| topology.cpus())).filter(|_| !by_cgroup) {
-            Some(cpus) => slurmd_sys::affinity::set_own_cpus(cpus.words())
+            Some(cpus) => pids
+                .iter()
+                .try_for_each(|&pid| slurmd_sys::affinity::set_process_cpus(pid, cpus.words()))
                 .or_fatal(format_args!("cannot move slurmd to the reserved CPUs {cpus}")),
             None => Ok(()),
         }

@@ -112,6 +112,14 @@ impl Plugins {
         Ok(plugins)
     }
 
+    /// The process of slurmd's context, while it lives.
+    pub fn host_pid(&self) -> Option<u32> {
+        let host = self.host.take();
+        let pid = host.as_ref().filter(|host| !host.is_lost()).map(|host| host.pid);
+        self.host.set(host);
+        pid
+    }
+
     /// Clients and stock nodes follow plugstack.conf at once, so steps and scripts must too.
     pub async fn follow_file(&self, config: &Config, stepd: &Program) {
         let mut listed = self.listed.lock().await;

@@ -29,17 +29,35 @@ pub fn steady(text: &str) -> String {
     VARYING.iter().fold(text.into(), |text, (part, name)| part.replace_all(&text, *name).into())
 }
 
-/// How often each line comes, and in which order.
-pub fn note_lines(facts: &mut Facts, place: &str, text: &str) {
-    let text = steady(&without_queue_notices(text));
-    let is_of_the_queue = |line: &str| line.starts_with("salloc: ") && !line.contains("error");
-    let lines: Vec<&str> = text.lines().filter(|line| !is_of_the_queue(line)).collect();
-    let count = |line| lines.iter().filter(|other| **other == line).count();
-    for (index, &line) in lines.iter().enumerate() {
-        facts.insert((place.into(), format!("line {line}")), count(line).to_string());
-        // The lines of different tasks, and a step's two streams, come in any order.
-        if !text.contains("task-1") && (place.starts_with("std") || !text.contains("task-0")) {
-            for &later in lines[index + 1..].iter().filter(|l| count(l) == 1 && count(line) == 1) {
+/// Which of a job's output is the same in every run.
+#[derive(Clone, Copy)]
+pub struct Output {
+    /// What srun says depends on which news reaches it first.
+    pub srun_races: bool,
+    /// The lines of different tasks come in any order.
+    pub has_one_task: bool,
+}
+
+impl Output {
+    /// How often each line comes, and in which order.
+    pub fn note(self, facts: &mut Facts, place: &str, text: &str) {
+        let text = steady(&without_queue_notices(text)).replace('\r', "");
+        let is_chance = |line: &str| {
+            line.starts_with("salloc: ") && !line.contains("error")
+                || self.srun_races && ["srun: ", "salloc: "].iter().any(|it| line.contains(it))
+        };
+        let lines: Vec<&str> = text.lines().filter(|line| !is_chance(line)).collect();
+        let count = |line: &str| lines.iter().filter(|other| **other == line).count();
+        // A step's two streams come in any order too, as do a batch job's notices and its srun's lines.
+        let streams = ["task-0 writes to its output", "task-0 writes to its errors"];
+        let is_ordered = self.has_one_task
+            && streams.iter().filter(|it| text.contains(*it)).count() == 1
+            && place.starts_with("std")
+            || text.contains("batch-0");
+        for (index, &line) in lines.iter().enumerate() {
+            facts.insert((place.into(), format!("line {line}")), count(line).to_string());
+            let is_single = |other: &&&str| is_ordered && count(other) == 1 && count(line) == 1;
+            for later in lines[index + 1..].iter().filter(is_single) {
                 note_order(facts, place, line, later);
             }
         }
@@ -66,6 +84,8 @@ fn note_clocks(facts: &mut Facts, when: &str) {
 
 pub fn note_running(facts: &mut Facts) {
     note_clocks(facts, "during the job");
+    let sleeps = !processes("sleep 100000000").is_empty();
+    facts.insert(("node".into(), "an extern step sleeps".into()), sleeps.to_string());
     if read(crate::CONF).contains("JobAcctGatherType") {
         let fields = "JobID,NTasks,MaxRSS,MaxVMSize,AveRSS";
         let shown =
@@ -85,14 +105,14 @@ pub fn note_running(facts: &mut Facts) {
     }
 }
 
-pub fn note_ended(facts: &mut Facts, nodes: &str) {
+pub fn note_ended(facts: &mut Facts, output: Output) {
     for job in jobs() {
         let id = job.split(' ').next().unwrap_or_default();
         for name in JOB_FIELDS {
             facts.insert((format!("job {id}"), name.into()), crate::field(&job, name));
         }
     }
-    for node in nodes.lines() {
+    for node in run("scontrol -o show node").stdout.lines() {
         let place = format!("node {}", crate::field(node, "NodeName"));
         for name in NODE_FIELDS {
             // The backfill scheduler plans when it likes.
@@ -105,7 +125,7 @@ pub fn note_ended(facts: &mut Facts, nodes: &str) {
         }
     }
     note_clocks(facts, "after the job");
-    note_files(facts);
+    note_files(facts, output);
     for group in job_cgroups() {
         facts.insert(("left".into(), format!("cgroup {}", steady(&group))), "yes".into());
     }
@@ -115,7 +135,7 @@ pub fn note_ended(facts: &mut Facts, nodes: &str) {
     }
 }
 
-fn note_files(facts: &mut Facts) {
+fn note_files(facts: &mut Facts, output: Output) {
     let find = format!(r"find {DIRECTORIES} -mindepth 1 -printf '%p\t%y %u:%g %m\0'");
     let listed = sh(&find).user("root").run().stdout;
     for (path, kind) in listed.split('\0').filter_map(|entry| entry.rsplit_once('\t')) {
@@ -123,7 +143,7 @@ fn note_files(facts: &mut Facts) {
         let text =
             if kind.starts_with('f') && !path.contains("/.") { read(path) } else { continue };
         if !text.starts_with("\x7fELF") {
-            note_lines(facts, &format!("file {path}"), &text);
+            output.note(facts, &format!("file {path}"), &text);
         }
     }
 }

@@ -18,6 +18,8 @@ pub struct Case {
     pub debian: Debian,
     /// Only what is not the default.
     pub words: Vec<String>,
+    /// A fault of `probe/planted.c` for our side, by which the comparison itself is tested.
+    pub planted: Option<String>,
 }
 
 impl Case {
@@ -25,11 +27,16 @@ impl Case {
     pub fn of_levels(debian: Debian, levels: &[usize]) -> Self {
         let choices = levels.iter().enumerate().map(|(factor, &level)| Choice { factor, level });
         let words = choices.filter(|choice| choice.level > 0).map(Choice::word).collect();
-        Self { debian, words }
+        Self { debian, words, planted: None }
     }
 
     pub fn of_spellings(debian: Debian, names: &[&str]) -> Self {
-        Self { debian, words: names.iter().map(|name| format!("{SPELLING}{name}")).collect() }
+        let words = names.iter().map(|name| format!("{SPELLING}{name}")).collect();
+        Self { debian, words, planted: None }
+    }
+
+    pub fn with_fault(self, fault: &str) -> Self {
+        Self { planted: Some(fault.into()), ..self }
     }
 
     pub fn spellings(&self) -> Vec<String> {
@@ -84,7 +91,7 @@ impl FromStr for Case {
         let suite = words.next();
         let debian = Debian::ALL.iter().find(|debian| Some(debian.suite()) == suite);
         let debian = *debian.context("a case starts with bookworm, trixie or testing")?;
-        let case = Self { debian, words: words.map(Into::into).collect() };
+        let case = Self { debian, words: words.map(Into::into).collect(), planted: None };
         for word in &case.words {
             let is_spelling = word.strip_prefix(SPELLING).is_some_and(spellings::is_known);
             ensure!(is_spelling || Choice::parse(word).is_some(), "{word} is no level or spelling");

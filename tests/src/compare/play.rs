@@ -2,12 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::aftermath::Output;
 use super::case::Case;
 use super::factors::{Action, Effect};
 use super::stage::Stage;
 use super::{ASIDE, Facts, aftermath, records};
 use crate::wait::within;
-use crate::{Running, Signal, Terminal, processes, read, run, sh, write};
+use crate::{Running, Signal, Terminal, processes, read, sh, write};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 /// The controller looks at time limits only twice a minute.
@@ -52,7 +53,8 @@ pub fn observe(case: &Case) -> Facts {
         actions.into_iter().for_each(|action| play.act(action));
     }
     play.wait("the end", Play::is_over);
-    play.finish()
+    let srun_races = case.effects().any(|effect| matches!(effect, Effect::SrunRaces));
+    play.finish(Output { srun_races, has_one_task: read("/records/up").lines().count() == 1 })
 }
 
 /// Each task notes how many there are.
@@ -144,7 +146,7 @@ impl Play {
         cluster.nodes().iter().for_each(|node| cluster.stop_node(node, Signal::TERM));
     }
 
-    fn finish(mut self) -> Facts {
+    fn finish(mut self, output: Output) -> Facts {
         let status = format!("{:?}", self.status());
         self.note("client", "exit status", &status);
         let streams = match &mut self.client {
@@ -152,10 +154,10 @@ impl Play {
             Client::OnTerminal(client) => vec![("terminal", client.screen())],
         };
         for (stream, text) in streams {
-            aftermath::note_lines(&mut self.facts, stream, &text);
+            output.note(&mut self.facts, stream, &text);
         }
-        aftermath::note_ended(&mut self.facts, &run("scontrol -o show node").stdout);
-        if crate::exists("/etc/slurm/plugstack.conf") {
+        aftermath::note_ended(&mut self.facts, output);
+        if read("/etc/slurm/plugstack.conf").contains("/probe/") {
             self.stop_nodes();
         }
         if self.facts.get(&(CAME_UP.0.into(), CAME_UP.1.into())).is_some_and(|up| up == "no") {

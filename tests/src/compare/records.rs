@@ -62,10 +62,12 @@ pub fn note(facts: &mut Facts) {
                 {
                     record.insert("fd $PMI_FD".into(), socket);
                 }
-                // The nodes share a host, where another's private directories come and go.
-                let node = place.split(' ').nth(1).unwrap_or_default();
+                // The nodes share a host, where other jobs' and nodes' directories come and go.
+                let words: Vec<&str> = place.split(' ').collect();
+                let own = format!("{}/{}", words[1], words.get(3).unwrap_or(&"none"));
                 record.retain(|name, _| {
-                    name.strip_prefix("mount /var/scratch/").is_none_or(|own| own.starts_with(node))
+                    name.strip_prefix("mount /var/scratch/")
+                        .is_none_or(|path| path.starts_with(&own))
                 });
                 let named = |(name, value)| ((place.clone(), name), value);
                 facts.extend(std::mem::take(&mut record).into_iter().map(named));
@@ -138,8 +140,11 @@ fn mounts(text: &str, mut add: impl FnMut(&str, &str)) {
         {
             let peers: Vec<&str> = peers.iter().filter_map(|peer| peer.split(':').next()).collect();
             let kind = source.split(' ').next().unwrap_or_default();
-            let value =
-                format!("{kind} {} {options} {}", NUMBERED.replace(root, ""), peers.join(" "));
+            let value = format!(
+                "{kind} {} {options} {}",
+                NUMBERED.replace(root.trim_end_matches("//deleted"), ""),
+                peers.join(" ")
+            );
             // The harness takes the daemons and the probe from the host.
             if !point.starts_with("/opt/") {
                 add(&format!("mount {point}"), value.trim_end());

@@ -68,7 +68,7 @@ impl Survey {
                 survey.broken.insert(case.clone(), error.to_string());
             }
             survey.cases += 1;
-            if survey.cases % 50 == 0 {
+            if survey.cases.is_multiple_of(50) {
                 eprintln!("{} cases, {} differences", survey.cases, survey.unexplained.len());
             }
         });

@@ -20,14 +20,13 @@ pub const ABSENT: &str = "(absent)";
 struct Order {
     case: Case,
     is_stock: bool,
-    planted: Option<String>,
 }
 
 /// The body of a sandbox. Prints the facts, each part ended by a NUL.
 pub fn inside(order: &str) {
-    let Order { case, is_stock, planted } = serde_json::from_str(order).expect("an order");
+    let Order { case, is_stock } = serde_json::from_str(order).expect("an order");
     install(if is_stock { Daemons::Stock } else { Daemons::Tested });
-    planted.inspect(|fault| probe::plant(fault));
+    case.planted.iter().filter(|_| !is_stock).for_each(|fault| probe::plant(fault));
     let names = case.spellings();
     let facts = if names.is_empty() { play::observe(&case) } else { spellings::observe(&names) };
     let mut printed = String::new();
@@ -62,15 +61,13 @@ impl Difference {
 /// The sandboxes' ingredients.
 pub struct Bench {
     factory: Factory,
-    /// A fault of `probe/planted.c` for our side.
-    pub planted: Option<String>,
 }
 
 impl Bench {
     pub fn prepare(debians: impl IntoIterator<Item = Debian>) -> Result<Self> {
         let mut factory = Factory::prepare(debians)?;
         factory.lend(probe::build(factory.trees())?, probe::BUILT);
-        Ok(Self { factory, planted: None })
+        Ok(Self { factory })
     }
 
     pub fn release(&self, debian: Debian) -> Release {
@@ -79,8 +76,7 @@ impl Bench {
     }
 
     pub fn observe(&self, case: &Case, is_stock: bool) -> Result<Facts> {
-        let planted = self.planted.clone().filter(|_| !is_stock);
-        let order = serde_json::to_string(&Order { case: case.clone(), is_stock, planted })?;
+        let order = serde_json::to_string(&Order { case: case.clone(), is_stock })?;
         let mut sandbox = self.factory.command(&order, case.debian, &[], Some(DEADLINE))?;
         let done = sandbox.stdin(Stdio::null()).output()?;
         let side = if is_stock { "stock" } else { "ours" };

@@ -86,15 +86,20 @@ impl NodeCgroups {
 
     /// Holds slurmd to its reserved CPUs and memory, or frees it from an earlier reservation. Each
     /// applies only where jobs are constrained in the same way, so says whether `cpus` did.
-    pub fn confine_slurmd(&self, cpus: Option<&str>, memory_mib: u64) -> Result<bool, Error> {
+    pub fn confine_slurmd(
+        &self,
+        pids: &[u32],
+        cpus: Option<&str>,
+        memory_mib: u64,
+    ) -> Result<bool, Error> {
         let cpus = cpus.filter(|_| self.needs.cores);
         let memory =
             (memory_mib != 0 && self.needs.memory()).then(|| crate::memory::bytes(memory_mib));
         match &self.home {
-            Some(home @ CgroupHome::V1 { .. }) => v1::confine_slurmd(home, cpus, memory)?,
+            Some(home @ CgroupHome::V1 { .. }) => v1::confine_slurmd(home, pids, cpus, memory)?,
             Some(home) => {
                 let scope = layout::base(home, Controller::Freezer);
-                v2::confine_slurmd(&self.conf, &scope, cpus, memory)?;
+                v2::confine_slurmd(&self.conf, &scope, pids, cpus, memory)?;
             }
             None => {}
         }

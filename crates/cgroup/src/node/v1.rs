@@ -62,6 +62,7 @@ fn make_base(base: &Group, controller: Controller, setting: &'static str) -> Res
 
 pub fn confine_slurmd(
     home: &CgroupHome,
+    pids: &[u32],
     cpus: Option<&str>,
     memory: Option<u64>,
 ) -> Result<(), Error> {
@@ -72,7 +73,7 @@ pub fn confine_slurmd(
         if file == "cpuset.cpus" {
             group.inherit_cpuset()?;
         }
-        group.write("cgroup.procs", 0)
+        pids.iter().try_for_each(|pid| group.write("cgroup.procs", pid))
     };
     let (cpuset, limit) = (system(Controller::Cpuset), system(Controller::Memory));
     match cpus {

@@ -187,6 +187,7 @@ fn check(scope: &Group, needs: Needs, controllers: &[String]) -> Result<(), Erro
 pub fn confine_slurmd(
     conf: &CgroupConf,
     scope: &Group,
+    pids: &[u32],
     cpus: Option<&str>,
     memory: Option<u64>,
 ) -> Result<(), Error> {
@@ -211,7 +212,7 @@ pub fn confine_slurmd(
         let limit = memory.map_or("max".into(), |bytes| bytes.to_string());
         group.write("memory.max", limit).map_err(defeats("MemSpecLimit"))?;
     }
-    group.write("cgroup.procs", 0)
+    pids.iter().try_for_each(|pid| group.write("cgroup.procs", pid))
 }
 
 #[cfg(test)]

@@ -183,8 +183,6 @@ impl<'a> StepHost<'a> {
         let count = self.step.tasks.len();
         // The job's folder may be on a file system that an epilog unmounts.
         let _ = env::set_current_dir("/");
-        // Acting as the user has cost a plugin that crashes its core file.
-        let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
         loaded.forked.open(count)?;
         for task in 0..count {
             post_fork(Some(task)).map_err(|refusal| Refusal {
@@ -192,6 +190,8 @@ impl<'a> StepHost<'a> {
                 ..refusal
             })?;
         }
+        // Acting as the user has cost a plugin that crashes its core file.
+        let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
         Ok(loaded.approved.open(count)?)
     }
 }

@@ -46,23 +46,23 @@ pub fn factors() -> Vec<Factor> {
         level("orphan", [Order("leave an orphan"), GO]),
         level("overuse", [Order("use memory"), GO]).needs("rare!=oom-kill-step"),
         level("out-of-memory", [Order("use memory"), GO]).needs(MEMORY_LIMIT).needs("rare!=oom-kill-step launcher!=nested"),
-        level("oom-kill-step", [Order("use memory"), Order("only the first goes"), Add("TaskPluginParam", "OOMKillStep"), GO])
+        level("oom-kill-step", [SrunRaces, Order("use memory"), Order("only the first goes"), Add("TaskPluginParam", "OOMKillStep"), GO])
             .since(24, 11).needs(MEMORY_LIMIT).needs("launcher=srun|sbatch|sbatch-srun|salloc-srun part!=external-launcher"),
         level("signal", [run("scancel --signal=USR1 $JOB.0"), usr1, GO]).needs(STEP),
         level("signal-batch", [run("scancel --signal=USR1 --batch $JOB"), usr1, GO]).needs("launcher=sbatch"),
         level("notify", [run("scontrol notify $JOB hello"), run("until grep -qrs hello /home/alice /var/tmp; do sleep 0.1; done"), GO])
             .needs("launcher=sbatch"),
-        level("cancel", [run("scancel $JOB")]),
-        level("cancel-stubborn", [Order("stubborn"), run("scancel $JOB")]),
-        level("cancel-step", [run("scancel $JOB.0")]).needs(STEP),
-        level("time-limit", [run("scontrol update job=$JOB EndTime=now+1")]).slow(),
+        level("cancel", [SrunRaces, run("scancel $JOB")]),
+        level("cancel-stubborn", [SrunRaces, Order("stubborn"), run("scancel $JOB")]),
+        level("cancel-step", [SrunRaces, run("scancel $JOB.0")]).needs(STEP),
+        level("time-limit", [SrunRaces, run("scontrol update job=$JOB EndTime=now+1")]).slow(),
         level("node-down", [Job("--no-requeue"), run("scontrol update node=n1 state=down reason=test")]).needs("launcher=sbatch rare!=no-kill"),
-        level("requeue", [run("scontrol requeue $JOB"), Then(Action::Rerun), GO]).needs(BATCH),
+        level("requeue", [SrunRaces, run("scontrol requeue $JOB"), Then(Action::Rerun), GO]).needs(BATCH),
         level("suspend", [
             run("scontrol suspend $JOB"), Then(Action::Stopped(true)),
             run("scontrol resume $JOB"), Then(Action::Stopped(false)), GO,
         ]).needs("launcher!=het-srun|het-sbatch"),
-        level("preempt", [PREEMPTS[0], Set("PreemptMode", "CANCEL"), PREEMPTS[1]])
+        level("preempt", [SrunRaces, PREEMPTS[0], Set("PreemptMode", "CANCEL"), PREEMPTS[1]])
             .needs("names!=reservation launcher!=het-srun|het-sbatch"),
         level("reconfigure", [run("scontrol reconfigure"), GO]).needs("spank=none"),
         level("restart", [Then(Action::RestartSlurmd), GO]),

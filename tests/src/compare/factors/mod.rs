@@ -70,6 +70,8 @@ pub enum Effect {
     Terminal,
     /// A line of `/probe/orders`.
     Order(&'static str),
+    /// srun is told of the end too, and what it then says depends on which news reaches it first.
+    SrunRaces,
     /// What is done once the tasks are up.
     Then(Action),
 }

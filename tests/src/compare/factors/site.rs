@@ -120,7 +120,7 @@ pub fn factors() -> Vec<Factor> {
             level("none", []),
             level("linux", [Set("JobAcctGatherType", "jobacct_gather/linux")]),
             level("cgroup", [Set("JobAcctGatherType", "jobacct_gather/cgroup")]),
-            level("virtual-limit", [Set("JobAcctGatherType", "jobacct_gather/linux"), Set("VSizeFactor", "300")]),
+            level("virtual-limit", [Set("JobAcctGatherType", "jobacct_gather/linux"), Set("VSizeFactor", "3000")]),
         ]),
         factor("gres", [
             level("none", []),
