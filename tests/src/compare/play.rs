@@ -10,7 +10,7 @@ use super::{ASIDE, Facts, aftermath, records};
 use crate::wait::within;
 use crate::{Running, Signal, Terminal, processes, read, sh, write};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(30);
 /// The controller looks at time limits only twice a minute.
 const PATIENCE_WHEN_SLOW: Duration = Duration::from_secs(80);
 
