@@ -39,9 +39,9 @@ impl Job {
         })
     }
 
-    /// The default output file so far.
+    /// The default output file so far, without srun's notices that it has queued.
     pub fn output(self) -> String {
-        read(format!("slurm-{self}.out"))
+        crate::shell::without_queue_notices(&read(format!("slurm-{self}.out")))
     }
 
     /// Returns the output once it contains `part`.

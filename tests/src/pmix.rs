@@ -9,6 +9,8 @@ pub fn start(cluster: Cluster, daemons: &[Daemons]) -> Cluster {
     // Only the backfill scheduler starts a heterogeneous job.
     let cluster = cluster
         .set("SchedulerParameters", "batch_sched_delay=0,sched_min_interval=0,bf_interval=1");
+    // Nodes that are named as their hosts would all use the same cgroups.
+    let cluster = cluster.set("ProctrackType", "proctrack/linuxproc");
     cluster.start_controller();
     for (node, daemons) in cluster.nodes().iter().zip(daemons) {
         let folder = daemons.folder();

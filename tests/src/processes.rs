@@ -19,6 +19,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// By a signal, or by a v1 freezer.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.state, 'T' | 'D')
+    }
+
     /// `None` once the process has ended, even if it is yet to be reaped.
     pub fn get(pid: i32) -> Option<Self> {
         let stat = read(format!("/proc/{pid}/stat"));

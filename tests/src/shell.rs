@@ -145,12 +145,14 @@ impl Running {
     }
 }
 
-/// Whether srun has to queue behind a job that has just ended is chance.
+/// Whether srun has to queue behind a job or step that has just ended is chance.
 pub(crate) fn without_queue_notices(stderr: &str) -> String {
     const NOTICES: [&str; 2] =
         [" queued and waiting for resources\n", " has been allocated resources\n"];
     let is_notice = |line: &str| {
         line.starts_with("srun: job ") && NOTICES.iter().any(|notice| line.ends_with(notice))
+            || line.starts_with("srun: Step created for ")
+            || line.starts_with("srun: ") && line.contains(" step creation temporarily disabled")
     };
     stderr.split_inclusive('\n').filter(|line| !is_notice(line)).collect()
 }

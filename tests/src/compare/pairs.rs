@@ -81,9 +81,13 @@ impl Pairs {
         })
     }
 
-    fn count_missing(&self, choice: Choice, among: &[u64]) -> u32 {
-        let partners = self.missing[choice.factor][choice.level].iter().zip(among);
-        partners.map(|(missing, among)| (missing & among).count_ones()).sum()
+    /// A pair of two large factors weighs most, since a case can have only one of their many.
+    fn weigh_missing(&self, choice: Choice, among: &[u64]) -> usize {
+        let partners = self.missing[choice.factor][choice.level].iter().zip(among).zip(&self.needs);
+        let weigh = |((missing, among), levels): ((&u64, &u64), &Vec<_>)| {
+            (missing & among).count_ones() as usize * levels.len().pow(2)
+        };
+        partners.map(weigh).sum::<usize>() * self.needs[choice.factor].len().pow(2)
     }
 
     /// The level of each factor in a case that has many missing pairs, or in a random one.
@@ -94,7 +98,7 @@ impl Pairs {
             let open = choices_in(&options).filter(|choice| chosen[choice.factor] == 0);
             let merit = |choice: Choice| {
                 let (now, later) =
-                    (self.count_missing(choice, &chosen), self.count_missing(choice, &options));
+                    (self.weigh_missing(choice, &chosen), self.weigh_missing(choice, &options));
                 (4 * now + later, !choice.get().is_slow, random.u32(..), choice)
             };
             let (.., best) = open.map(merit).max().expect("a level that fits");

@@ -17,6 +17,9 @@ const PATIENCE_WHEN_SLOW: Duration = Duration::from_secs(80);
 /// Whether the job got as far as its ending. If not, the case has tried little.
 pub const CAME_UP: (&str, &str) = ("job", "came up");
 
+/// Starts the name of a fact about something that never happened.
+pub const IN_VAIN: &str = "waited in vain for ";
+
 enum Client {
     Plain(Running),
     OnTerminal(Terminal),
@@ -86,7 +89,7 @@ impl Play {
     fn wait(&mut self, what: &str, mut condition: impl FnMut(&mut Self) -> bool) {
         if !within(self.patience, || condition(self)) {
             self.patience = Duration::from_secs(5);
-            self.note("job", &format!("waited in vain for {what}"), "yes");
+            self.note("job", &format!("{IN_VAIN}{what}"), "yes");
         }
     }
 
@@ -122,7 +125,7 @@ impl Play {
                     >= read("/records/up").lines().count()
             }),
             Action::Stopped(are_stopped) => self.wait("a suspension or its end", |_| {
-                tasks().iter().all(|task| (task.state == 'T') == are_stopped)
+                tasks().iter().all(|task| task.is_stopped() == are_stopped)
             }),
             Action::Rerun => {
                 self.wait("the first run's end", Self::is_over);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::ASIDE;
 use super::case::Case;
 use super::known::{Entry, KNOWN, Rule};
-use super::play::CAME_UP;
+use super::play::{CAME_UP, IN_VAIN};
 use super::trial::{Bench, Difference, Trial};
 
 /// A difference counts once it has come in this many runs of each side, since stock has races too.
@@ -125,9 +125,11 @@ fn try_case(bench: &Bench, case: &Case, survey: &Mutex<&mut Survey>) -> Result<(
     let denies = |(place, name): (&str, &str)| {
         stock.get(&(place.into(), name.into())).is_some_and(|value| value == "no")
     };
-    if denies(CAME_UP) || denies(("slurmd", "started")) {
+    let in_vain = stock.keys().map(|(_, name)| name).find(|name| name.starts_with(IN_VAIN));
+    if in_vain.is_some() || denies(CAME_UP) || denies(("slurmd", "started")) {
         let lines = stock.keys().filter_map(|(_, name)| name.strip_prefix("line "));
         let mut errors: Vec<&str> = lines.filter(|line| line.contains(": ")).collect();
+        errors.extend(in_vain.map(String::as_str));
         errors.extend(stock.get(&(ASIDE.into(), "why".into())).iter().flat_map(|why| why.lines()));
         survey.void.insert(case.clone(), errors.join("; "));
     } else {

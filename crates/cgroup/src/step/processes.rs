@@ -45,7 +45,7 @@ impl StepCgroups {
 
     /// Never includes the caller.
     pub fn pids(&self) -> Vec<u32> {
-        self.members().pids()
+        if self.holds_helpers() { Vec::new() } else { self.members().pids() }
     }
 
     /// As proctrack/cgroup does it: SIGSTOP freezes the step, SIGCONT also thaws it, and SIGKILL
@@ -66,6 +66,9 @@ impl StepCgroups {
 
     /// Sends SIGKILL to every process, frozen or being forked.
     pub fn kill(&self) {
+        if self.holds_helpers() {
+            return;
+        }
         let members = self.members();
         // Only v2 has the file, from Linux 5.14.
         if self.is_v1() || members.write("cgroup.kill", 1).is_err() {
@@ -106,6 +109,12 @@ impl StepCgroups {
         } else {
             user.write("cgroup.freeze", u8::from(frozen))
         }
+    }
+
+    /// Whether the only group is a v1 cpuset that the slurmstepd is in, with its plugins and its PAM
+    /// session. Those must outlive the tasks, so the group cannot say what belongs to the step.
+    fn holds_helpers(&self) -> bool {
+        self.inside.get() && self.hierarchies().next() == Some(Controller::Cpuset)
     }
 
     fn members(&self) -> Group {

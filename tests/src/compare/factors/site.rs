@@ -33,7 +33,7 @@ pub fn factors() -> Vec<Factor> {
         factor("service", [
             level("plain", []),
             level("tuned", [Service("ulimit -Sn 1000 -Sl 64 -Ss 4096; umask 077; trap '' PIPE; export SITE=ours TZ=UTC-2")]),
-            level("niced", [Service("renice -n 2 $$ >/dev/null; echo 100 >/proc/$$/oom_score_adj; ulimit -Hn 8000 -Sn 8000")]),
+            level("niced", [Service("[ $(nice) != 0 ] || exec nice -n 2 bash $0 $@; echo 100 >/proc/$$/oom_score_adj; ulimit -Hn 8000 -Sn 8000")]),
         ]),
         factor("tracking", [
             level("cgroup", []),

@@ -174,7 +174,7 @@ pub fn factors() -> Vec<Factor> {
         ]),
         factor("shell", [
             level("plain", []),
-            level("limited", [Before("umask 027; ulimit -S -n 200 -s 4000 -c 0 -t 900 -v 8000000; renice -n 3 $$ >/dev/null")]),
+            level("limited", [Before("[ $(nice) != 0 ] || exec nice -n 3 bash $0; umask 027; ulimit -S -n 200 -s 4000 -c 0 -t 900 -v 8000000")]),
             level("propagate", [Before("ulimit -S -n 200 -s 4000"), Job("--propagate=STACK")]).needs(NO_SALLOC),
             level("tmpdir", [Before("export TMPDIR=/tmp/own")]),
             level("bad-tmpdir", [Before("export TMPDIR=/nowhere/own")]).needs("user!=root"),
