@@ -94,7 +94,9 @@ fn a_sound_node_passes_and_nothing_is_disturbed() {
 
 fn each_fault_is_named_with_what_to_do() {
     let cluster = Cluster::new(1).set("GresTypes", "gpu").unset("SlurmdParameters");
-    let cluster = cluster.node_keys("CPUs=1 RealMemory=500");
+    let cluster =
+        cluster.node_keys("CPUs=1 RealMemory=500").set("ProctrackType", "proctrack/linuxproc");
+    write("/etc/slurm/cgroup.conf", "CgroupPlugin=disabled\n");
     cluster.start_controller();
     root("mkdir /small /closed; mount -t tmpfs -o size=1m,noexec none /small; chmod 700 /closed");
     write("/etc/slurm/plain", "#!/bin/sh\n");
