@@ -136,7 +136,7 @@ impl Setup {
     }
 
     pub fn tmp_disk_mb(&self) -> u32 {
-        let folder = self.config.tmp_fs.expand(&self.node.name, &self.node.hostname);
+        let folder = self.config.tmp_disk_path(&self.node);
         hardware::tmp_disk_mb(&folder).inspect_err(|cause| error!("{cause}")).unwrap_or_default()
     }
 

@@ -164,3 +164,9 @@ fn a_malformed_node_name_in_gres_conf_covers_no_node() {
     let gres = loaded.config.gres_of(&loaded.config.nodes.by_name("n1").unwrap()).unwrap();
     assert_eq!((gres.entries.len(), loaded.warnings.len()), (0, 1));
 }
+
+#[test]
+fn an_empty_tmp_fs_has_no_disk() {
+    let path = |text| config(text).tmp_disk_path(&node("")).display().to_string();
+    assert_eq!(["", "TmpFS=/a/%n", "TmpFS=\"\""].map(path), ["/tmp", "/a/n", ""]);
+}

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Facts, Part, key};
 use crate::cluster::listening;
+use crate::compare::ASIDE;
 use crate::machine::Pair;
 use crate::{CONF, confined, exists, read, root, run, script, sh, write};
 
@@ -70,6 +71,7 @@ pub(super) fn cluster(parts: &[Part]) -> Facts {
     note("slurmd", "started", if started.is_ok() { "yes" } else { "no" });
     if let Err(why) = started {
         note("slurmd", "last words", &why);
+        note(ASIDE, "why", &why);
         return facts;
     }
 
