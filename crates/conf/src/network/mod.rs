@@ -70,9 +70,13 @@ impl Networks {
             Some(slurm_conf.with_file_name(name))
                 .filter(|path| !matches!(path.try_exists(), Ok(false)))
         };
-        let from_yaml = present("topology.yaml").map(|path| yaml::read(&path, routes, warnings));
-        let mut networks =
-            Self { from_yaml: from_yaml.transpose()?.map(Network), ..Self::default() };
+        let mut networks = Self::default();
+        match present("topology.yaml").map(|path| yaml::read(&path, routes, warnings)) {
+            Some(Ok(shape)) => networks.from_yaml = Some(Network(shape)),
+            // A controller that reads the file would not run with it, so this cluster's is older.
+            Some(Err(error)) => warnings.push(ignored(error)),
+            None => {}
+        }
         let Some(plugin) = settings.get("TopologyPlugin") else { return Ok(networks) };
         // The other plugins only steer the controller's choice of nodes.
         let Some(record) = conf_file::Record::of(plugin) else { return Ok(networks) };
@@ -80,9 +84,7 @@ impl Networks {
             Some(path) => match conf_file::read(&path, record, routes, settings, warnings) {
                 Ok(shape) => networks.from_conf.0 = shape,
                 // It is left over from before topology.yaml, or the controller would refuse it.
-                Err(Error { location, message }) if networks.from_yaml.is_some() => {
-                    warnings.push(location.warning(format!("{message}; the file is ignored")));
-                }
+                Err(error) if networks.from_yaml.is_some() => warnings.push(ignored(error)),
                 Err(error) => return Err(error),
             },
             None if networks.from_yaml.is_some() => {}
@@ -95,6 +97,10 @@ impl Networks {
     pub fn in_force(&self, yaml_counts: bool) -> &Network {
         self.from_yaml.as_ref().filter(|_| yaml_counts).unwrap_or(&self.from_conf)
     }
+}
+
+fn ignored(Error { location, message }: Error) -> Warning {
+    location.warning(format!("{message}; the file is ignored"))
 }
 
 impl Network {

@@ -13,6 +13,12 @@ fn route(settings: &str, nodes: &str) -> Option<String> {
     Some(format!("{} / {} {}", branches.join(", "), route.levels, route.fullest_leaf))
 }
 
+/// Before 25.05 Slurm does not read topology.yaml, so its faults stop nothing.
+fn first_warning(site: &Site) -> String {
+    let warning = site.relative(&site.load(TREE).unwrap().warnings[0]);
+    warning.strip_suffix("; the file is ignored").unwrap().to_owned()
+}
+
 #[test]
 fn nodes_are_divided_at_the_lowest_switch_that_joins_them() {
     assert_eq!(route(TREE, "n2 n3 n4 n5").unwrap(), "n2 n3 n4, n5 / 2 2");
@@ -39,7 +45,8 @@ fn a_bad_topology_is_named_with_its_place() {
         ("yaml", "- ring: {rings: 3}", "yaml: rings must be a list"),
         ("yaml", "- torus3d: {toruses: [{name: t, dims: {x: 1, y: 0}}]}", "yaml: t: dims needs"),
     ] {
-        let found = Site::new(&[(&format!("topology.{file}"), text)]).error(TREE);
+        let site = Site::new(&[(&format!("topology.{file}"), text)]);
+        let found = if file == "yaml" { first_warning(&site) } else { site.error(TREE) };
         assert!(found.starts_with(&format!("topology.{error}")), "{found}");
     }
 }
@@ -73,7 +80,7 @@ fn a_missing_or_unknown_topology_is_flat_with_a_warning() {
 
 #[test]
 fn yaml_is_bounded_in_depth_and_with_its_aliases() {
-    let error = |text: &str| Site::new(&[("topology.yaml", text)]).error(TREE);
+    let error = |text: &str| first_warning(&Site::new(&[("topology.yaml", text)]));
     assert_eq!(error(&"- ".repeat(100_000)), "topology.yaml:1: nested more than 64 deep");
     let doubling = (1..40).map(|n| format!("- &a{n} [*a{0}, *a{0}]\n", n - 1));
     let said = error(&format!("- &a0 x\n{}", String::from_iter(doubling)));
