@@ -25,4 +25,6 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("controllers-unknown", &[Cgroup("EnableExtraControllers=\"cpu pids\"")]).since(25, 5),
     spelling("systemd-timeout", &[Cgroup("SystemdTimeout=1k\nSignalChildrenProcesses=TRUE")]).since(24, 5),
     spelling("cgroup-wildcard", &[Cgroup("CgroupJobIdPaths=no\nInclude cgroup.d/*"), Conf("DebugFlags=glob_silence")]).since(26, 5),
+    spelling("controllers-down", &[Cgroup("EnableControllers=down\nIgnoreSystemdOnFailure=1")]).since(23, 2),
+    spelling("slice-quoted", &[Cgroup("CgroupSlice=\"system.slice\"")]).since(25, 11),
 ];

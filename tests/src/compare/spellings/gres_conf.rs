@@ -26,4 +26,12 @@ pub(super) const TABLE: &[Spelling] = &[
         File("gres.conf", "AutoDetect=none\nNodeName=n1 AutoDetect=no\nName=gpu File=/dev/nvidia0")]),
     spelling("gres-plain-file", &[TYPES, Node("Gres=gpu:1"), ONE_GPU, DEVICES,
         File("gres.conf", "Name=gpu File=/etc/slurm/gpu0"), File("gpu0", "")]),
+    spelling("shards", &[Conf("GresTypes=shard,gpu"), Node("Gres=,shard:1k,gpu:2,"), Srun("--gres=shard:1"),
+        File("gres.conf", "Name=shard Count=1KiB\nName=gpu MultipleFiles=\"/dev/nvidia0, /dev/nvidia1\" Link=x\nName=gpu multiplefiles=/dev/nvidia[2,3]")]),
+    spelling("gres-zero", &[TYPES, Node("Gres=seat:0,gpu:1,unlisted:2"), ONE_GPU,
+        File("gres.conf", "Name=seat Count=\"\"\nName=gpu File=/dev/nvidia0 Flags=\"\" Links=\"\"\nNodeName=n1 Type=a")]),
+    spelling("gres-empty-values", &[TYPES, Node("Gres=seat:2"), Srun("--gres=seat:1"),
+        File("gres.conf", "AutoDetect=\"\"\nName=seat Count=2 Type=\"\" Flags=countonly")]),
+    spelling("gres-empty-file", &[TYPES, Node("Gres=seat:2"), Srun("--gres=seat:1"),
+        File("gres.conf", "Name=seat Count=1 File=\"\"")]),
 ];

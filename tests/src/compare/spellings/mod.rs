@@ -135,6 +135,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_key_that_the_manual_calls_read_is_spelt_somewhere() {
+        let manual = include_str!("../../../../docs/compatibility.md");
+        let (_, section) = manual.split_once("## Keys that the node reads").unwrap();
+        let (section, _) = section.split_once("\n#").unwrap();
+        let rows = section.lines().filter(|row| !row.starts_with("| Only to find"));
+        let written = all().flat_map(|spelling| spelling.parts).filter_map(|part| match part {
+            Part::Conf(text) | Part::Lines(text) | Part::Node(text) | Part::Cpus(text) => {
+                Some(*text)
+            }
+            _ => None,
+        });
+        let written = written.collect::<Vec<_>>().join(" ").to_ascii_lowercase();
+        let words: Vec<_> = written.split(|c: char| !c.is_ascii_alphanumeric()).collect();
+        let keys = rows.flat_map(|row| row.split('`').skip(1).step_by(2));
+        let missing: Vec<_> = keys.filter(|name| !words.contains(&&*key(name))).collect();
+        assert_eq!(missing, [""; 0]);
+    }
+
+    #[test]
     fn few_cases_hold_each_spelling_once() {
         for release in [Release(22, 5), Release(24, 11), Release(26, 5)] {
             let cases = cases(release, &mut fastrand::Rng::with_seed(1));

@@ -32,6 +32,7 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("state", &[Node("State=Unknown Reason=\"a b\"")]),
     spelling("own-parameters", &[Node("Parameters=\"allow_ecores novel\"")]).since(25, 11),
     spelling("defaults", &[Lines("NodeName=default CoresPerSocket=2 TmpDisk=1\nnodename=\"DEFAULT\" Weight=3")]),
+    spelling("addresses", &[Node("NodeAddr=\"127.0.0.[1],\" BcastAddr=\"\"")]),
 
     spelling("other-beyond", &[Lines("NodeName=a1 NodeAddr=127.0.0.9 CPUs=2 CpuSpecList=64")]),
     spelling("other-nameless", &[Lines("NodeName= CPUs=4 NodeAddr=127.0.0.9")]),

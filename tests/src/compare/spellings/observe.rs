@@ -61,7 +61,7 @@ pub(super) fn cluster(parts: &[Part]) -> Facts {
         facts.insert((place.into(), name.into()), value.trim().into());
     };
     // A client that finds nobody listening sleeps for a second.
-    let answers = || listening(6817) && run("scontrol ping").stdout.contains("is UP");
+    let answers = || listening(6817) && run("sinfo").status == 0;
     let registered = || {
         let version = run("sinfo -hN -n n1 -O Version").stdout;
         !version.trim().is_empty() && !version.contains("N/A")

@@ -23,6 +23,10 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("topology-unused", &[Conf("TopologyPlugin=topology/none"), File("topology.conf", "words")]),
     spelling("topology-stale", &[TREE, LISTED, File("topology.conf", "BlockName=b1 Nodes=n1"),
         File("topology.yaml", "- topology: t\n  cluster_default: Yes\n  tree:\n    switches:\n      - switch: s1\n        nodes: n[1]")]).since(25, 5),
+    spelling("yaml-blank", &[Conf("TopologyPlugin"), File("topology.yaml", "# Nothing.")]).until(24, 11),
+    spelling("yaml-unread", &[Conf("TopologyPlugin"), File("topology.yaml", "tree: }")]).until(24, 11),
+    spelling("yaml-forms", &[Conf("TopologyPlugin"), LISTED,
+        File("topology.yaml", "---\n- {topology: a, flat: true, novel: 1}\n- topology: b\n  cluster_default: 1\n  block: {block_sizes: ['1'], blocks: [{block: 7, nodes: 'n1'}]}")]).since(25, 5),
 
     spelling("helpers", &[HELPERS, HELPER, Node("Features=b"),
         File("helpers.conf", "feature=a helper=\"/etc/slurm/helper\"\nFeature=b Helper=/etc/slurm/helper\nExecTime=0x10\nMutuallyExclusive=a,b")]),
@@ -30,6 +34,7 @@ pub(super) const TABLE: &[Spelling] = &[
         File("helpers.conf", "NodeName=n1 Feature=,a,b Helper=/etc/slurm/helper Flags=Rebootless,novel")]).since(24, 5),
     spelling("helper-missing", &[HELPERS, HELPER, Node("Features=b"),
         File("helpers.conf", "Feature=a\nFeature=b Helper=/etc/slurm/helper")]),
+    spelling("helpers-blank", &[HELPERS, File("helpers.conf", "BootTime=1k\nAllowUserBoot=root")]).since(24, 11),
 
     spelling("mpi-unknown", &[File("mpi.conf", "PMIxNovel=1\nPMIxEnv=\nwords\npmixtimeout=1k PMIxDebug=x")]),
     spelling("acct-gather-blank", &[File("acct_gather.conf", "# Nothing.")]),

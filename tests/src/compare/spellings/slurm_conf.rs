@@ -53,6 +53,10 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("srun-two-ranges", &[Conf("SrunPortRange=60001-60100,61001-61100")]),
     spelling("user-number", &[Conf("SlurmdUser=+0")]),
     spelling("pam-down", &[Conf("UsePAM=Down")]),
+    spelling("timeout-unlimited", &[Conf("MessageTimeout=UNLIMITED")]),
+    spelling("vsize-unlimited", &[Conf("VSizeFactor=UNLIMITED")]),
+    spelling("node-port-k", &[Conf("SlurmdPort=0x4269")]),
+    spelling("health-timeout", &[Conf("HealthCheckTimeout=\"\"")]).since(26, 5),
 
     // Lists of options.
     spelling("auth-units", &[Conf("AuthInfo=cred_expire=300s,ttl=600s")]),
@@ -85,6 +89,13 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("health-check", &[Conf("HealthCheckProgram=/etc/slurm/health"), Conf("HealthCheckInterval=0x100"), Conf("HealthCheckNodeState=cycle,NO_REBOOT_ONLY"), HEALTH]),
     spelling("binding", &[Conf("TaskPluginParam=,THREADS,autobind=Cores"), BOTH_PLUGINS]),
     spelling("select-parameters", &[Conf("SelectTypeParameters=cr_cpu_memory,,CR_LLN"), CONS_TRES]),
+    spelling("select-linear", &[Conf("SelectTypeParameters=Cr_Memory,"), Conf("SelectType=select/linear"), Conf("TopologyPlugin"), Conf("GresTypes"), Cpus("CPUs=2")]),
+    spelling("off-spec", &[Conf("TaskPluginParam=slurmdoffspec,VERBOSE"), Conf("SchedulerParameters=batch_sched_delay=0;Spec_Cores_First"), Node("CpuSpecList=9 CoreSpecCount=1"), Cpus("CPUs=2 Sockets=1 CoresPerSocket=2"), BOTH_PLUGINS]),
+    spelling("prolog-in-job", &[Conf("PrologFlags=runinjob,deferbatch"), Conf("Prolog=mark"), MARK, BY_CGROUP]).since(24, 5),
+    spelling("frequency-empty", &[Conf("JobAcctGatherFrequency=\"\"")]),
+    spelling("controller-options", &[Conf("SlurmctldParameters=\"node_reg_mem_percent=50 novel\"")]),
+    spelling("task-epilog", &[Conf("TaskEpilog=/etc/slurm//./health"), Conf("HealthCheckProgram"), HEALTH]),
+    spelling("power-action", &[Lines("poweraction=off location=SLURMD program=\"/bin/true  now\"")]).since(26, 5),
 
     // Plugins.
     spelling("tasks-bare", &[Conf("TaskPlugin=cgroup,,affinity,")]),
@@ -98,6 +109,8 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("prep-bare", &[Conf("PrEpPlugins=script,")]),
     spelling("none-anywhere", &[Conf("SwitchType=NONE"), Conf("AcctGatherEnergyType=energy/None"), Conf("MpiDefault=openmpi")]).since(23, 11),
     spelling("none-inside", &[Conf("SwitchType=switch-none"), Conf("JobAcctGatherType=jobacct_gather/none,")]).since(23, 11),
+    spelling("none-by-name", &[Conf("AcctGatherFilesystemType=acct_gather_filesystem/none"), Conf("AcctGatherInfinibandType=acct_gather_infiniband/none"), Conf("AcctGatherProfileType=acct_gather_profile/none"), Conf("RoutePlugin=route/default")]),
+    spelling("plugin-directories", &[Conf("PluginDir=/tmp:/opt/plugins/"), Prepare("ln -s /usr/lib/*/slurm-wlm /opt/plugins")]),
 
     // Paths.
     spelling("spool-slashes", &[Conf("SlurmdSpoolDir=/var/lib//slurm/%h-%n/")]),
@@ -108,4 +121,7 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("tmp-empty", &[Conf("TmpFS=\"\"")]),
     spelling("programs-relative", &[Conf("UnkillableStepProgram=report"), Conf("HealthCheckProgram=health"), Conf("HealthCheckInterval=0x100")]),
     spelling("control-machine", &[Conf("SlurmctldHost"), Conf("ControlMachine=ctl"), Conf("ControlAddr=127.0.0.1")]),
+    spelling("backup-unknown", &[Conf("SlurmctldHost"), Conf("ControlMachine=localhost"), Conf("BackupController=gone"), Conf("BackupAddr=127.0.0.9")]),
+    spelling("controller-address", &[Conf("SlurmctldHost=\"ctl(localhost)\""), Conf("SlurmctldAddr=127.1"), Conf("SlurmUser=\"slurm\"")]),
+    spelling("pid-relative", &[Conf("SlurmdPidFile=run/%n.pid")]),
 ];
