@@ -121,7 +121,7 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("tmp-empty", &[Conf("TmpFS=\"\"")]),
     spelling("programs-relative", &[Conf("UnkillableStepProgram=report"), Conf("HealthCheckProgram=health"), Conf("HealthCheckInterval=0x100")]),
     spelling("control-machine", &[Conf("SlurmctldHost"), Conf("ControlMachine=ctl"), Conf("ControlAddr=127.0.0.1")]),
-    spelling("backup-unknown", &[Conf("SlurmctldHost"), Conf("ControlMachine=localhost"), Conf("BackupController=gone"), Conf("BackupAddr=127.0.0.9")]),
+    spelling("backup-unknown", &[Conf("SlurmctldHost"), Conf("ControlMachine=localhost"), Conf("BackupController=gone"), Conf("BackupAddr=127.0.0.9"), Conf("CommunicationParameters=NoCtldInAddrAny")]),
     spelling("controller-address", &[Conf("SlurmctldHost=\"ctl(localhost)\""), Conf("SlurmctldAddr=127.1"), Conf("SlurmUser=\"slurm\"")]),
     spelling("pid-relative", &[Conf("SlurmdPidFile=run/%n.pid")]),
 ];
