@@ -122,5 +122,6 @@ fn configurations_past_a_limit_are_refused_under_a_memory_cap() {
     assert_contains(&refusal("Include deep1"), "nested more than 16 deep");
     let doubling = (1..40).map(|n| format!("- &a{n} [*a{0}, *a{0}]\n", n - 1));
     write("/etc/slurm/topology.yaml", &format!("- &a0 x\n{}", String::from_iter(doubling)));
-    assert_contains(&refusal(""), "aliases take more than 64 MiB");
+    let check = sh(&format!("prlimit --data={} slurmd -N n1 --check", 256 << 20));
+    assert_contains(&check.user("root").run().stdout, "aliases take more than 64 MiB");
 }
