@@ -4,6 +4,7 @@ use super::Part::{self, *};
 use super::{Spelling, spelling};
 
 const ENFORCED: Part = Conf("TaskPlugin=task/cgroup,task/affinity");
+const SWAP: Part = Cgroup("ConstrainSwapSpace=yes");
 
 #[rustfmt::skip]
 pub(super) const TABLE: &[Spelling] = &[
@@ -18,8 +19,8 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("swap-negative", &[Cgroup("MaxSwapPercent=-1"), ENFORCED]),
     spelling("most-ram-negative", &[Cgroup("MaxRAMPercent=-1"), ENFORCED]),
     spelling("least-ram-k", &[Cgroup("MinRAMSpace=1K"), ENFORCED]),
-    spelling("swappiness-high", &[Cgroup("MemorySwappiness=UNLIMITED"), ENFORCED]),
-    spelling("swappiness-octal", &[Cgroup("MemorySwappiness=010"), ENFORCED]),
+    spelling("swappiness-high", &[Cgroup("MemorySwappiness=UNLIMITED"), ENFORCED, SWAP]),
+    spelling("swappiness-octal", &[Cgroup("MemorySwappiness=010"), ENFORCED, SWAP]),
     spelling("mountpoint-slash", &[Cgroup("CgroupMountpoint=/sys/fs/cgroup/")]),
     spelling("cgroup-retired", &[Cgroup("AllowedDevicesFile=/nowhere\nCgroupAutomount=no\nMemoryLimitThreshold=9")]),
     spelling("controllers-unknown", &[Cgroup("EnableExtraControllers=\"cpu pids\"")]).since(25, 5),
