@@ -82,7 +82,10 @@ fn each_form_of_scancel_reaches_its_own_targets() {
     out("scancel --signal=STOP 1.0");
     let states = || -> String {
         let listeners = processes("listen").into_iter();
-        listeners.filter(|task| task.args.ends_with("step0")).map(state).collect()
+        listeners
+            .filter(|task| task.args.ends_with("step0"))
+            .map(|task| task.suspension())
+            .collect()
     };
     until_eq(states, "TT");
     out("scancel --signal=CONT 1.0");
@@ -114,11 +117,7 @@ fn interrupting_srun_ends_the_step() {
 }
 
 fn states_of_sleepers() -> String {
-    processes("sleep 1000").into_iter().map(state).collect()
-}
-
-fn state(process: Process) -> char {
-    if process.is_stopped() { 'T' } else { process.state }
+    processes("sleep 1000").iter().map(Process::suspension).collect()
 }
 
 /// Sleepers in the batch step, as tasks, and as the tasks' children.

@@ -96,5 +96,5 @@ impl Workload {
 }
 
 fn sleeper_states() -> Vec<char> {
-    processes(SLEEP).iter().map(|process| process.state).collect()
+    processes(SLEEP).iter().map(|process| process.suspension()).collect()
 }

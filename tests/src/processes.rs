@@ -4,6 +4,7 @@ use rustix::process::Pid;
 pub use rustix::process::Signal;
 
 use crate::read;
+use crate::sandbox::hierarchies::ROOT;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -19,9 +20,18 @@ pub struct Process {
 }
 
 impl Process {
-    /// By a signal, or by a v1 freezer.
-    pub fn is_stopped(&self) -> bool {
-        matches!(self.state, 'T' | 'D')
+    /// The state, where a process that a cgroup has frozen counts as stopped, `T`.
+    pub fn suspension(&self) -> char {
+        let groups = read(format!("/proc/{}/cgroup", self.pid));
+        let is_frozen =
+            groups.lines().any(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+                [_, "freezer", path] => {
+                    read(format!("{ROOT}/freezer{path}/freezer.state")) == "FROZEN\n"
+                }
+                [_, "", path] => read(format!("{ROOT}{path}/cgroup.events")).contains("frozen 1"),
+                _ => false,
+            });
+        if is_frozen { 'T' } else { self.state }
     }
 
     /// `None` once the process has ended, even if it is yet to be reaped.

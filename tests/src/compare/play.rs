@@ -125,7 +125,7 @@ impl Play {
                     >= read("/records/up").lines().count()
             }),
             Action::Stopped(are_stopped) => self.wait("a suspension or its end", |_| {
-                tasks().iter().all(|task| task.is_stopped() == are_stopped)
+                tasks().iter().all(|task| (task.suspension() == 'T') == are_stopped)
             }),
             Action::Rerun => {
                 self.wait("the first run's end", Self::is_over);
