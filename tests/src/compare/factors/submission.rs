@@ -106,11 +106,14 @@ pub fn factors() -> Vec<Factor> {
             level("sockets", [Step("--cpu-bind=verbose,sockets")]).needs(SRUN),
             level("ldoms", [Step("--cpu-bind=ldoms")]).needs(SRUN),
             level("map", [Step("--cpu-bind=verbose,map_cpu:1,0")]).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core"),
+            level("map-ldom", [Step("--cpu-bind=map_ldom:0")]).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core"),
+            level("rank", [Step("--cpu-bind=rank")]).until(24, 5).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core"),
             level("mask", [Step("--cpu-bind=mask_cpu:0x3*2")]).needs(ONE_STEP).needs("sharing=exclusive part=whole"),
         ]),
         factor("mem-bind", [
             level("default", []),
             level("local", [Job("--mem-bind=verbose,local")]),
+            level("mask", [Step("--mem-bind=verbose,mask_mem:0x1")]).needs(SRUN),
             level("map", [Step("--mem-bind=prefer,map_mem:0")]).needs(SRUN),
         ]),
         factor("gpus", [
@@ -130,6 +133,8 @@ pub fn factors() -> Vec<Factor> {
             level("closest", [Step("--gpu-bind=verbose,closest")]).needs(SRUN).needs("gpus=gres|per-node"),
             level("single", [Step("--gpu-bind=single:1")]).needs(SRUN).needs("gpus=gres|per-node"),
             level("map", [Step("--gpu-bind=verbose,map_gpu:1,0")]).needs(SRUN).needs("gpus=gres|per-node"),
+            level("accel", [Step("--accel-bind=g")]).needs(SRUN).needs("gpus=gres|per-node"),
+            level("tres", [Step("--tres-bind=gres/gpu:per_task:1")]).since(23, 11).needs(SRUN).needs("gpus=gres|per-node"),
             level("frequency", [Job("--gpu-freq=high")]).needs("gpus=gres|per-node"),
         ]),
         factor("output", [
@@ -160,6 +165,7 @@ pub fn factors() -> Vec<Factor> {
             level("default", []),
             level("named", [Job("-i /etc/hostname -o %x-%A-%a.out -e ~/%5j.err")]).needs(BATCH),
             level("append", [Before("echo earlier >old"), Job("-o ~/old --open-mode=append")]).needs(BATCH),
+            level("truncate", [Before("echo earlier >old"), Job("-o ~/old --open-mode=truncate")]).needs(BATCH),
             level("new-directory", [Job("-o ~/logs/%j/out")]).since(23, 2).needs(BATCH),
             level("array", [Job("--array=7")]).needs("launcher=sbatch|sbatch-srun"),
         ]),
@@ -191,6 +197,7 @@ pub fn factors() -> Vec<Factor> {
             level("relative", [Program("../../probe/task")]).needs(ONE_STEP),
             level("multi-prog", [Line("/probe/tasks", "0 /probe/task first %t\n* /probe/task 'a b' %o"), Program("--multi-prog /probe/tasks")]).needs(ONE_STEP),
             level("broadcast", [Program("--bcast=/tmp/ --compress /probe/task")]).needs(ONE_STEP).needs("shape=one|two-tasks"),
+            level("send-libs", [Program("--bcast=/tmp/bcast --send-libs --bcast-exclude=none /probe/task")]).needs(ONE_STEP).needs("shape=one|two-tasks"),
         ]),
         factor("user-scripts", [
             level("none", []),
