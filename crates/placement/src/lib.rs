@@ -61,6 +61,7 @@ mod multi_prog;
 mod release;
 mod reserved;
 mod script;
+mod settings;
 mod slice;
 mod stdio;
 mod step;

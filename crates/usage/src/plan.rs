@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use slurmd_conf::Config;
 use slurmd_link::{Accounting, Gauge, Resource};
-use slurmd_wire::{Text, Tres, Version};
+use slurmd_placement::Release;
+use slurmd_wire::{Text, Tres};
 
 use crate::{allowance, id};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StepFacts<'a> {
-    pub release: Version,
+    pub release: Release,
     /// This node's place in the step.
     pub node_index: u32,
     /// `--acctg-freq`.
@@ -27,9 +28,9 @@ pub fn plan(config: &Config, tres: &[Tres], step: StepFacts) -> Option<Accountin
     let without_file_cache = config.accounts_without_file_cache();
     let gauge = match config.plugins.job_acct_gather.as_deref()? {
         "cgroup" => Gauge::Cgroup {
-            whole_charge: step.release >= Version::V23_11,
+            whole_charge: step.release.counts_whole_charge,
             without_file_cache,
-            peak: step.release >= Version::V24_11 && !without_file_cache,
+            peak: step.release.reads_memory_peak && !without_file_cache,
         },
         _ => Gauge::Processes { without_shared: params.no_shared, proportional: params.use_pss },
     };
@@ -91,6 +92,8 @@ pub(crate) fn standard_resources() -> Vec<Resource> {
 
 #[cfg(test)]
 mod tests {
+    use slurmd_wire::Version;
+
     use slurmd_link::Allowance;
 
     use super::*;
@@ -115,7 +118,8 @@ mod tests {
 
     #[test]
     fn the_plan_follows_the_configuration_and_the_release() {
-        let plan = |lines: &str, release| {
+        let plan = |lines: &str, version| {
+            let release = Release::new(version);
             let text = format!("ClusterName=c\nSlurmctldHost=ctl\n{lines}\n");
             let config = Config::parse(text, "/etc/slurm.conf").unwrap().config;
             plan(&config, &[], StepFacts { release, job_mib: 2, ..StepFacts::default() })

@@ -3,7 +3,8 @@
 use slurmd_link::{
     CgroupHome, CgroupTracking, Cgroups, Cpusets, DeviceGrant, MemoryGrant, MemoryRules,
 };
-use slurmd_wire::{StepId, Version};
+use slurmd_placement::Release;
+use slurmd_wire::StepId;
 
 use super::NodeCgroups;
 use crate::layout::{self, Controller};
@@ -13,7 +14,7 @@ use crate::layout::{self, Controller};
 pub struct Allocation {
     pub id: StepId,
     pub uid: u32,
-    pub release: Version,
+    pub release: Release,
     /// Each task's number in the step, plus a heterogeneous job's offset.
     pub tasks: Vec<u32>,
     pub cpusets: Cpusets,
@@ -49,7 +50,7 @@ impl NodeCgroups {
             }),
             tasks: given.tasks,
             cpusets: needs.cores.then_some(given.cpusets),
-            task_cpusets: given.release >= Version::V24_11,
+            task_cpusets: given.release.task_cpusets,
             devices: needs.devices.then_some(given.devices),
         })
     }
@@ -63,7 +64,7 @@ impl NodeCgroups {
             return by_number;
         }
         let mut names = [by_number, layout::sluid_name(given.id)];
-        if given.release >= Version::V26_05 && !self.conf.job_id_paths {
+        if given.release.names_cgroups_by_sluid && !self.conf.job_id_paths {
             names.reverse();
         }
         // A job keeps the group that it has, whatever was upgraded or configured since.
@@ -72,11 +73,10 @@ impl NodeCgroups {
         if exists(&other) && !exists(&usual) { other } else { usual }
     }
 
-    fn memory_rules(&self, release: Version) -> MemoryRules {
+    fn memory_rules(&self, release: Release) -> MemoryRules {
         let conf = &self.conf;
-        let goes_by_hardware = release <= Version::V22_05;
         MemoryRules {
-            node_mib: if goes_by_hardware {
+            node_mib: if release.limits_by_detected_memory {
                 self.detected_memory_mib
             } else {
                 self.configured_memory_mib

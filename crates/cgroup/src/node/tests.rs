@@ -1,5 +1,6 @@
 use std::fs;
 
+use slurmd_placement::Release;
 use slurmd_wire::Version;
 use tempfile::TempDir;
 
@@ -109,7 +110,8 @@ async fn from_26_05_a_new_job_is_named_by_its_sluid() {
     let mut node = prepare(&mount, ("ProctrackType=proctrack/pgid", ""), "n1", &[]).await.unwrap();
     node.home =
         Some(CgroupHome::V2 { scope: mount.path().join(scope).into(), controllers: vec![] });
-    let folder = |node: &NodeCgroups, job, release| {
+    let folder = |node: &NodeCgroups, job, version| {
+        let release = Release::new(version);
         let id = StepId { sluid: 33, ..StepId::new(job, 0) };
         node.plan(Allocation { id, release, ..Allocation::default() }).unwrap().job
     };

@@ -4,9 +4,10 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
+use slurmd_placement::Release;
 use slurmd_sys::descriptors::Watched;
 use slurmd_sys::notices::ChangingFile;
-use slurmd_wire::{StepId, Version};
+use slurmd_wire::StepId;
 use tokio::time::sleep;
 
 use super::StepCgroups;
@@ -39,7 +40,7 @@ impl StepCgroups {
     }
 
     /// What the job's owner is told if there were any.
-    pub fn oom_notice(&self, step: StepId, release: Version) -> Option<String> {
+    pub fn oom_notice(&self, step: StepId, release: Release) -> Option<String> {
         let kills = self.oom_kills();
         (kills > 0).then(|| notice(kills, step, release))
     }
@@ -117,8 +118,8 @@ impl StepCgroups {
     }
 }
 
-fn notice(kills: u64, step: StepId, release: Version) -> String {
-    if release <= Version::V22_05 {
+fn notice(kills: u64, step: StepId, release: Release) -> String {
+    if release.blames_oom_handler {
         return format!(
             "Detected {kills} oom-kill event(s) in StepId={step}. Some of your processes may have \
              been killed by the cgroup out-of-memory handler."

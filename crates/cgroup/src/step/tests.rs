@@ -1,6 +1,7 @@
 use std::fs;
 
 use slurmd_link::{CgroupTracking, Cpuset, Cpusets, DeviceGrant, DeviceNumber, MemoryGrant};
+use slurmd_placement::Release;
 use slurmd_wire::{StepId, Version};
 use tempfile::TempDir;
 
@@ -124,13 +125,13 @@ fn cpus_that_v2_would_replace_fail_the_launch() {
 fn kills_are_summed_over_tasks_and_told_in_the_release_s_words() {
     let tree = Tree::new(&[]);
     let (step, id) = (StepCgroups::new(tree.v1()), StepId::new(7, 0));
-    assert_eq!(step.oom_notice(id, Version::V24_11), None);
+    assert_eq!(step.oom_notice(id, Release::default()), None);
     for task in [4, 5] {
         let path = format!("memory/slurm/uid_1/job_7/step_0/task_{task}/memory.oom_control");
         tree.write(&path, "oom_kill_disable 0\nunder_oom 0\noom_kill 1\n");
     }
     assert_eq!(step.oom_kills_in(1), 1);
-    let notice = |release| step.oom_notice(id, release).unwrap();
+    let notice = |version| step.oom_notice(id, Release::new(version)).unwrap();
     assert!(
         notice(Version::V22_05).starts_with("Detected 2 oom-kill event(s) in StepId=7.0. Some")
     );

@@ -6,7 +6,7 @@ use slurmd_link::{
     Cpuset, Cpusets, DeviceGrant, DeviceNumber, Namespace, Payload, Remarks, Resource, Step,
     TaskBinding, Work,
 };
-use slurmd_placement::{Allocation, Host, IdSet};
+use slurmd_placement::{Allocation, Host, IdSet, Release};
 use slurmd_usage::StepFacts;
 use slurmd_wire::{Credential, StepId, Text, Version};
 
@@ -59,7 +59,7 @@ impl<'a> Grant<'a> {
     }
 
     pub fn confine(self, node: &Node, host: &Host<'_>, step: Step) -> Result<Step, LaunchFailure> {
-        let (config, release) = (host.config, host.release.version);
+        let (config, release) = (host.config, host.release);
         let (job_mib, step_mib) = self.memory(node);
         let cgroups = node.facilities().cgroups.plan(slurmd_cgroup::Allocation {
             id: self.id,
@@ -69,7 +69,7 @@ impl<'a> Grant<'a> {
             cpusets: self.cpusets(node, host)?,
             job_mib,
             step_mib,
-            limits_memory: host.release.limits_memory(config),
+            limits_memory: release.limits_memory(config),
             oom_kills_step: self.oom_kills_step,
             devices: self.denied_devices(),
         });
@@ -86,7 +86,7 @@ impl<'a> Grant<'a> {
             .iter()
             .map(|task| Remarks { lines: task.reports.clone(), errors: task.errors.clone() });
         Ok(Step {
-            release: release.to_wire(),
+            release: release.version.to_wire(),
             cgroups,
             accounting: slurmd_usage::plan(config, &node.uplink.tres.borrow(), facts),
             namespace: self.namespace(node, &step, release),
@@ -152,7 +152,7 @@ impl<'a> Grant<'a> {
     }
 
     /// A job keeps the mounts that it began with, whatever is reconfigured.
-    fn namespace(&self, node: &Node, step: &Step, release: Version) -> Option<Namespace> {
+    fn namespace(&self, node: &Node, step: &Step, release: Release) -> Option<Namespace> {
         if step.container.is_none()
             && let Some(holder) = extern_step(node, self.id.job)
         {
@@ -165,7 +165,7 @@ impl<'a> Grant<'a> {
             user: &step.user,
             work_dir: self.work_dir.map(Text::as_os_str),
             aliases: self.credential.alias_list.as_ref().map(Text::as_os_str),
-            oldest_layout: release == Version::OLDEST,
+            oldest_layout: release.scratch_is_tmp,
         }))
     }
 
@@ -216,7 +216,7 @@ fn unless_blank<T: Default + PartialEq>(items: Vec<T>) -> Option<Vec<T>> {
 
 /// What usage is reported in terms of. `None` if the site gathers none.
 pub fn measured_resources(node: &Node) -> Option<Vec<Resource>> {
-    let release = node.release(Version::NEWEST).version;
+    let release = node.release(Version::NEWEST);
     let facts = StepFacts { release, node_index: 0, frequency: None, job_mib: 0, step_mib: 0 };
     slurmd_usage::plan(&node.setup().config, &node.uplink.tres.borrow(), facts)
         .map(|plan| plan.resources)

@@ -64,8 +64,7 @@ impl Step {
     /// For when the processes are gone, since even a child that no task missed counts.
     pub(super) async fn tell_of_oom_kills(&self) {
         let cgroups = self.surroundings.cgroups.as_ref();
-        if let Some(notice) =
-            cgroups.and_then(|cgroups| cgroups.oom_notice(self.id, self.release.version))
+        if let Some(notice) = cgroups.and_then(|cgroups| cgroups.oom_notice(self.id, self.release))
         {
             self.out_of_memory.set(true);
             error!("{notice}");

@@ -109,7 +109,7 @@ impl Site {
         let masks = bindings.into_iter().map(|it| IdSet::from_words(it.cpus.unwrap_or_default()));
         let cpus: Vec<_> = masks.map(|cpus| cpus.iter().collect()).collect();
         assert_eq!(self.inventory.plan_step(launch, &cpus).tasks.len(), plan.tasks.len());
-        let (release, frequency) = (self.release.version, launch.accounting_frequency.as_ref());
+        let (release, frequency) = (self.release, launch.accounting_frequency.as_ref());
         let facts = StepFacts { release, node_index: 0, frequency, job_mib: 1, step_mib: 1 };
         slurmd_usage::plan(&self.config, &[], facts).map(drop)
     }
