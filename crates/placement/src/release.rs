@@ -67,6 +67,8 @@ traits! {
     pub(crate) script_identity_variables: V25_11;
     /// Prologs and epilogs get `SLURM_JOB_EXCLUSIVE`, which takes over part of `_OVERSUBSCRIBE`.
     pub(crate) script_exclusive_variable: V26_05;
+    /// `PrologFlags=DeferBatch` implies `Alloc`.
+    pub(crate) defer_batch_allocates: V26_05;
     /// Every `Prolog` and `Epilog` line counts, not only the last.
     pub runs_every_script_line: V24_05;
     /// A relative `TaskProlog` or `TaskEpilog` lies beside slurm.conf, where the controller may put it.

@@ -22,6 +22,12 @@ impl Release {
             || config.select_parameters.map_or(by_default, |parameters| parameters.memory)
     }
 
+    /// Whether the controller asks for the prolog when it allocates the node, ahead of any launch.
+    pub fn prolog_at_allocation(self, config: &Config) -> bool {
+        let flags = config.prolog_flags;
+        flags.alloc || flags.defer_batch && self.defer_batch_allocates
+    }
+
     /// The file that `TaskProlog` or `TaskEpilog` names.
     pub fn task_hook(self, config: &Config, written: &Path) -> PathBuf {
         if self.finds_task_hooks_beside_config {
@@ -72,6 +78,15 @@ mod tests {
         assert_eq!(release("25.05").stepd_oom_score(None), -1000);
         assert_eq!(release("25.11").stepd_oom_score(Some("-1001")), -999);
         assert_eq!(release("25.11").stepd_oom_score(Some("-17")), -17);
+    }
+
+    #[test]
+    fn defer_batch_implies_alloc_from_26_05() {
+        let is_early = |name, settings| release(name).prolog_at_allocation(&config(settings));
+        assert!(!is_early("25.11", "PrologFlags=DeferBatch"));
+        assert!(is_early("26.05", "PrologFlags=DeferBatch"));
+        assert!(is_early("22.05", "PrologFlags=Contain"));
+        assert!(!is_early("26.05", "PrologFlags=Serial"));
     }
 
     #[test]

@@ -80,8 +80,10 @@ fn earns_epilog(node: &Node, message: &TerminateJob, cause: Cause) -> bool {
         jobs.all()
             .any(|job| job.has_begun() && job.has_live_run() && job.record().issued >= message.time)
     };
+    let release = node.release(slurmd_wire::Version::NEWEST);
     jobs.get(message.step_id.job).is_some_and(Job::has_begun)
-        || !(node.setup().config.prolog_flags.alloc || (cause == Cause::Aborted && overtaken()))
+        || !(release.prolog_at_allocation(&node.setup().config)
+            || (cause == Cause::Aborted && overtaken()))
 }
 
 fn order(node: &Node, message: &TerminateJob, cause: Cause) -> EndOrder {

@@ -53,7 +53,7 @@ pub fn leader_of(het_job_id: u32) -> Option<u32> {
 /// comes, the launch runs the prolog itself, where stock would drain the node.
 pub async fn await_prolog_request(node: &Node, credential: &VerifiedCredential, id: StepId) {
     let config = &node.setup().config;
-    if !config.prolog_flags.alloc
+    if !node.release(slurmd_wire::Version::NEWEST).prolog_at_allocation(config)
         || (!specification::has_script(node, Stage::Prolog) && !config.prolog_flags.contain)
     {
         return;
