@@ -107,9 +107,26 @@ fn create(path: &Path, output: OutputFiles) -> io::Result<File> {
         (Err(error), Some(folder))
             if error.kind() == io::ErrorKind::NotFound && output.create_folders =>
         {
-            let _ = DirBuilder::new().recursive(true).mode(0o755).create(folder);
-            open()
+            let made = DirBuilder::new().recursive(true).mode(0o755).create(folder);
+            // Another node may have made it meanwhile.
+            open().map_err(|error| made.err().unwrap_or(error))
         }
         (opened, _) => opened,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_that_cannot_be_made_gives_its_own_cause() {
+        let top = tempfile::tempdir().unwrap();
+        let output = OutputFiles { append: false, create_folders: true, label_offset: None };
+        create(&top.path().join("made/out"), output).unwrap();
+        // Even root cannot make a directory where a dangling link is.
+        std::os::unix::fs::symlink("absent", top.path().join("link")).unwrap();
+        let path = top.path().join("link/out");
+        assert_eq!(create(&path, output).unwrap_err().kind(), io::ErrorKind::AlreadyExists);
     }
 }
