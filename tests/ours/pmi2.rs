@@ -93,7 +93,7 @@ fn a_step_that_cannot_go_on_ends_alone() {
     until_eq(|| cut_off.stdout(), "up\n".repeat(3));
     cluster.stop_node("n1", Signal::KILL);
     write("cut", "");
-    until_contains(|| cut_off.stderr(), "mpi/pmi2: cannot reach the step on node n1");
+    until_contains(|| cut_off.stderr(), "mpi/pmi2: failed to send temp kvs to n1: cannot reach");
     cluster.start_node("n1", "");
     cut_off.wait().fails();
     ends_alone();

@@ -1,5 +1,7 @@
 //! Fences and rings in motion: what tasks and other nodes bring, and where it goes next.
 
+use std::fmt::Display;
+
 use slurmd_wire::pmi2::{FenceOut, RingSpan, TreeMessage};
 use slurmd_wire::{Version, Wire};
 use tokio::task::{JoinSet, spawn_local};
@@ -7,6 +9,7 @@ use tracing::debug;
 
 use super::Server;
 use crate::Mailbox;
+use crate::courier::Undelivered;
 
 impl Server {
     pub(super) async fn read_mail(&'static self, mailbox: Mailbox) {
@@ -46,10 +49,13 @@ impl Server {
         }
         spawn_local(async move {
             let message = TreeMessage::FenceIn(report);
-            match self.fence_parent {
-                Some(parent) => self.tell_node(parent, message).await,
-                None => self.srun.tell(&message).await.unwrap_or_else(|cause| self.fail(cause)),
-            }
+            let sent = match self.fence_parent {
+                Some(parent) => {
+                    self.send_to(parent, message).await.map_err(|cause| unsent(&cause.node, &cause))
+                }
+                None => self.srun.tell(&message).await.map_err(|cause| unsent("srun", &cause)),
+            };
+            sent.unwrap_or_else(|complaint| self.fail(complaint));
         });
     }
 
@@ -102,8 +108,16 @@ impl Server {
     }
 
     async fn tell_node(&self, node_id: u32, message: TreeMessage) {
-        let place = self.places.get(node_id as usize).copied().unwrap_or(usize::MAX);
-        let sent = self.courier.send(place, message.to_bytes(Version::NEWEST), self.srun.patience);
-        sent.await.unwrap_or_else(|cause| self.fail(cause));
+        self.send_to(node_id, message).await.unwrap_or_else(|cause| self.fail(cause));
     }
+
+    async fn send_to(&self, node_id: u32, message: TreeMessage) -> Result<(), Undelivered> {
+        let place = self.places.get(node_id as usize).copied().unwrap_or(usize::MAX);
+        self.courier.send(place, message.to_bytes(Version::NEWEST), self.srun.patience).await
+    }
+}
+
+/// Starts with stock's words for a fence that cannot be passed on.
+fn unsent(parent: &str, cause: &impl Display) -> String {
+    format!("failed to send temp kvs to {parent}: {cause}")
 }

@@ -33,7 +33,7 @@ pub enum Failure {
     Confinement(io::Error),
     #[error("error in pam_setup: {0}")]
     Session(io::Error),
-    #[error("cannot start the PMI server: {0}")]
+    #[error("Failed mpi_g_slurmstepd_prefork: cannot start the PMI server: {0}")]
     Mpi(io::Error),
     #[error("Unable to get user's local environment: {0}")]
     Login(io::Error),

@@ -33,7 +33,7 @@ impl Step {
         if let Some(x11) = &self.spec.x11 {
             match self.offer_display(x11).await {
                 Ok(number) => info!("X11 forwarding established on DISPLAY=localhost:{number}.0"),
-                Err(cause) => error!("X11 is not forwarded: {cause}"),
+                Err(cause) => error!("x11 port forwarding setup failed: {cause}"),
             }
         }
         self.spec.uses_display?;
