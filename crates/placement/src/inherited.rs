@@ -14,6 +14,8 @@ pub struct Inherited {
     /// It also governs the output files. `None` leaves slurmd's.
     pub umask: Option<u32>,
     pub priority: Priority,
+    /// The priority is to be passed on, but the submitter named none.
+    pub lacks_priority: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,10 +68,18 @@ impl Inherited {
             PropagatePriority::On => Priority::Nice(nice),
             PropagatePriority::Nicer => Priority::NicerThanDaemon(nice),
         };
+        let lacks_priority =
+            priority != Priority::Unchanged && env.get("SLURM_PRIO_PROCESS").is_none();
         if priority != Priority::Unchanged {
             env.remove("SLURM_PRIO_PROCESS");
         }
-        Self { propagated, ceilings, umask: umask.map(|mask| mask & 0o777), priority }
+        Self {
+            propagated,
+            ceilings,
+            umask: umask.map(|mask| mask & 0o777),
+            priority,
+            lacks_priority,
+        }
     }
 }
 
@@ -104,7 +114,13 @@ mod tests {
         let (propagated, priority) = (vec!["STACK", "CORE"], Priority::Unchanged);
         assert_eq!(
             found,
-            Inherited { propagated, ceilings: Vec::new(), umask: Some(0o27), priority }
+            Inherited {
+                propagated,
+                ceilings: Vec::new(),
+                umask: Some(0o27),
+                priority,
+                lacks_priority: false
+            }
         );
         assert_eq!(left, ["SLURM_UMASK=0027", "SLURM_PRIO_PROCESS=-3"]);
     }
@@ -115,6 +131,15 @@ mod tests {
             take("VSizeFactor=150", 2, false).0.ceilings,
             [("RSS", 2 << 20), ("AS", 3 << 20)]
         );
+    }
+
+    #[test]
+    fn a_missing_priority_matters_only_where_it_is_passed_on() {
+        let bare =
+            |settings| Inherited::take(&mut Environment::default(), &config(settings), 0, true);
+        assert!(bare("PropagatePrioProcess=1").lacks_priority);
+        assert!(!bare("").lacks_priority);
+        assert!(!take("PropagatePrioProcess=1", 0, true).0.lacks_priority);
     }
 
     #[test]

@@ -113,7 +113,8 @@ pub fn batch(
         frequency: launch.accounting_frequency.as_ref(),
         ..Grant::new(&launch.credential, launch.step_id(), plan.memory_mb, devices)
     };
-    grant.confine(node, host, step).map(|step| options::for_batch(setup, host, launch, step))
+    let step = options::for_batch(setup, host, launch, grant.confine(node, host, step)?);
+    Ok(options::note_missing_priority(&plan.inherited, step))
 }
 
 /// What is known of a job from any of its requests.
@@ -256,7 +257,8 @@ pub async fn step(
         frequency: launch.accounting_frequency.as_ref(),
         ..Grant::new(&launch.credential, id, slice.job_memory_mb, devices)
     };
-    grant.confine(node, host, step).map(|step| options::for_tasks(setup, host, launch, step))
+    let step = options::for_tasks(setup, host, launch, grant.confine(node, host, step)?);
+    Ok(options::note_missing_priority(&plan.inherited, step))
 }
 
 async fn tree(

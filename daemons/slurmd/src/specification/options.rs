@@ -1,7 +1,7 @@
 //! The options that few steps have, and those that this node cannot serve.
 
 use slurmd_link::{CgroupHome, MemoryLock, Remarks, Step};
-use slurmd_placement::{Allocation, Host, IdSet, clock_request};
+use slurmd_placement::{Allocation, Host, IdSet, Inherited, clock_request};
 use slurmd_wire::{BatchLaunch, CpuFrequency, Credential, LaunchFlags, LaunchTasks, StepId};
 
 use crate::setup::Setup;
@@ -73,6 +73,16 @@ pub fn for_tasks(setup: &Setup, host: &Host<'_>, launch: &LaunchTasks, mut step:
             "Use of --slurmd-debug is allowed only for root and SlurmUser({}), ignoring it",
             host.config.slurm_user
         ));
+    }
+    step
+}
+
+/// Stock says it once for each task, and all of it on the first one's standard error.
+pub fn note_missing_priority(inherited: &Inherited, mut step: Step) -> Step {
+    if inherited.lacks_priority {
+        let complaint = "Couldn't find SLURM_PRIO_PROCESS in environment".to_owned();
+        let complaints = vec![complaint; step.tasks.len()];
+        first_remarks(&mut step).errors.splice(..0, complaints);
     }
     step
 }
