@@ -1,6 +1,7 @@
 //! `--tres-bind`, `--gpu-bind` and `--accel-bind`: which of a step's devices each task gets.
 
-use slurmd_wire::{AcceleratorBindFlags, LaunchTasks, Version};
+use slurmd_placement::Release;
+use slurmd_wire::{AcceleratorBindFlags, LaunchTasks};
 
 use crate::grant::{Grant, Units};
 use crate::inventory::{Resource, Role};
@@ -68,7 +69,7 @@ impl Request {
         grant: &Grant,
         tasks: &[Vec<usize>],
         relative: bool,
-        release: Version,
+        release: Release,
     ) -> Vec<Choice> {
         let mut dealer = Dealer::new(grant, &self.rule);
         let mut entries = self.rule.entries();
@@ -76,13 +77,15 @@ impl Request {
             let mut choice = match &self.rule {
                 Rule::All => grant.units.clone().into(),
                 Rule::Closest => near(grant, cpus).collect::<Units>().into(),
-                &Rule::Single(sharers) if release < Version::V23_02 => {
+                &Rule::Single(sharers) if !release.seats_single_bindings => {
                     let near: Vec<_> = near(grant, cpus).collect();
                     let place = (task / sharers).checked_rem(near.len());
                     Units::from_iter(place.and_then(|place| near.get(place)).copied()).into()
                 }
                 Rule::Single(_) => dealer.seat(task, cpus),
-                &Rule::PerTask(amount) if release < Version::V23_11 => dealer.deal(amount, &[]),
+                &Rule::PerTask(amount) if !release.deals_nearest_devices => {
+                    dealer.deal(amount, &[])
+                }
                 &Rule::PerTask(amount) => dealer.deal(amount, cpus),
                 Rule::Map(_) => named(grant, relative, entries.next().and_then(one_bit)),
                 Rule::Mask(_) => named(grant, relative, entries.next()),

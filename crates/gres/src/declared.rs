@@ -2,7 +2,8 @@
 //! gres.conf adds the details.
 
 use slurmd_conf::{GresAmount, GresEntry, GresFlag, HostList, Location, NodeGres, Warning};
-use slurmd_wire::{GresConfigFlags as Flags, Version};
+use slurmd_placement::Release;
+use slurmd_wire::GresConfigFlags as Flags;
 
 use crate::inventory::Role;
 use crate::record::{BY_UUID, GPU, MPS, Record, VENDOR_VARIABLES, is_shared};
@@ -105,9 +106,9 @@ struct Precedent<'a> {
 fn line_flags<'a>(
     entry: &'a GresEntry,
     precedent: &mut Option<Precedent<'a>>,
-    release: Version,
+    release: Release,
 ) -> Result<Flags, &'static str> {
-    let per_type = release < Version::V23_02;
+    let per_type = release.gres_flags_per_type;
     let earlier = precedent.as_ref().filter(|Precedent { entry: other, .. }| {
         other.name == entry.name && (!per_type || other.type_name == entry.type_name)
     });
@@ -121,8 +122,7 @@ fn line_flags<'a>(
     if no_variables && names_variables {
         return Err("no_gpu_env rules out the flags that ask for a variable");
     }
-    let any_flag_decides = (Version::V23_02..Version::V26_05).contains(&release);
-    if no_variables || names_variables || (any_flag_decides && entry.flags.is_some()) {
+    if no_variables || names_variables || (release.any_gres_flag_decides && entry.flags.is_some()) {
         let passed_on = if per_type { flags & VENDOR_VARIABLES } else { flags };
         if earlier.is_some_and(|e| (e.flags, e.no_variables) != (passed_on, no_variables)) {
             return Err("they differ from those of the resource's previous line");
@@ -141,7 +141,7 @@ fn line_flags<'a>(
     }
 }
 
-fn flag(word: GresFlag, release: Version) -> Flags {
+fn flag(word: GresFlag, release: Release) -> Flags {
     match word {
         GresFlag::CountOnly => Flags::COUNT_ONLY,
         GresFlag::OneSharing => Flags::ONE_SHARING,
@@ -149,8 +149,8 @@ fn flag(word: GresFlag, release: Version) -> Flags {
         GresFlag::AmdEnv => Flags::ENV_RSMI,
         GresFlag::IntelEnv => Flags::ENV_ONEAPI,
         GresFlag::OpenclEnv => Flags::ENV_OPENCL,
-        GresFlag::Explicit if release >= Version::V23_02 => Flags::EXPLICIT,
-        GresFlag::EnvUuid if release >= Version::V26_05 => BY_UUID,
+        GresFlag::Explicit if release.explicit_gres => Flags::EXPLICIT,
+        GresFlag::EnvUuid if release.gpus_go_by_uuid => BY_UUID,
         GresFlag::Explicit | GresFlag::EnvUuid | GresFlag::AllSharing | GresFlag::NoGpuEnv => {
             Flags::empty()
         }
@@ -175,10 +175,10 @@ fn check_agreement(lines: &[Record]) -> Result<(), Error> {
 }
 
 /// The flags of an amount that only slurm.conf names.
-fn flags_without_line(name: &str, role: Role, lines: &[Record], release: Version) -> Flags {
+fn flags_without_line(name: &str, role: Role, lines: &[Record], release: Release) -> Flags {
     let mut flags = if role == Role::Plain { Flags::COUNT_ONLY } else { Flags::empty() };
     let mut variables = Flags::empty();
-    for line in lines.iter().filter(|_| release >= Version::V25_11) {
+    for line in lines.iter().filter(|_| release.inherits_gres_flags) {
         flags |= line.flags & Flags::EXPLICIT;
         if !line.flags.contains(Flags::ENV_DEFAULT) {
             variables |= line.flags & (VENDOR_VARIABLES | BY_UUID);

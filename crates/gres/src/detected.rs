@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::iter::repeat_n;
 
 use slurmd_conf::{GresLinks, Location, Warning};
-use slurmd_placement::IdSet;
-use slurmd_wire::{GresConfigFlags as Flags, Version};
+use slurmd_placement::{IdSet, Release};
+use slurmd_wire::GresConfigFlags as Flags;
 
 use crate::record::{BY_UUID, DETECTED, GPU, MIG, Record, VENDOR_VARIABLES, files_of_one_device};
 use crate::{Cpus, Machine};
@@ -62,7 +62,7 @@ pub(crate) fn merge(
         };
         match found.iter().position(fits).map(|place| found.remove(place)) {
             Some(gpu) if detection.strict && contradicts(&want, &gpu) => {
-                let gpu = gpu.describe(machine.cpu_count, machine.release);
+                let gpu = gpu.describe(machine.cpu_count, machine.release.version);
                 warnings.push(want.warning(format!("Cores or Links differ, so ignoring {gpu}")));
             }
             Some(gpu) => gpus.push(with_flags_of(&want, gpu, machine.release)),
@@ -82,11 +82,11 @@ pub(crate) fn merge(
 }
 
 fn record(gpu: &Gpu, location: &Location, machine: &Machine) -> Record {
-    let since = |release| machine.release >= release;
+    let release = machine.release;
     let mut flags = Flags::ENV_NVML;
-    flags.set(DETECTED, since(Version::V24_11));
-    flags.set(BY_UUID, gpu.is_mig && since(Version::V23_11));
-    flags.set(MIG, gpu.is_mig && since(Version::V25_11));
+    flags.set(DETECTED, release.marks_detected_gpus);
+    flags.set(BY_UUID, gpu.is_mig && release.migs_go_by_uuid);
+    flags.set(MIG, gpu.is_mig && release.marks_mig_devices);
     let cores = machine.cores.iter().enumerate();
     let near = cores.filter(|(_, cpus)| cpus.iter().any(|cpu| gpu.cpus.contains(cpu)));
     let (cores, cpus): (IdSet, Vec<&Vec<usize>>) = near.unzip();
@@ -100,7 +100,7 @@ fn record(gpu: &Gpu, location: &Location, machine: &Machine) -> Record {
         cores: (!cores.is_empty()).then(|| cores.to_string()),
         cpus: (!cores.is_empty()).then(|| cpus.into_iter().flatten().copied().collect()),
         links,
-        unique_id: gpu.uuid.clone().filter(|_| gpu.is_mig || since(Version::V25_11)),
+        unique_id: gpu.uuid.clone().filter(|_| gpu.is_mig || release.marks_mig_devices),
         flags,
         ..Record::new(GPU, 1, location)
     }
@@ -136,12 +136,12 @@ fn contradicts(declared: &Record, found: &Record) -> bool {
     cores || declared.links.as_ref().zip(found.links.as_ref()).is_some_and(|(a, b)| a != b)
 }
 
-fn with_flags_of(declared: &Record, mut gpu: Record, release: Version) -> Record {
+fn with_flags_of(declared: &Record, mut gpu: Record, release: Release) -> Record {
     if !declared.flags.contains(Flags::ENV_DEFAULT) {
         gpu.flags.remove(VENDOR_VARIABLES);
         gpu.flags |= declared.flags & VENDOR_VARIABLES;
     }
-    if release >= Version::V25_11 {
+    if release.inherits_gres_flags {
         gpu.flags |= declared.flags & (Flags::EXPLICIT | BY_UUID);
     }
     gpu

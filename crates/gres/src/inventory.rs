@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 
 use slurmd_conf::{HostList, Warning};
-use slurmd_wire::{GresConfig, GresConfigFlags as Flags, Version, gres_id};
+use slurmd_placement::Release;
+use slurmd_wire::{GresConfig, GresConfigFlags as Flags, gres_id};
 
 use crate::declared::Declared;
 use crate::record::{BY_UUID, GPU, MIG, MPS, Record, SHARD, VENDOR_VARIABLES, final_number};
@@ -85,7 +86,7 @@ pub(crate) struct Unit {
 #[derive(Clone, Debug)]
 pub struct Inventory {
     pub(crate) node: String,
-    pub(crate) release: Version,
+    pub(crate) release: Release,
     pub(crate) constrains_devices: bool,
     pub(crate) resources: Vec<Resource>,
     cpu_count: u32,
@@ -108,7 +109,7 @@ impl Inventory {
             warnings.push(gpu.warning(format!("ignoring {count} {title} without a File")));
         }
         let by_uuid = records.iter().any(|record| record.flags.contains(BY_UUID));
-        for record in records.iter_mut().filter(|_| machine.release >= Version::V26_05) {
+        for record in records.iter_mut().filter(|_| machine.release.gpus_go_by_uuid) {
             if record.unique_id.is_none() && record.flags.contains(BY_UUID) {
                 record.flags.remove(BY_UUID);
                 let (title, paths) = (record.title(), record.paths().join(","));
@@ -121,11 +122,11 @@ impl Inventory {
         let resource = |(name, role): (String, Role)| {
             let own: Vec<_> = records.iter().filter(|record| record.name == name).collect();
             let goes_by_uuid = |record: &Record| match machine.release {
-                release if release >= Version::V26_05 => by_uuid && role != Role::Mps,
-                Version::V25_11 => record.flags.contains(MIG),
+                Release { gpus_go_by_uuid: true, .. } => by_uuid && role != Role::Mps,
+                Release { marks_mig_devices: true, .. } => record.flags.contains(MIG),
                 _ => true,
             };
-            let has_devices = role != Role::Plain || machine.release >= Version::V23_02;
+            let has_devices = role != Role::Plain || machine.release.plain_gres_has_devices;
             Resource {
                 id: gres_id(&name),
                 role,
@@ -152,7 +153,10 @@ impl Inventory {
 
     /// The lines of `slurmd -G`.
     pub fn describe(&self) -> Vec<String> {
-        self.records.iter().map(|record| record.describe(self.cpu_count, self.release)).collect()
+        self.records
+            .iter()
+            .map(|record| record.describe(self.cpu_count, self.release.version))
+            .collect()
     }
 }
 

@@ -19,7 +19,7 @@ mod variables;
 
 use std::collections::BTreeSet;
 
-use slurmd_wire::Version;
+use slurmd_placement::Release;
 
 pub use discovery::{Found, Sighting, System, discover, survey};
 pub use inventory::{Device, DeviceKind, Inventory};
@@ -30,7 +30,7 @@ pub use variables::Change;
 #[derive(Clone, Copy, Debug)]
 pub struct Machine<'a> {
     /// The release that the node acts as.
-    pub release: Version,
+    pub release: Release,
     /// The larger of the configured and the real number of CPUs.
     pub cpu_count: u32,
     /// For each of Slurm's abstract cores, the operating system's numbers of its CPUs.

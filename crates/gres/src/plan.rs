@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use slurmd_conf::HostList;
-use slurmd_wire::{Bitmap, Credential, LaunchFlags, LaunchTasks, PrologGres, Version};
+use slurmd_wire::{Bitmap, Credential, LaunchFlags, LaunchTasks, PrologGres};
 
 use crate::binding::{Choice, Request};
 use crate::grant::{Allotment, Grant, Units};
@@ -63,7 +63,7 @@ impl Inventory {
         let scope = if interactive { Scope::Job } else { Scope::Step };
         let mut plan = self.plan_whole_job(credential, scope);
         plan.tasks = vec![TaskPlan::default(); task_cpus.len()];
-        let forgets_binding = task_cpus.len() == 1 && self.release < Version::V25_11;
+        let forgets_binding = task_cpus.len() == 1 && !self.release.binds_lone_task_devices;
         let forgotten = launch.tres_bind.as_ref().filter(|_| forgets_binding);
         let forgotten = forgotten.map(|_| ("SLURMD_TRES_BIND", None));
         if interactive || launch.flags.contains(LaunchFlags::EXTERNAL_LAUNCHER) {
@@ -184,7 +184,7 @@ impl Inventory {
             let (global, local) = variables::lists(resource, &shown);
             let bit = |shown: &Shown| shown.local.filter(|_| renumbered).unwrap_or(shown.unit);
             let usable = mask(shown.iter().map(bit));
-            let packed = renumbered && !fenced && self.release >= Version::V24_05;
+            let packed = renumbered && !fenced && self.release.packs_shared_device_mask;
             let units = grant.units.iter().copied().enumerate();
             let all = mask(units.map(|(rank, unit)| if packed { rank } else { unit }));
             let counted = if renumbered && fenced { grant.units.len() } else { 0 };

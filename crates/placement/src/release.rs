@@ -170,6 +170,42 @@ traits! {
     /// The controller learns the cores of `CoreSpecCount` from the node, as a list of threads.
     pub(crate) node_picks_spec_cores: ..=V22_05;
 
+    // Finding and registering GRES
+
+    /// A gres.conf line takes its variables' flags from an earlier one of its `Type`, not only its `Name`.
+    pub gres_flags_per_type: ..=V22_05;
+    /// Any `Flags` on a line, not only one that names variables, is passed on to the later lines.
+    pub any_gres_flag_decides: V23_02..=V25_11;
+    /// There is `Flags=explicit`.
+    pub explicit_gres: V23_02;
+    /// A GRES without a line, and a detected GPU, take `explicit` and the like from the lines there are.
+    pub inherits_gres_flags: V25_11;
+    /// The `File` of a GRES that has no plugin of its own is a device to confine.
+    pub plain_gres_has_devices: V23_02;
+    /// A GPU that `AutoDetect` has found is registered as such.
+    pub marks_detected_gpus: V24_11;
+    /// A dynamic node that names no GPUs registers those that it finds.
+    pub detects_gpus_of_dynamic_nodes: V26_05;
+    /// A MIG device has the driver's name for its profile, and no links.
+    pub names_mig_profiles: V23_02;
+    /// A MIG device is registered with the flag for going by its UUID.
+    pub migs_go_by_uuid: V23_11;
+    /// Whole GPUs have their UUIDs too, so a flag tells MIG devices from them.
+    pub marks_mig_devices: V25_11;
+    /// There is `Flags=env_uuid`. If one GPU goes by its UUID, all that have one do.
+    pub gpus_go_by_uuid: V26_05;
+
+    // Binding GRES
+
+    /// `single:N` fills the nearest device that has room, where it used to go by the task's number.
+    pub seats_single_bindings: V23_02;
+    /// `per_task:N` gives the devices near a task's CPUs first.
+    pub deals_nearest_devices: V23_11;
+    /// A node's only task is bound too.
+    pub binds_lone_task_devices: V25_11;
+    /// Under `allow-task-sharing`, the verbose line counts the step's devices from 0.
+    pub packs_shared_device_mask: V24_05;
+
     // Dynamic nodes and the network
 
     /// A dynamic node has the figures of its line, whatever the hardware.

@@ -121,7 +121,7 @@ impl Resources {
             .map(|core| topology.cpus_of_cores(&[core].into_iter().collect()).iter().collect())
             .collect();
         let machine = slurmd_gres::Machine {
-            release: release.version,
+            release,
             cpu_count: shape.cpus.max(topology.detected.cpus).into(),
             cores: &cores,
             constrains_devices: self.constrains_devices,

@@ -11,7 +11,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use slurmd_conf::{Config, Located, Node, Warning};
-use slurmd_wire::Version;
+use slurmd_placement::Release;
 
 pub use self::survey::{Sighting, survey};
 use crate::declared::{Declared, declare};
@@ -114,7 +114,7 @@ impl System {
     fn gpus(
         &self,
         method: &str,
-        release: Version,
+        release: Release,
         problems: &mut Vec<String>,
     ) -> Option<Result<Vec<Gpu>, String>> {
         match method {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use slurmd_wire::Version;
+use slurmd_placement::Release;
 
 use super::nvml_library::{Handle, Nvml};
 use super::{model, read};
@@ -18,7 +18,7 @@ const FIRST_WITH_MIG_UUIDS: [u32; 3] = [470, 42, 1];
 pub(super) fn gpus(
     library: &Path,
     root: &Path,
-    release: Version,
+    release: Release,
     problems: &mut Vec<String>,
 ) -> Result<Vec<Gpu>, String> {
     let nvml = Nvml::open(library)?;
@@ -44,7 +44,7 @@ pub(super) fn gpus(
 struct Survey<'a> {
     nvml: &'a Nvml,
     root: &'a Path,
-    release: Version,
+    release: Release,
     /// The PCI address of each GPU.
     addresses: Vec<Option<String>>,
 }
@@ -65,7 +65,7 @@ impl Survey<'_> {
         }
         let part = |(place, &instance): (usize, &Handle)| {
             let mut part = self.instance(instance, minor, &whole)?;
-            if self.release < Version::V23_02 {
+            if !self.release.names_mig_profiles {
                 part.links = (0..instances.len()).map(|other| -i32::from(other == place)).collect();
             }
             Ok(part)
@@ -118,7 +118,7 @@ impl Survey<'_> {
 
     /// Such as `1c.3g.20gb`.
     fn profile(&self, handle: Handle) -> Result<String, String> {
-        let is_old = self.release < Version::V23_02;
+        let is_old = !self.release.names_mig_profiles;
         let name = model(&handle.name().unwrap_or_default());
         if let Some((_, profile)) = name.split_once("mig_").filter(|_| !is_old) {
             return Ok(profile.to_owned());

@@ -1,7 +1,7 @@
 //! The GPUs that a machine has when nothing declares them: for `slurmd -C`, and for a dynamic node.
 
 use slurmd_conf::{Config, Located, Node, NodeGres, NodeKind};
-use slurmd_wire::Version;
+use slurmd_placement::Release;
 
 use super::System;
 use crate::Error;
@@ -20,11 +20,11 @@ pub struct Sighting {
 }
 
 pub fn survey() -> Option<Sighting> {
-    System::real().survey(None, Version::NEWEST)
+    System::real().survey(None, Release::default())
 }
 
 impl System {
-    pub(crate) fn survey(&self, only: Option<&str>, release: Version) -> Option<Sighting> {
+    pub(crate) fn survey(&self, only: Option<&str>, release: Release) -> Option<Sighting> {
         let mut methods =
             METHODS.into_iter().filter(|method| only.is_none_or(|only| only == *method));
         methods.find_map(|method| {
@@ -47,10 +47,10 @@ impl System {
         config: &Config,
         node: &Node,
         gres: &mut NodeGres,
-        release: Version,
+        release: Release,
     ) -> Result<Option<String>, Error> {
         let is_free = node.kind == NodeKind::Dynamic
-            && release >= Version::V26_05
+            && release.detects_gpus_of_dynamic_nodes
             && config.gres_types.iter().any(|name| name == GPU)
             && !gres.autodetect_is_off
             && gres.amounts.iter().all(|amount| amount.name != GPU)

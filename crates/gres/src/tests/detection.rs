@@ -1,5 +1,6 @@
 use std::process::Command;
 
+use slurmd_placement::Release;
 use slurmd_wire::{GresConfig, Text, Version};
 
 use super::{Site, allowed, launch};
@@ -147,7 +148,7 @@ fn a_survey_counts_gpus_by_model_and_prefers_nvml() {
             root: site.root.path().into(),
             nvml: site.path("libnvml.so"),
         };
-        system.survey(None, Version::NEWEST).map(|seen| format!("{} {}", seen.method, seen.gres))
+        system.survey(None, Release::default()).map(|seen| format!("{} {}", seen.method, seen.gres))
     };
     assert_eq!(survey(&Site::new(Version::NEWEST)), None);
     let site = with_driver(Site::new(Version::NEWEST));

@@ -8,6 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use slurmd_conf::Config;
+use slurmd_placement::Release;
 use slurmd_wire::{Bitmap, JobGres, LaunchTasks, StepGres, Version, gres_id};
 use tempfile::TempDir;
 
@@ -64,7 +65,7 @@ impl Site {
         );
         let config = Config::parse(text, self.path("slurm.conf"))?.config;
         let machine = Machine {
-            release: self.release,
+            release: Release::new(self.release),
             cpu_count: 4,
             cores: &[vec![0], vec![1], vec![0], vec![1]],
             constrains_devices: self.constrains_devices,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use slurmd_conf::{CgroupConf, Config, Helpers, JobContainer, MpiConf};
 use slurmd_gres::{Found, Machine, System};
+use slurmd_placement::Release;
 use slurmd_wire::Version;
 
 use super::slurm_conf::REQUIRED;
@@ -70,8 +71,9 @@ fn gres(bytes: &[u8]) {
 }
 
 /// For n1, on a machine whose root is the configuration's folder.
-pub fn discover(config: &Config, release: Version) -> Option<Found> {
+pub fn discover(config: &Config, version: Version) -> Option<Found> {
     let cores = [0, 1, 0, 1].map(|cpu| vec![cpu]);
+    let release = Release::new(version);
     let machine = Machine { release, cpu_count: 4, cores: &cores, constrains_devices: true };
     let root: &Path = config.path.parent()?;
     add_devices(root);
