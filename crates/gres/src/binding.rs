@@ -71,7 +71,7 @@ impl Request {
         relative: bool,
         release: Release,
     ) -> Vec<Choice> {
-        let mut dealer = Dealer::new(grant, &self.rule);
+        let mut dealer = Dealer::new(grant, &self.rule, release);
         let mut entries = self.rule.entries();
         let choose = |(task, cpus): (usize, &Vec<usize>)| {
             let mut choice = match &self.rule {
@@ -87,8 +87,8 @@ impl Request {
                     dealer.deal(amount, &[])
                 }
                 &Rule::PerTask(amount) => dealer.deal(amount, cpus),
-                Rule::Map(_) => named(grant, relative, entries.next().and_then(one_bit)),
-                Rule::Mask(_) => named(grant, relative, entries.next()),
+                Rule::Map(_) => named(grant, relative, entries.next().and_then(one_bit), release),
+                Rule::Mask(_) => named(grant, relative, entries.next(), release),
             };
             if choice.units.is_empty() {
                 choice.units.extend(grant.units.first());
@@ -150,10 +150,11 @@ fn one_bit(number: u128) -> Option<u128> {
     1u128.checked_shl(number.try_into().ok()?)
 }
 
-fn named(grant: &Grant, relative: bool, mask: Option<u128>) -> Choice {
+fn named(grant: &Grant, relative: bool, mask: Option<u128>, release: Release) -> Choice {
     let beyond = one_bit(grant.resource.units.len() as u128).unwrap_or(u128::MAX);
     let Some(mask) = mask.filter(|mask| (1..beyond).contains(mask)) else {
-        let errors = vec!["Invalid map or mask value specified.".to_owned()];
+        let what = if release.binds_any_gres { "map or mask" } else { "--gpu-bind=" };
+        let errors = vec![format!("Invalid {what} value specified.")];
         return Choice { units: Units::new(), errors };
     };
     let has = |number: usize| one_bit(number as u128).is_some_and(|bit| mask & bit != 0);
@@ -197,10 +198,11 @@ fn near(grant: &Grant, task: &[usize]) -> impl Iterator<Item = usize> {
 struct Dealer<'a> {
     grant: &'a Grant<'a>,
     left: Vec<(usize, usize)>,
+    release: Release,
 }
 
 impl<'a> Dealer<'a> {
-    fn new(grant: &'a Grant<'a>, rule: &Rule) -> Self {
+    fn new(grant: &'a Grant<'a>, rule: &Rule, release: Release) -> Self {
         let room = |unit| match *rule {
             Rule::Single(sharers) => sharers,
             _ if grant.resource.role.is_shared() => {
@@ -209,12 +211,12 @@ impl<'a> Dealer<'a> {
             }
             _ => 1,
         };
-        Self { grant, left: grant.units.iter().map(|unit| (*unit, room(unit))).collect() }
+        Self { grant, left: grant.units.iter().map(|unit| (*unit, room(unit))).collect(), release }
     }
 
     /// A place on the nearest device that has one.
     fn seat(&mut self, task: usize, cpus: &[usize]) -> Choice {
-        let Self { grant, left } = self;
+        let Self { grant, left, .. } = self;
         let open = left.iter_mut().filter(|(_, seats)| *seats > 0);
         let nearest =
             open.min_by_key(|(unit, _)| distance(grant, *unit, cpus).min(Distance::Unknown));
@@ -224,13 +226,16 @@ impl<'a> Dealer<'a> {
         }
         let place = task.checked_rem(left.len()).unwrap_or(0);
         let units = left.get(place).map(|&(unit, _)| unit).into_iter().collect();
-        let error = format!("No device has room for task {task}, so it shares one.");
+        let error = format!(
+            "_get_single_usable_gres Can't find free slot for local_proc_id = {task}, continue \
+             using block distribution"
+        );
         Choice { units, errors: Vec::from_iter((left.len() > 1).then_some(error)) }
     }
 
     /// `amount` on one device if one has so much, and else on several. Near ones go first.
     fn deal(&mut self, amount: usize, cpus: &[usize]) -> Choice {
-        let Self { grant, left } = self;
+        let Self { grant, left, .. } = self;
         let mut offers: Vec<_> = left.iter_mut().filter(|(_, left)| *left > 0).collect();
         offers.sort_by_cached_key(|(unit, left)| {
             (*left < amount, distance(grant, *unit, cpus) == Distance::Far)
@@ -244,8 +249,16 @@ impl<'a> Dealer<'a> {
             }
         }
         if lacking > 0 {
-            choice.errors.push(format!("Not enough gres to bind {amount} per task"));
+            choice.errors.push(self.shortage(amount));
         }
         choice
+    }
+
+    fn shortage(&self, amount: usize) -> String {
+        if !self.release.binds_any_gres {
+            return "Not enough gpus to bind for gpus per task".to_owned();
+        }
+        let kind = if self.grant.resource.role.is_shared() { "shared gres" } else { "gres" };
+        format!("Not enough {kind} to bind {amount} per task")
     }
 }

@@ -201,6 +201,8 @@ traits! {
     pub seats_single_bindings: V23_02;
     /// `per_task:N` gives the devices near a task's CPUs first.
     pub deals_nearest_devices: V23_11;
+    /// Complaints about a binding speak of any GRES, not of GPUs and `--gpu-bind`.
+    pub binds_any_gres: V23_11;
     /// A node's only task is bound too.
     pub binds_lone_task_devices: V25_11;
     /// Under `allow-task-sharing`, the verbose line counts the step's devices from 0.

@@ -86,6 +86,23 @@ fn single_fills_one_device_after_another() {
 }
 
 #[test]
+fn a_binding_fails_in_the_release_s_words() {
+    let (old, new) = (Version::V23_02, Version::V23_11);
+    let (gpu, shards): (Given, Given) = (("gpu", &[(0, 1), (1, 1)]), ("shard", &[(1, 4)]));
+    for (release, case, given, rule, expected) in [
+        (old, GPUS, gpu, "gpu:map_gpu:9", "Invalid --gpu-bind= value specified."),
+        (old, GPUS, gpu, "gpu:per_task:1", "Not enough gpus to bind for gpus per task"),
+        (new, GPUS, gpu, "gres/gpu:per_task:1", "Not enough gres to bind 1 per task"),
+        (new, SHARDS, shards, "gres/shard:per_task:2", "Not enough shared gres to bind 2 per task"),
+        (new, GPUS, gpu, "gres/gpu:single:1", "_get_single_usable_gres Can't find free slot for "),
+    ] {
+        let step = launch(&[given], rule);
+        let plan = inventory(release, false, case).plan_step(&step, &vec![vec![]; 3]);
+        assert!(plan.tasks[2].errors[0].starts_with(expected), "{:?}", plan.tasks[2].errors);
+    }
+}
+
+#[test]
 fn tasks_are_told_of_failed_and_verbose_bindings() {
     let plan = two_tasks(Version::V24_11, false, &launch(&[FOUR], "gres/gpu:map_gpu:0,9"));
     let fallback = "Bind request gres/gpu:map_gpu:0,9 does not specify any devices within the \
