@@ -112,6 +112,8 @@ traits! {
 
     /// Lines in a job's standard error start with the time, not with `slurmstepd`.
     pub(crate) timestamps_errors: V25_05;
+    /// `LogTimeFormat=format_stderr` asks for that.
+    pub(crate) knows_format_stderr: V23_11..=V24_11;
     /// The notice of a plain cancel names the signal.
     pub(crate) names_kill_signal: V25_05;
     /// A failed task epilog's status is the wait status, not the exit code.

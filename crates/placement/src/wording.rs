@@ -92,8 +92,8 @@ impl Release {
 
     /// Stock builds that let several nodes share a host, as Debian's do, add the node's name. We add it
     /// where the node is not named after its host.
-    pub fn error_prefix(self, node: &str, hostname: &str) -> ErrorPrefix {
-        if self.timestamps_errors {
+    pub fn error_prefix(self, node: &str, hostname: &str, format_stderr: bool) -> ErrorPrefix {
+        if self.timestamps_errors || format_stderr && self.knows_format_stderr {
             ErrorPrefix::Timestamp
         } else if node == hostname {
             ErrorPrefix::Program("slurmstepd: ".into())
@@ -132,9 +132,17 @@ mod tests {
     #[test]
     fn the_prefix_becomes_a_time_in_25_05() {
         let program = |text: &str| ErrorPrefix::Program(text.into());
-        assert_eq!(release("22.05").error_prefix("n1", "n1"), program("slurmstepd: "));
-        assert_eq!(release("24.11").error_prefix("n1", "ctl"), program("slurmstepd-n1: "));
-        assert_eq!(release("25.05").error_prefix("n1", "ctl"), ErrorPrefix::Timestamp);
+        assert_eq!(release("22.05").error_prefix("n1", "n1", false), program("slurmstepd: "));
+        assert_eq!(release("24.11").error_prefix("n1", "ctl", false), program("slurmstepd-n1: "));
+        assert_eq!(release("25.05").error_prefix("n1", "ctl", false), ErrorPrefix::Timestamp);
+    }
+
+    #[test]
+    fn format_stderr_asks_for_the_time_from_23_11() {
+        let prefix = |name| release(name).error_prefix("n1", "n1", true);
+        assert_eq!(prefix("23.02"), ErrorPrefix::Program("slurmstepd: ".into()));
+        assert_eq!(prefix("23.11"), ErrorPrefix::Timestamp);
+        assert_eq!(prefix("24.11"), ErrorPrefix::Timestamp);
     }
 
     #[test]

@@ -180,6 +180,7 @@ impl Setup {
                 sack_sockets: self.authentication.sack_sockets(config),
             },
             log: logging::for_stepds(cli, self),
+            format_stderr: config.format_stderr.then_some(()),
         }
     }
 

@@ -17,6 +17,8 @@ sections! {
         4 required auth: AuthSettings,
         5 required log: LogSettings,
         6 required hostname: String,
+        /// `LogTimeFormat` asks for the time on the lines in a job's standard error.
+        60 optional format_stderr: Option<()>,
     }
 }
 

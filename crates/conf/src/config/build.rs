@@ -46,6 +46,7 @@ pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, 
         slurmd_debug: LogLevel::read(s, "SlurmdDebug")?.unwrap_or(LogLevel::Info),
         slurmd_syslog_debug: LogLevel::read(s, "SlurmdSyslogDebug")?,
         log_time_format: LogTimeFormat::read(s, &mut warnings),
+        format_stderr: s.has("LogTimeFormat", "format_stderr"),
         debug_flags: DebugFlags::read(s),
 
         auth_type: AuthType::read(s.get("AuthType"))?,

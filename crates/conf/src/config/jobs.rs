@@ -33,7 +33,7 @@ impl Scripts {
 pub struct PrologFlags {
     pub alloc: bool,
     pub contain: bool,
-    /// From 26.05 this implies `alloc` too, which is not reflected there.
+    /// Whether this implies `alloc` depends on the release.
     pub defer_batch: bool,
     pub force_requeue_on_fail: bool,
     pub no_hold: bool,

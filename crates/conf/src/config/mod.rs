@@ -65,6 +65,8 @@ pub struct Config {
     /// When not set, the level depends on whether there is a log file or a terminal.
     pub slurmd_syslog_debug: Option<LogLevel>,
     pub log_time_format: LogTimeFormat,
+    /// `LogTimeFormat` has `format_stderr`.
+    pub format_stderr: bool,
     pub debug_flags: DebugFlags,
 
     pub auth_type: AuthType,

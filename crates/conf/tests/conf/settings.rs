@@ -59,7 +59,8 @@ fn logging() {
         (c.slurmd_debug, c.slurmd_syslog_debug),
         (LogLevel::Verbose, Some(LogLevel::Debug2))
     );
-    assert_eq!(c.log_time_format, LogTimeFormat::Rfc5424);
+    assert_eq!((c.log_time_format, c.format_stderr), (LogTimeFormat::Rfc5424, true));
+    assert!(!config("LogTimeFormat=rfc5424").format_stderr);
     assert_eq!(config("SlurmdDebug=12").slurmd_debug, LogLevel::Debug5);
 }
 

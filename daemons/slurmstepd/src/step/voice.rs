@@ -26,7 +26,11 @@ pub struct Wording {
 
 impl Wording {
     pub fn new(release: Release, settings: &Settings) -> Self {
-        let prefix = release.error_prefix(&settings.node, &settings.hostname);
+        let prefix = release.error_prefix(
+            &settings.node,
+            &settings.hostname,
+            settings.format_stderr.is_some(),
+        );
         Self { release, prefix, time_format: settings.log.time_format.clone() }
     }
 

@@ -34,6 +34,10 @@ pub fn commands() -> Vec<(&'static str, Command)> {
         ("launch-bare", Command::Launch(bare_launch.into())),
         ("configure", Command::Configure(settings().into())),
         ("configure-sack", Command::Configure(settings_with_sack().into())),
+        (
+            "configure-format-stderr",
+            Command::Configure(Settings { format_stderr: Some(()), ..settings() }.into()),
+        ),
         ("signal-everything", signal(SignalScope::Everything, FIRST, Some("details".into()))),
         ("signal-batch-shell", signal(SignalScope::BatchShell, SECOND, None)),
         ("signal-batch-group", signal(SignalScope::BatchGroup, FIRST, None)),
@@ -98,6 +102,7 @@ fn settings() -> Settings {
             time_format: "%T".into(),
         },
         hostname: "host".into(),
+        format_stderr: None,
     }
 }
 
