@@ -33,7 +33,7 @@ const SINGLE: &str = "\
     SrunPortRange \
     TaskPluginParam TaskProlog TCPTimeout TLSType TmpFS TopologyParam TopologyPlugin TreeWidth \
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor X11Parameters \
-    JobAcctGatherFrequency PreemptParameters SchedulerParameters";
+    JobAcctGatherFrequency PreemptMode PreemptParameters SchedulerParameters";
 
 /// Like `SINGLE`, about the node's upkeep and its place in the network.
 const SINGLE_UPKEEP: &str = "\
@@ -61,7 +61,7 @@ const FOREIGN: &str = "\
     MailProg MaxArraySize MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU \
     MaxMemPerNode MaxNodeCount MaxStepCount MaxTasksPerNode MCSParameters MCSPlugin \
     MetricsAuthUsers MetricsParameters MetricsType MinJobAge MpiParams OverTimeLimit \
-    PreemptExemptTime PreemptMode PreemptType PrEpParameters \
+    PreemptExemptTime PreemptType PrEpParameters \
     PriorityCalcPeriod PriorityDecayHalfLife PriorityFavorSmall PriorityFlags PriorityMaxAge \
     PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin PriorityType \
     PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare \

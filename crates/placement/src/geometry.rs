@@ -171,7 +171,7 @@ pub fn choose_geometry(
     let mut used = configured;
     let mut warnings = Vec::new();
     if release.follows_socket_boundaries
-        && release.select_type(config) != SelectType::Linear
+        && (release.select_type(config) != SelectType::Linear || config.gang_scheduling)
         && !overrides
         && detected.sockets != configured.sockets
         && detected.cores() == configured.cores()
@@ -240,6 +240,8 @@ mod tests {
         assert_eq!(choose(line, "", "25.05"), (HARDWARE, vec![note]));
         assert_eq!(choose(line, "", "25.11").0, line);
         assert_eq!(choose(line, "SelectType=select/linear", "25.05").0, line);
+        let gang = "SelectType=select/linear\nPreemptMode=SUSPEND,GANG";
+        assert_eq!(choose(line, gang, "25.05").0, HARDWARE);
     }
 
     #[test]

@@ -83,6 +83,8 @@ pub struct Config {
     /// Never zero. The default differs by release: 50 up to 23.02, then 16.
     pub tree_width: Option<u16>,
     pub kill_wait: Duration,
+    /// `PreemptMode` has `GANG`.
+    pub gang_scheduling: bool,
     /// From SIGTSTP to SIGSTOP: `PreemptParameters=suspend_grace_time`.
     pub suspend_grace: Duration,
     /// `SchedulerParameters=nohold_on_prolog_fail`, which a node reads only in 22.05.
