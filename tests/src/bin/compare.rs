@@ -26,6 +26,9 @@ struct Arguments {
     /// Runs each case once, and shrinks none. Stock's own races then show too
     #[arg(long)]
     quick: bool,
+    /// Shows each difference in the case that found it
+    #[arg(long)]
+    no_shrink: bool,
     /// Prints all that one side of the case sees, and compares nothing
     #[arg(long, requires = "case")]
     show: Option<Side>,
@@ -49,7 +52,8 @@ fn main() -> ExitCode {
 }
 
 fn outside() -> Result<ExitCode> {
-    let Arguments { cases: count, seed, case: cases, only, quick, show } = Arguments::parse();
+    let Arguments { cases: count, seed, case: cases, only, quick, no_shrink, show } =
+        Arguments::parse();
     let bench = Bench::prepare(Debian::ALL.iter().copied())?;
     if let Some(side) = show {
         for ((place, name), value) in bench.observe(&cases[0], side == Side::Stock)? {
@@ -71,7 +75,7 @@ fn outside() -> Result<ExitCode> {
         survey.add(&bench, &compare::examples(&bench));
     }
 
-    compare::print(&survey, (!quick).then_some(&bench));
+    compare::print(&survey, (!quick && !no_shrink).then_some(&bench));
     let passes =
         if has(Kind::Examples) { compare::verdict(&bench, &survey) } else { survey.is_clean() };
     for debian in compare::debians(&bench).into_iter().filter(|_| has(Kind::Jobs)) {

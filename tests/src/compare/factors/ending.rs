@@ -24,7 +24,7 @@ const STEP: &str = "launcher=srun|sbatch-srun|salloc-srun";
 const SEVERAL_TASKS: &str = "shape!=one part=whole|overlap|no-gres";
 const MEMORY_LIMIT: &str =
     "task=cgroup|both constrain=ram|shares|all select=core-memory|cpu-memory memory=node";
-const RUNS: &str = "ending!=missing-program|prolog-fails|task-prolog-fails";
+const RUNS: &str = "ending!=missing-program|prolog-fails|task-prolog-fails|plugin-fails";
 const PREEMPTS: [Effect; 2] = [
     Set("PreemptType", "preempt/partition_prio"),
     Then(Action::Run("srun -Q -p urgent -w n1 --exclusive --mpi=none true")),
@@ -79,6 +79,7 @@ pub fn factors() -> Vec<Factor> {
                 .needs("names!=reservation launcher!=het-srun|het-sbatch epilog!=fails"),
             level("missing-program", [Program("/nowhere/program")]).needs(STEP).needs("program=absolute"),
             level("prolog-fails", [Order("prolog fails")]).needs("scripts!=none shape=one|two-tasks launcher=srun|sbatch|sbatch-srun"),
+            level("plugin-fails", [Order("plugin fails")]).needs("spank=watches|contained"),
             level("task-prolog-fails", [Order("task-prolog fails")]).needs("scripts=all"),
         ]),
         factor("epilog", [

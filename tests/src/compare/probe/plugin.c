@@ -81,7 +81,7 @@ static int record(spank_t spank, const char *callback, int count)
     end_record(place);
     if (count && context == S_CTX_REMOTE)
         act(spank, callback);
-    return 0;
+    return !strcmp(callback, "task_init") && ordered("plugin fails") ? -1 : 0;
 }
 
 #define RECORD(name) int slurm_spank_##name(spank_t spank, int count, char **words) \

@@ -8,14 +8,6 @@ static const char *variable(const char *name, const char *otherwise)
     return getenv(name) ?: otherwise;
 }
 
-/* Whether /probe/orders has this line. */
-static int ordered(const char *order)
-{
-    char line[64];
-    snprintf(line, sizeof line, "\n%s\n", order);
-    return strstr(text_of("/probe/orders"), line) != NULL;
-}
-
 static void note_streams(void)
 {
     static const char *names[] = { "/dev/stdin", "/dev/stdout", "/dev/stderr" };

@@ -65,6 +65,14 @@ static const char *target_of(const char *link)
     return target;
 }
 
+/* Whether /probe/orders has this line. */
+static int ordered(const char *order)
+{
+    char line[64];
+    snprintf(line, sizeof line, "\n%s\n", order);
+    return strstr(text_of("/probe/orders"), line) != NULL;
+}
+
 static void note_variables(const char *prefix, char **variables)
 {
     for (; variables && *variables; variables++) {

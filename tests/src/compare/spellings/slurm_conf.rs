@@ -123,5 +123,6 @@ pub(super) const TABLE: &[Spelling] = &[
     spelling("control-machine", &[Conf("SlurmctldHost"), Conf("ControlMachine=ctl"), Conf("ControlAddr=127.0.0.1")]),
     spelling("backup-unknown", &[Conf("SlurmctldHost"), Conf("ControlMachine=localhost"), Conf("BackupController=gone"), Conf("BackupAddr=127.0.0.9"), Conf("CommunicationParameters=NoCtldInAddrAny")]),
     spelling("controller-address", &[Conf("SlurmctldHost=\"ctl(localhost)\""), Conf("SlurmctldAddr=127.1"), Conf("SlurmUser=\"slurm\"")]),
+    spelling("gang", &[Conf("PreemptMode=gang")]),
     spelling("pid-relative", &[Conf("SlurmdPidFile=run/%n.pid")]),
 ];
