@@ -63,7 +63,8 @@ impl Inventory {
         let scope = if interactive { Scope::Job } else { Scope::Step };
         let mut plan = self.plan_whole_job(credential, scope);
         plan.tasks = vec![TaskPlan::default(); task_cpus.len()];
-        let forgets_binding = task_cpus.len() == 1 && !self.release.binds_lone_task_devices;
+        let forgets_binding =
+            !interactive && task_cpus.len() == 1 && !self.release.binds_lone_task_devices;
         let forgotten = launch.tres_bind.as_ref().filter(|_| forgets_binding);
         let forgotten = forgotten.map(|_| ("SLURMD_TRES_BIND", None));
         if interactive || launch.flags.contains(LaunchFlags::EXTERNAL_LAUNCHER) {

@@ -44,7 +44,9 @@ impl Output {
         let text = steady(&without_queue_notices(text)).replace('\r', "");
         let is_chance = |line: &str| {
             line.starts_with("salloc: ") && !line.contains("error")
-                || self.srun_races && ["srun: ", "salloc: "].iter().any(|it| line.contains(it))
+                || self.srun_races
+                    && !line.contains("Task launch for")
+                    && ["srun: ", "salloc: "].iter().any(|it| line.contains(it))
         };
         let lines: Vec<&str> = text.lines().filter(|line| !is_chance(line)).collect();
         let count = |line: &str| lines.iter().filter(|other| **other == line).count();

@@ -60,6 +60,11 @@ impl Case {
         self.choices().flat_map(|choice| choice.get().effects.iter().copied())
     }
 
+    /// Whether it waits for the controller's clock.
+    pub fn is_slow(&self) -> bool {
+        self.choices().any(|choice| choice.get().is_slow)
+    }
+
     pub fn meets(&self, condition: Condition) -> bool {
         condition.allows(self.levels()[condition.factor])
     }

@@ -8,7 +8,7 @@ use super::factors::{Action, Effect};
 use super::stage::Stage;
 use super::{ASIDE, Facts, aftermath, records};
 use crate::wait::within;
-use crate::{Running, Signal, Terminal, processes, read, sh, write};
+use crate::{Running, Signal, Terminal, exists, kill, processes, read, sh, write};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The controller looks at time limits only twice a minute.
@@ -19,6 +19,18 @@ pub const CAME_UP: (&str, &str) = ("job", "came up");
 
 /// Starts the name of a fact about something that never happened.
 pub const IN_VAIN: &str = "waited in vain for ";
+
+/// The starts of the names of facts that depend on which signal ends a task.
+const KILL_FACTS: [&str; 8] = [
+    "heard ",
+    "exit status",
+    "line srun gave",
+    "ExitCode",
+    "DerivedExitCode",
+    "S_TASK_EXIT_STATUS",
+    "$SLURM_JOB_EXIT_CODE",
+    "$SLURM_JOB_DERIVED_EC",
+];
 
 enum Client {
     Plain(Running),
@@ -40,8 +52,7 @@ pub fn observe(case: &Case) -> Facts {
     } else {
         Client::Plain(shell.spawn())
     };
-    let is_slow = case.choices().any(|choice| choice.get().is_slow);
-    let patience = if is_slow { PATIENCE_WHEN_SLOW } else { PATIENCE };
+    let patience = if case.is_slow() { PATIENCE_WHEN_SLOW } else { PATIENCE };
     let mut play = Play { stage, client, patience, facts: Facts::new() };
     let actions: Vec<Action> = case
         .effects()
@@ -56,8 +67,22 @@ pub fn observe(case: &Case) -> Facts {
         actions.into_iter().for_each(|action| play.act(action));
     }
     play.wait("the end", Play::is_over);
-    let srun_races = case.effects().any(|effect| matches!(effect, Effect::SrunRaces));
-    play.finish(Output { srun_races, has_one_task: read("/records/up").lines().count() == 1 })
+    let kills_race = case.effects().any(|effect| matches!(effect, Effect::KillsRace));
+    let srun_races = kills_race || case.effects().any(|effect| matches!(effect, Effect::SrunRaces));
+    let has_one_task = read("/records/up").lines().count() == 1;
+    let mut facts = play.finish(Output { srun_races, has_one_task });
+    if kills_race && !read("/records/up").starts_with("batch") {
+        facts.retain(|(_, name), _| !KILL_FACTS.iter().any(|start| name.starts_with(start)));
+    }
+    // The other nodes of a step that one has refused get as far as they happen to.
+    let is_refusal = |(_, name): &(String, String)| {
+        name.ends_with("Unable to layout tasks on given cpus")
+            || name.ends_with("Unable to satisfy cpu bind request")
+    };
+    if facts.keys().any(is_refusal) {
+        facts.insert((CAME_UP.0.into(), CAME_UP.1.into()), "no".into());
+    }
+    facts
 }
 
 /// Each task notes how many there are.
@@ -144,9 +169,11 @@ impl Play {
         }
     }
 
-    fn stop_nodes(&self) {
+    fn stop_nodes(&mut self) {
         let cluster = &self.stage.cluster;
-        cluster.nodes().iter().for_each(|node| cluster.stop_node(node, Signal::TERM));
+        let pids: Vec<i32> = cluster.nodes().iter().map(|node| cluster.pid(node)).collect();
+        pids.iter().for_each(|&pid| kill(pid, Signal::TERM));
+        self.wait("slurmd's end", |_| pids.iter().all(|pid| !exists(format!("/proc/{pid}"))));
     }
 
     fn finish(mut self, output: Output) -> Facts {

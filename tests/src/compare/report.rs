@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use super::case::Case;
 use super::known::KNOWN;
 use super::shrink::shrink;
-use super::survey::{Sightings, Survey, in_parallel};
+use super::survey::{CASES_PER_CORE, Sightings, Survey, in_parallel};
 use super::trial::{Bench, Difference};
 
 /// Kinds of difference that come in the very same cases, as those of one fault do.
@@ -51,7 +51,7 @@ fn describe(group: &Group, bench: Option<&Bench>) -> String {
 
 fn print_groups(title: &str, sightings: &Sightings, bench: Option<&Bench>) {
     let texts = Mutex::new(BTreeMap::new());
-    in_parallel(groups(sightings).iter().enumerate(), |(index, group)| {
+    in_parallel(CASES_PER_CORE, groups(sightings).iter().enumerate(), |(index, group)| {
         let text = describe(group, bench);
         texts.lock().expect("no panic").insert(index, text);
     });

@@ -14,7 +14,7 @@ pub fn shrink<'a>(
         let smaller = found.0.without(words);
         let lacks_spellings = smaller.words.is_empty() && !found.0.spellings().is_empty();
         let mut trial = Trial::default();
-        if smaller == found.0 || lacks_spellings || trial.run(bench, &smaller).is_err() {
+        if smaller == found.0 || lacks_spellings || trial.run(bench, &smaller, 1).is_err() {
             return;
         }
         let mut differences = sort_out(&trial, &smaller).0.into_iter().map(|(each, _)| each);

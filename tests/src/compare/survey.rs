@@ -5,16 +5,17 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
-use super::ASIDE;
 use super::case::Case;
 use super::known::{Entry, KNOWN, Rule};
-use super::play::{CAME_UP, IN_VAIN};
 use super::trial::{Bench, Difference, Trial};
 
-/// A difference counts once it has come in this many runs of each side, since stock has races too.
-const RUNS: usize = 3;
-/// Cases mostly wait.
-const CASES_PER_CORE: usize = 6;
+/// Stock has races too, so a difference counts once it has come in all these runs of each side.
+const ROUNDS: [usize; 3] = [1, 2, 3];
+/// A kind of difference that has counted so often is believed at first sight.
+const ENOUGH_SIGHTINGS: usize = 5;
+/// Cases mostly wait, and slow ones do little else.
+pub const CASES_PER_CORE: usize = 3;
+const SLOW_CASES_PER_CORE: usize = 4;
 
 /// The cases that show one kind of difference, each with its first difference of that kind.
 pub type Sightings = BTreeMap<String, BTreeMap<Case, Difference>>;
@@ -42,13 +43,17 @@ fn key(rule: &'static Rule) -> usize {
 }
 
 /// Calls `work` for each item, a few at a time.
-pub fn in_parallel<T: Send>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+pub fn in_parallel<T: Send>(
+    per_core: usize,
+    items: impl Iterator<Item = T> + Send,
+    work: impl Fn(T) + Sync,
+) {
     let asked = std::env::var("RUST_TEST_THREADS").ok().and_then(|count| count.parse().ok());
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let items = Mutex::new(items);
     let next = || items.lock().expect("no panic").next();
     std::thread::scope(|scope| {
-        for _ in 0..asked.unwrap_or(cores * CASES_PER_CORE) {
+        for _ in 0..asked.unwrap_or(cores * per_core) {
             scope.spawn(|| std::iter::from_fn(next).for_each(&work));
         }
     });
@@ -61,7 +66,7 @@ impl Survey {
 
     pub fn add(&mut self, bench: &Bench, cases: &[Case]) {
         let survey = Mutex::new(self);
-        in_parallel(cases.iter(), |case| {
+        let work = |case: &Case| {
             let result = try_case(bench, case, &survey);
             let mut survey = survey.lock().expect("no panic");
             if let Err(error) = result {
@@ -71,6 +76,11 @@ impl Survey {
             if survey.cases.is_multiple_of(50) {
                 eprintln!("{} cases, {} differences", survey.cases, survey.unexplained.len());
             }
+        };
+        let (slow, rest): (Vec<&Case>, _) = cases.iter().partition(|case| case.is_slow());
+        std::thread::scope(|scope| {
+            scope.spawn(|| in_parallel(SLOW_CASES_PER_CORE, slow.into_iter(), work));
+            in_parallel(CASES_PER_CORE, rest.into_iter(), work);
         });
     }
 
@@ -103,14 +113,15 @@ pub fn sort_out(trial: &Trial, case: &Case) -> (Vec<(Difference, bool)>, BTreeSe
 
 fn try_case(bench: &Bench, case: &Case, survey: &Mutex<&mut Survey>) -> Result<()> {
     let survey = || survey.lock().expect("no panic");
-    let mut trial = Trial::default();
+    let (mut trial, mut rounds) = (Trial::default(), ROUNDS.into_iter());
     let (differences, used) = loop {
-        trial.run(bench, case)?;
+        trial.run(bench, case, rounds.next().unwrap_or(1))?;
         let (differences, used) = sort_out(&trial, case);
-        let is_certain = |(found, _): &(Difference, bool)| {
-            survey().unexplained.get(&found.kind()).is_some_and(|cases| cases.len() >= RUNS)
+        let is_settled = |(found, is_steady): &(Difference, bool)| {
+            let sightings = survey().unexplained.get(&found.kind()).map_or(0, BTreeMap::len);
+            !is_steady || sightings >= ENOUGH_SIGHTINGS
         };
-        if trial.stock.len() == RUNS || survey().is_quick || differences.iter().all(is_certain) {
+        if rounds.len() == 0 || survey().is_quick || differences.iter().all(is_settled) {
             break (differences, used);
         }
     };
@@ -121,19 +132,9 @@ fn try_case(bench: &Bench, case: &Case, survey: &Mutex<&mut Survey>) -> Result<(
         let list = if is_steady { &mut survey.unexplained } else { &mut survey.unsteady };
         list.entry(difference.kind()).or_default().entry(case.clone()).or_insert(difference);
     }
-    let stock = &trial.stock[0];
-    let denies = |(place, name): (&str, &str)| {
-        stock.get(&(place.into(), name.into())).is_some_and(|value| value == "no")
-    };
-    let in_vain = stock.keys().map(|(_, name)| name).find(|name| name.starts_with(IN_VAIN));
-    if in_vain.is_some() || denies(CAME_UP) || denies(("slurmd", "started")) {
-        let lines = stock.keys().filter_map(|(_, name)| name.strip_prefix("line "));
-        let mut errors: Vec<&str> = lines.filter(|line| line.contains(": ")).collect();
-        errors.extend(in_vain.map(String::as_str));
-        errors.extend(stock.get(&(ASIDE.into(), "why".into())).iter().flat_map(|why| why.lines()));
-        survey.void.insert(case.clone(), errors.join("; "));
-    } else {
-        survey.ran.push(case.clone());
+    match trial.void() {
+        Some(said) => drop(survey.void.insert(case.clone(), said)),
+        None => survey.ran.push(case.clone()),
     }
     Ok(())
 }

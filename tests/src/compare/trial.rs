@@ -9,11 +9,13 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::case::Case;
+use super::play::{CAME_UP, IN_VAIN};
 use super::{ASIDE, Facts, LIMITS, ORDER, play, probe, spellings};
 use crate::sandbox::Factory;
 use crate::{Daemons, Debian, Release, install};
 
 const DEADLINE: Duration = Duration::from_secs(300);
+const STARTED: (&str, &str) = ("slurmd", "started");
 pub const ABSENT: &str = "(absent)";
 
 #[derive(Serialize, Deserialize)]
@@ -96,17 +98,37 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn run(&mut self, bench: &Bench, case: &Case) -> Result<()> {
-        self.stock.push(bench.observe(case, true)?);
-        self.ours.push(bench.observe(case, false)?);
-        Ok(())
+    /// Runs each side this many more times, all at once.
+    pub fn run(&mut self, bench: &Bench, case: &Case, times: usize) -> Result<()> {
+        std::thread::scope(|scope| {
+            let start = |is_stock| (is_stock, scope.spawn(move || bench.observe(case, is_stock)));
+            let runs: Vec<_> = [true, false].repeat(times).into_iter().map(start).collect();
+            for (is_stock, run) in runs {
+                let side = if is_stock { &mut self.stock } else { &mut self.ours };
+                side.push(run.join().expect("no panic")?);
+            }
+            Ok(())
+        })
+    }
+
+    /// What stock has said, if it has not run the case in any run.
+    pub fn void(&self) -> Option<String> {
+        let is_void = |facts: &Facts| {
+            in_vain(facts).is_some() || denies(facts, CAME_UP) || denies(facts, STARTED)
+        };
+        let stock = self.stock.first().filter(|_| self.stock.iter().all(is_void))?;
+        let lines = stock.keys().filter_map(|(_, name)| name.strip_prefix("line "));
+        let asides = stock.iter().filter(|((place, _), _)| place == ASIDE);
+        let said = lines.filter(|line| line.contains("error: ")).chain(in_vain(stock));
+        Some(Vec::from_iter(said.chain(asides.flat_map(|(_, why)| why.lines()))).join("; "))
     }
 
     /// What ours did and stock never, and whether ours always differed there.
     pub fn differences(&self) -> Vec<(Difference, bool)> {
         let mut runs: BTreeMap<(String, String), Vec<Difference>> = BTreeMap::new();
         for ours in &self.ours {
-            let mut each = self.stock.iter().map(|stock| between(stock, ours));
+            let finished = self.stock.iter().filter(|stock| in_vain(stock).is_none());
+            let mut each = finished.map(|stock| between(stock, ours));
             let mut from_all = each.next().unwrap_or_default();
             each.for_each(|other| from_all.retain(|key, _| other.contains_key(key)));
             from_all.into_iter().for_each(|(key, found)| runs.entry(key).or_default().push(found));
@@ -119,20 +141,29 @@ impl Trial {
     }
 }
 
+fn denies(facts: &Facts, (place, name): (&str, &str)) -> bool {
+    facts.get(&(place.into(), name.into())).is_some_and(|value| value == "no")
+}
+
+/// What the run has waited for in vain.
+fn in_vain(facts: &Facts) -> Option<&str> {
+    facts.keys().map(|(_, name)| name.as_str()).find(|name| name.starts_with(IN_VAIN))
+}
+
 fn between(stock: &Facts, ours: &Facts) -> BTreeMap<(String, String), Difference> {
     // A probe that did not run is one difference, not hundreds.
     let probed = |facts: &Facts| -> BTreeSet<String> {
         facts.keys().filter(|(_, name)| name == "Uid").map(|(place, _)| place.clone()).collect()
     };
     let (on_stock, on_ours) = (probed(stock), probed(ours));
-    // So is a slurmd that did not start.
-    let started = |facts: &Facts| facts.get(&("slurmd".into(), "started".into())).cloned();
-    let one_is_down = started(stock) != started(ours);
+    // Where one side never got going, all that counts is that neither did.
+    let gate =
+        [STARTED, CAME_UP].into_iter().find(|&gate| denies(stock, gate) || denies(ours, gate));
     let mut found = BTreeMap::new();
     for key @ (place, name) in stock.keys().chain(ours.keys().filter(|k| !stock.contains_key(k))) {
         let (name, values) = match (stock.get(key), ours.get(key)) {
             (stock, ours) if stock == ours || place == ASIDE => continue,
-            _ if one_is_down && name != "started" && name != "last words" => continue,
+            _ if gate.is_some_and(|gate| gate != (place, name)) => continue,
             _ if on_stock.contains(place) != on_ours.contains(place) => (
                 "ran",
                 [&on_stock, &on_ours].map(|on| if on.contains(place) { "yes" } else { "no" }),

@@ -54,6 +54,8 @@ impl Step {
     fn note_out_of_memory(&'static self) {
         let memory = self.spec.cgroups.as_ref().and_then(|cgroups| cgroups.memory.as_ref());
         if !self.out_of_memory.replace(true) && memory.is_some_and(|memory| memory.oom_kills_step) {
+            // The cancel that this asks for comes back here, and nobody has cancelled the step.
+            self.kill_announced.set(true);
             self.kill(Urgency::Killed);
             if self.spec.srun.is_some() {
                 spawn_local(self.cancel_everywhere(KillFlags::OUT_OF_MEMORY));

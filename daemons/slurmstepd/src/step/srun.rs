@@ -46,14 +46,16 @@ impl Step {
         }
     }
 
-    /// srun ends its job once it has every exit, and the epilog is to see the step's exit code. But a
-    /// failure that is to end the other nodes' tasks cannot wait for those to end.
+    /// srun ends its job once it has every exit, and the epilog is to see the step's exit code. Waiting
+    /// for other nodes too is for the releases that do so, unless the failure is to end their tasks.
     fn holds_last_exits(&self) -> bool {
-        let has_failed = self.tasks.borrow().iter().any(|task| task.status != Some(0));
-        let is_awaited = self.spec.ends_on_failure.is_some()
-            && (has_failed || self.out_of_memory.get())
-            && !self.descendants.borrow().all_done();
-        self.release.reports_step_before_last_exits && !is_awaited
+        let has_failed = self.out_of_memory.get()
+            || self.tasks.borrow().iter().any(|task| task.status != Some(0));
+        if has_failed && self.descendants.borrow().all_done() {
+            return true;
+        }
+        self.release.reports_step_before_last_exits
+            && !(has_failed && self.spec.ends_on_failure.is_some())
     }
 
     /// Sends them once the step is `reported`, or the controller turns out to be away.

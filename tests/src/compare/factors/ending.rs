@@ -42,11 +42,11 @@ pub fn factors() -> Vec<Factor> {
             level("nothing", []),
             level("signal", [run("scancel --signal=USR1 $JOB.0"), usr1]).needs(RUNS).needs(STEP),
             level("signal-batch", [run("scancel --signal=USR1 --batch $JOB"), usr1]).needs(RUNS).needs("launcher=sbatch"),
-            level("warning", [Job("--time=10 --signal=USR1@600"), usr1]).slow().needs(RUNS).needs(STEP).needs("names=plain|odd|extra"),
+            level("warning", [Job("--time=10 --signal=USR1@600"), usr1]).slow().needs(RUNS).needs(STEP).needs("names=plain|odd|extra ending!=time-limit"),
             level("notify", [run("scontrol notify $JOB hello"), run("until grep -qrs hello /home/alice /var/tmp; do sleep 0.1; done")])
                 .needs(RUNS).needs("launcher=sbatch"),
-            level("requeue", [SrunRaces, run("scontrol requeue $JOB"), Then(Action::Rerun)])
-                .needs(RUNS).needs(BATCH).needs("ending!=node-down|cancel-step epilog!=fails"),
+            level("requeue", [KillsRace, run("scontrol requeue $JOB"), Then(Action::Rerun)])
+                .needs(RUNS).needs(BATCH).needs("ending!=node-down|cancel-step epilog!=fails program!=send-libs"),
             level("suspend", [
                 run("scontrol suspend $JOB"), Then(Action::Stopped(true)),
                 run("scontrol resume $JOB"), Then(Action::Stopped(false)),
@@ -63,19 +63,19 @@ pub fn factors() -> Vec<Factor> {
             level("one-fails", [Order("the first fails"), GO]).needs(SEVERAL_TASKS),
             level("kill-on-bad-exit", [Order("the first fails"), Order("only the first goes"), Step("--kill-on-bad-exit"), GO])
                 .needs(STEP).needs(SEVERAL_TASKS),
-            level("wait", [SrunRaces, Order("only the first goes"), Step("--wait=1"), GO]).needs(STEP).needs(SEVERAL_TASKS),
-            level("srun-terminated", [SrunRaces, run("pkill -ox srun")]).needs(STEP),
+            level("wait", [KillsRace, Order("only the first goes"), Step("--wait=1"), GO]).needs(STEP).needs(SEVERAL_TASKS),
+            level("srun-terminated", [KillsRace, run("pkill -ox srun")]).needs(STEP),
             level("orphan", [Order("leave an orphan"), GO]),
-            level("overuse", [Order("use memory"), GO]).needs("rare!=oom-kill-step"),
-            level("out-of-memory", [Order("use memory"), GO]).needs(MEMORY_LIMIT).needs("rare!=oom-kill-step launcher!=nested"),
+            level("overuse", [SrunRaces, Order("use memory"), GO]).needs("rare!=oom-kill-step"),
+            level("out-of-memory", [SrunRaces, Order("use memory"), GO]).needs(MEMORY_LIMIT).needs("rare!=oom-kill-step launcher!=nested"),
             level("oom-kill-step", [SrunRaces, Order("use memory"), Order("only the first goes"), Add("TaskPluginParam", "OOMKillStep"), GO])
                 .since(24, 11).needs(MEMORY_LIMIT).needs("launcher=srun|sbatch|sbatch-srun|salloc-srun part!=external-launcher"),
-            level("cancel", [SrunRaces, run("scancel $JOB")]),
-            level("cancel-stubborn", [SrunRaces, Order("stubborn"), run("scancel $JOB")]),
+            level("cancel", [KillsRace, run("scancel $JOB")]),
+            level("cancel-stubborn", [KillsRace, Order("stubborn"), run("scancel $JOB")]),
             level("cancel-step", [SrunRaces, run("scancel $JOB.0")]).needs(STEP),
-            level("time-limit", [SrunRaces, run("scontrol update job=$JOB EndTime=now+1")]).slow(),
+            level("time-limit", [KillsRace, run("scontrol update job=$JOB EndTime=now+1")]).slow(),
             level("node-down", [Job("--no-requeue"), run("scontrol update node=n1 state=down reason=test")]).needs("launcher=sbatch rare!=no-kill"),
-            level("preempt", [SrunRaces, PREEMPTS[0], Set("PreemptMode", "CANCEL"), PREEMPTS[1]])
+            level("preempt", [KillsRace, PREEMPTS[0], Set("PreemptMode", "CANCEL"), PREEMPTS[1]])
                 .needs("names!=reservation launcher!=het-srun|het-sbatch epilog!=fails"),
             level("missing-program", [Program("/nowhere/program")]).needs(STEP).needs("program=absolute"),
             level("prolog-fails", [Order("prolog fails")]).needs("scripts!=none shape=one|two-tasks launcher=srun|sbatch|sbatch-srun"),

@@ -70,8 +70,10 @@ pub enum Effect {
     Terminal,
     /// A line of `/probe/orders`.
     Order(&'static str),
-    /// srun is told of the end too, and what it then says depends on which news reaches it first.
+    /// What srun says depends on which news reaches it first.
     SrunRaces,
+    /// So does what the tasks hear and die of: the node's SIGTERM, or the SIGKILL that srun sends.
+    KillsRace,
     /// What is done once the tasks are up.
     Then(Action),
 }

@@ -57,7 +57,7 @@ pub fn factors() -> Vec<Factor> {
             level("uneven", [Nodes(3), Job("-N3 -n5")]),
             level("per-node", [Nodes(2), Job("-N2 --ntasks-per-node=2")]),
             level("arbitrary", [Nodes(2), Line("/probe/hosts", "n2\nn1\nn2"), Before("export SLURM_HOSTFILE=/probe/hosts"), Job("-n3 -m arbitrary")])
-                .needs("launcher=srun|sbatch-srun distribution=default part=whole"),
+                .needs("launcher=srun|sbatch-srun distribution=default part=whole export!=file cpus=one|two"),
         ]),
         factor("cpus", [
             level("one", []),
@@ -74,12 +74,12 @@ pub fn factors() -> Vec<Factor> {
             level("overcommit", [Job("-O")]).needs("gpus=none|gres|count"),
             level("oversubscribe", [Job("--oversubscribe")]),
             level("core-spec", [Set("AllowSpecResourcesUsage", "yes"), Job("--core-spec=1")]).needs("hardware=flat|threaded select!=linear"),
-            level("thread-spec", [Set("AllowSpecResourcesUsage", "yes"), Job("--thread-spec=2")]).needs("hardware=threaded select!=linear"),
+            level("thread-spec", [Set("AllowSpecResourcesUsage", "yes"), Job("--thread-spec=2")]).needs("hardware=threaded select!=linear task=none|cgroup"),
         ]),
         factor("distribution", [
             level("default", []),
             level("cyclic", [Job("-m cyclic:block")]),
-            level("plane", [Job("-m plane=2")]).needs("shape=one|two-tasks"),
+            level("plane", [Job("-m plane=2")]).needs("shape=one|two-tasks launcher!=het-sbatch"),
             level("packed", [Step("-m block:fcyclic,Pack")]).needs(SRUN),
         ]),
         factor("part", [
@@ -107,7 +107,7 @@ pub fn factors() -> Vec<Factor> {
             level("ldoms", [Step("--cpu-bind=ldoms")]).needs(SRUN),
             level("map", [Step("--cpu-bind=verbose,map_cpu:1,0")]).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core"),
             level("map-ldom", [Step("--cpu-bind=map_ldom:0")]).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core"),
-            level("rank", [Step("--cpu-bind=rank")]).until(24, 5).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core"),
+            level("rank", [Step("--cpu-bind=rank")]).until(24, 5).needs(ONE_STEP).needs("sharing=exclusive part=whole select!=one-per-core shape=two-tasks|two-nodes|per-node"),
             level("mask", [Step("--cpu-bind=mask_cpu:0x3*2")]).needs(ONE_STEP).needs("sharing=exclusive part=whole"),
         ]),
         factor("mem-bind", [

@@ -70,7 +70,7 @@ pub(super) fn cluster(parts: &[Part]) -> Facts {
         start("slurmctld", "", answers).and_then(|()| start("slurmd", &flags, registered));
     note("slurmd", "started", if started.is_ok() { "yes" } else { "no" });
     if let Err(why) = started {
-        note("slurmd", "last words", &why);
+        note(ASIDE, "last words", &why);
         note(ASIDE, "why", &why);
         return facts;
     }
