@@ -117,8 +117,8 @@ pub fn note_ended(facts: &mut Facts, output: Output) {
     for node in run("scontrol -o show node").stdout.lines() {
         let place = format!("node {}", crate::field(node, "NodeName"));
         for name in NODE_FIELDS {
-            // The backfill scheduler plans when it likes.
-            let value = crate::field(node, name).replace("+PLANNED", "");
+            // The controller sets these two when it likes.
+            let value = crate::field(node, name).replace("+PLANNED", "").replace("+RESERVED", "");
             facts.insert((place.clone(), name.into()), value);
         }
         if let Some((_, reason)) = node.split_once(" Reason=") {

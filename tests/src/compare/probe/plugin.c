@@ -73,7 +73,7 @@ static int record(spank_t spank, const char *callback, int count)
     if (context != S_CTX_SLURMD && !spank_get_item(spank, S_JOB_ID, &number))
         length += sprintf(place + length, " job %u", number);
     if (context == S_CTX_REMOTE && !spank_get_item(spank, S_JOB_STEPID, &number))
-        length += sprintf(place + length, " step %d", (int) number);
+        length += sprintf(place + length, " step %s", step_name(number));
     if (context == S_CTX_REMOTE && !spank_get_item(spank, S_TASK_GLOBAL_ID, &number))
         sprintf(place + length, " rank %d", (int) number);
     begin_record();

@@ -100,7 +100,7 @@ int main(int count, char **words)
 {
     /* A file that was broadcast has another name. */
     const char *kind = strncmp(words[0], "/probe/", 7) ? "task" : words[0] + 7;
-    const char *step = variable("SLURM_STEP_ID", "-5"), *rank = variable("SLURM_PROCID", "0");
+    const char *step = step_name(atoll(variable("SLURM_STEP_ID", "-5"))), *rank = variable("SLURM_PROCID", "0");
     int works = !strcmp(kind, "task") || !strcmp(kind, "batch"), is_of_task = works || strchr(kind, '-');
     int length = snprintf(place, sizeof place, "%s %s job %s", kind, node(), variable("SLURM_JOB_ID", "?"));
     if (is_of_task)

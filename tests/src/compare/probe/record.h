@@ -228,6 +228,14 @@ static const char *node(void)
     return names.domainname;
 }
 
+/* Not every release tells a batch script and salloc's shell apart by their variables. */
+static const char *step_name(unsigned number)
+{
+    static char name[16];
+    sprintf(name, "%u", number);
+    return (int) number >= 0 ? name : (int) number == -4 ? "extern" : "shell";
+}
+
 /* One write, so that the file also has the records in order. */
 static void end_record(const char *place)
 {
