@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use slurmd_tests::compare::{self, Bench, Case, Entry, KNOWN, Pairs, Survey};
-use slurmd_tests::{Debian, Release, sandbox, stock_is_chosen};
+use slurmd_tests::{CgroupVersion, Debian, Release, cgroup_version, sandbox, stock_is_chosen};
 
 /// Each fault of `planted.c`, and the fact that gives it away.
 const PLANTED: [(&str, &str); 7] = [
@@ -16,6 +16,21 @@ const PLANTED: [(&str, &str); 7] = [
     ("message", "output: line a word too many"),
     ("file", "left: file /tmp/forgotten"),
     ("status", "job: ExitCode"),
+];
+
+/// Each has shown a fault of ours.
+const FOUND: [&str; 11] = [
+    "trixie pam=limits propagation=none spank=watches",
+    "trixie scripts=all gres=gpus gpus=per-task shape=two-tasks",
+    "trixie spank=watches gres=gpus gpus=gres cpus=per-gpu",
+    "trixie launch-param=no-gids user=project",
+    "trixie launcher=interactive gres=gpus gpus=tasks-per-gpu shape=two-tasks",
+    "trixie launcher=sbatch-srun part=external-launcher gres=gpus gpus=gres gpu-bind=closest",
+    "trixie prolog-flags=contain mounts=entire-step spank=contained launcher=sbatch-srun scripts=all service=tuned",
+    "trixie tracking=linuxproc task=cgroup constrain=cores spank=watches",
+    "trixie scripts=node ending=failure",
+    "trixie task=cgroup constrain=ram select=core-memory reserved=memory spank=watches",
+    "trixie task=cgroup constrain=ram select=core-memory memory=node scripts=all ending=oom-kill-step",
 ];
 
 static BENCH: LazyLock<Bench> =
@@ -37,7 +52,9 @@ fn outside() -> anyhow::Result<ExitCode> {
         Trial::test("a_third_of_1000_cases_has_every_pair", a_third_of_1000_cases_has_every_pair),
         on_nodes("planted_faults_are_caught", planted_faults_are_caught),
         on_nodes("a_difference_is_shrunk", a_difference_is_shrunk),
-        on_nodes("only_known_differences_show", only_known_differences_show),
+        // The list has been made under cgroup v1.
+        Trial::test("only_known_differences_show", only_known_differences_show)
+            .with_ignored_flag(stock_is_chosen() || cgroup_version() == CgroupVersion::V2),
     ];
     Ok(libtest_mimic::run(&arguments, trials).exit_code())
 }
@@ -96,9 +113,10 @@ fn only_known_differences_show() -> Result<(), Failed> {
     let mut survey = Survey::new(false);
     let mut cases = compare::examples(&BENCH);
     cases.extend(compare::configurations(&BENCH, 1).into_iter().step_by(8));
+    cases.extend(FOUND.map(|case| case.parse::<Case>().expect("a case")));
     survey.add(&BENCH, &cases);
     compare::try_jobs(&BENCH, &mut survey, 12, 1);
-    if compare::verdict(&BENCH, &survey) {
+    if compare::verdict(&survey) {
         return Ok(());
     }
     compare::print(&survey, None);

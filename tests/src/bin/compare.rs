@@ -76,8 +76,7 @@ fn outside() -> Result<ExitCode> {
     }
 
     compare::print(&survey, (!quick && !no_shrink).then_some(&bench));
-    let passes =
-        if has(Kind::Examples) { compare::verdict(&bench, &survey) } else { survey.is_clean() };
+    let passes = if has(Kind::Examples) { compare::verdict(&survey) } else { survey.is_clean() };
     for debian in compare::debians(&bench).into_iter().filter(|_| has(Kind::Jobs)) {
         let (release, pairs) = (bench.release(debian), compare::tried(&bench, &survey, debian));
         println!("Slurm {release}: {} of {} pairs tried", pairs.covered(), pairs.possible);

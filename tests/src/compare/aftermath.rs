@@ -14,6 +14,11 @@ const NODE_FIELDS: [&str; 4] = ["State", "Version", "CPUTot", "CPUAlloc"];
 const DIRECTORIES: &str =
     "/home/alice /tmp /var/tmp /dev/shm /var/scratch /nowhere /var/lib/slurm/n*/job[0-9]*";
 
+/// What srun says when a node is too slow to end a step.
+pub const TIMED_OUT: &str = "Timed out waiting for job step to complete";
+/// Of srun's lines, these count even where it races.
+const TELLING: [&str; 3] = ["Task launch for", "prolog failed", TIMED_OUT];
+
 /// Parts of a message that differ from run to run.
 static VARYING: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let parts = [
@@ -45,7 +50,7 @@ impl Output {
         let is_chance = |line: &str| {
             line.starts_with("salloc: ") && !line.contains("error")
                 || self.srun_races
-                    && !line.contains("Task launch for")
+                    && !TELLING.iter().any(|it| line.contains(it))
                     && ["srun: ", "salloc: "].iter().any(|it| line.contains(it))
         };
         let lines: Vec<&str> = text.lines().filter(|line| !is_chance(line)).collect();
@@ -116,7 +121,8 @@ pub fn note_ended(facts: &mut Facts, output: Output) {
     }
     for node in run("scontrol -o show node").stdout.lines() {
         let place = format!("node {}", crate::field(node, "NodeName"));
-        for name in NODE_FIELDS {
+        // A controller that has just restarted may not know the version.
+        for name in NODE_FIELDS.into_iter().filter(|name| node.contains(&format!(" {name}="))) {
             // The controller sets these two when it likes.
             let value = crate::field(node, name).replace("+PLANNED", "").replace("+RESERVED", "");
             facts.insert((place.clone(), name.into()), value);

@@ -88,9 +88,9 @@ pub fn examples(bench: &Bench) -> Vec<Case> {
 }
 
 /// Prints what fails a run that had the [`examples`] among its cases, and says whether nothing does.
-pub fn verdict(bench: &Bench, survey: &Survey) -> bool {
+pub fn verdict(survey: &Survey) -> bool {
     let mut stale = survey.stale();
-    stale.retain(|(entry, _)| entry.examples().all(|case| debians(bench).contains(&case.debian)));
+    stale.retain(|(entry, _)| entry.examples().all(|case| survey.ran.contains(&case)));
     for (entry, rule) in &stale {
         println!("No longer differs: {}, in {}", entry.subject, rule.pattern());
     }

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::aftermath::Output;
+use super::aftermath::{Output, TIMED_OUT};
 use super::case::Case;
 use super::factors::{Action, Effect};
 use super::stage::Stage;
 use super::{ASIDE, Facts, aftermath, records};
 use crate::wait::within;
-use crate::{Running, Signal, Terminal, exists, kill, processes, read, sh, write};
+use crate::{CONF, Running, Signal, Terminal, exists, kill, processes, read, sh, write};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The controller looks at time limits only twice a minute.
@@ -71,18 +71,23 @@ pub fn observe(case: &Case) -> Facts {
     let srun_races = kills_race || case.effects().any(|effect| matches!(effect, Effect::SrunRaces));
     let has_one_task = read("/records/up").lines().count() == 1;
     let mut facts = play.finish(Output { srun_races, has_one_task });
-    if kills_race && !read("/records/up").starts_with("batch") {
-        facts.retain(|(_, name), _| !KILL_FACTS.iter().any(|start| name.starts_with(start)));
-    }
-    // The other nodes of a step that one has refused get as far as they happen to.
-    let is_refusal = |(_, name): &(String, String)| {
-        name.ends_with("Unable to layout tasks on given cpus")
-            || name.ends_with("Unable to satisfy cpu bind request")
-    };
-    if facts.keys().any(is_refusal) {
-        facts.insert((CAME_UP.0.into(), CAME_UP.1.into()), "no".into());
-    }
+    settle_races(&mut facts, kills_race);
     facts
+}
+
+/// Takes out what is left to chance, given how the job has ended.
+fn settle_races(facts: &mut Facts, kills_race: bool) {
+    let said = |words: &str| facts.keys().any(|(_, name)| name.ends_with(words));
+    // The other nodes of a step that one has refused get as far as they happen to.
+    if said("Unable to layout tasks on given cpus") || said("Unable to satisfy cpu bind request") {
+        facts.insert((CAME_UP.0.into(), CAME_UP.1.into()), "no".into());
+    } else if said(TIMED_OUT) && !kills_race {
+        facts.insert(("job".into(), format!("{IN_VAIN}srun to get the exits")), "yes".into());
+    }
+    if kills_race && !read("/records/up").starts_with("batch") {
+        let depends = |name: &str| KILL_FACTS.iter().any(|start| name.starts_with(start));
+        facts.retain(|(_, name), _| !depends(name) && !name.ends_with(TIMED_OUT));
+    }
 }
 
 /// Each task notes how many there are.
@@ -142,8 +147,9 @@ impl Play {
     fn act(&mut self, action: Action) {
         match action {
             Action::Run(command) => {
-                let done = sh(&command.replace("$JOB", "1")).user("root").run();
-                self.note("job", command, &done.status.to_string());
+                let mut running = sh(&command.replace("$JOB", "1")).user("root").spawn();
+                self.wait(command, |_| running.status().is_some());
+                self.note("job", command, &format!("{:?}", running.status()));
             }
             Action::Heard(signal) => self.wait(signal, |_| {
                 read("/records/heard").matches(signal).count()
@@ -176,6 +182,20 @@ impl Play {
         self.wait("slurmd's end", |_| pids.iter().all(|pid| !exists(format!("/proc/{pid}"))));
     }
 
+    /// Stock's slurmstepd at times crashes, or misses that the kernel has killed a task.
+    fn note_accidents(&mut self) {
+        let succeeds = |command: &str| sh(command).user("root").run().status == 0;
+        if succeeds("ls /var/lib/slurm/n?/n?_[0-9]*") {
+            self.note("job", &format!("{IN_VAIN}a slurmstepd to clean up"), "yes");
+        }
+        let was_killed = read("/probe/orders").contains("use memory")
+            && all_are_up()
+            && !read("/records/heard").contains("no lack of memory");
+        if was_killed && !succeeds("grep -q 'Detected .* oom.kill' /var/log/slurm/n?.log") {
+            self.note("job", &format!("{IN_VAIN}word of the lack of memory"), "yes");
+        }
+    }
+
     fn finish(mut self, output: Output) -> Facts {
         let status = format!("{:?}", self.status());
         self.note("client", "exit status", &status);
@@ -187,7 +207,10 @@ impl Play {
             output.note(&mut self.facts, stream, &text);
         }
         aftermath::note_ended(&mut self.facts, output);
-        if read("/etc/slurm/plugstack.conf").contains("/probe/") {
+        self.note_accidents();
+        // For `slurmd_exit`. Under RunInJob, stock 24.11 never gets there.
+        if read("/etc/slurm/plugstack.conf").contains("/probe/") && !read(CONF).contains("RunInJob")
+        {
             self.stop_nodes();
         }
         if self.facts.get(&(CAME_UP.0.into(), CAME_UP.1.into())).is_some_and(|up| up == "no") {

@@ -113,9 +113,6 @@ impl Trial {
 
     /// What stock has said, if it has not run the case in any run.
     pub fn void(&self) -> Option<String> {
-        let is_void = |facts: &Facts| {
-            in_vain(facts).is_some() || denies(facts, CAME_UP) || denies(facts, STARTED)
-        };
         let stock = self.stock.first().filter(|_| self.stock.iter().all(is_void))?;
         let lines = stock.keys().filter_map(|(_, name)| name.strip_prefix("line "));
         let asides = stock.iter().filter(|((place, _), _)| place == ASIDE);
@@ -126,9 +123,12 @@ impl Trial {
     /// What ours did and stock never, and whether ours always differed there.
     pub fn differences(&self) -> Vec<(Difference, bool)> {
         let mut runs: BTreeMap<(String, String), Vec<Difference>> = BTreeMap::new();
+        // A run in which stock hangs says nothing, nor one in which it fails by chance.
+        let has_run = self.void().is_none();
+        let counts =
+            |stock: &&Facts| if has_run { !is_void(stock) } else { in_vain(stock).is_none() };
         for ours in &self.ours {
-            let finished = self.stock.iter().filter(|stock| in_vain(stock).is_none());
-            let mut each = finished.map(|stock| between(stock, ours));
+            let mut each = self.stock.iter().filter(counts).map(|stock| between(stock, ours));
             let mut from_all = each.next().unwrap_or_default();
             each.for_each(|other| from_all.retain(|key, _| other.contains_key(key)));
             from_all.into_iter().for_each(|(key, found)| runs.entry(key).or_default().push(found));
@@ -148,6 +148,10 @@ fn denies(facts: &Facts, (place, name): (&str, &str)) -> bool {
 /// What the run has waited for in vain.
 fn in_vain(facts: &Facts) -> Option<&str> {
     facts.keys().map(|(_, name)| name.as_str()).find(|name| name.starts_with(IN_VAIN))
+}
+
+fn is_void(facts: &Facts) -> bool {
+    in_vain(facts).is_some() || denies(facts, CAME_UP) || denies(facts, STARTED)
 }
 
 fn between(stock: &Facts, ours: &Facts) -> BTreeMap<(String, String), Difference> {

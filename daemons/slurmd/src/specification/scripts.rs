@@ -58,11 +58,14 @@ pub fn script_variables(
             ScriptTrigger::Prolog(launch) => {
                 inventory.script_environment(&launch.gres, &launch.nodes)
             }
-            // An order that we have made up has only the credential.
-            ScriptTrigger::Ending(TerminateJob {
-                time: 0, credential: Some(credential), ..
-            }) => inventory.launch_prolog_environment(credential),
-            ScriptTrigger::Ending(order) => inventory.script_environment(&order.gres, &order.nodes),
+            ScriptTrigger::Ending(order) => {
+                let listed = inventory.script_environment(&order.gres, &order.nodes);
+                // An order that we have made up, or one that answers a registration, lists none.
+                match order.credential.as_ref().filter(|_| listed.is_empty()) {
+                    Some(credential) => inventory.launch_prolog_environment(credential),
+                    None => listed,
+                }
+            }
             ScriptTrigger::Batch(launch) => inventory.launch_prolog_environment(&launch.credential),
             ScriptTrigger::Tasks(launch) => inventory.launch_prolog_environment(&launch.credential),
         };

@@ -218,13 +218,21 @@ impl TaskProcess<'_> {
         let Some(binding) = self.step.bindings.as_ref().and_then(|all| all.get(self.index)) else {
             return true;
         };
-        let bound = match &binding.memory {
-            None => Ok(()),
+        let set = match &binding.memory {
             Some(MemoryPolicy::Bind(nodes)) => affinity::bind_memory(nodes),
             Some(MemoryPolicy::Prefer(nodes)) => affinity::prefer_memory(nodes),
-            Some(MemoryPolicy::Impossible(reason)) => Err(io::Error::other(reason.as_str())),
+            None | Some(MemoryPolicy::Impossible(_)) => Ok(()),
         };
-        let bound = bound.inspect_err(|cause| self.say(error_text(cause))).is_ok();
+        // The kernel refuses a NUMA node that has no memory. As under stock, the task then runs unbound.
+        if let Err(cause) = set {
+            let line = format!("set_mempolicy: {}\n", error_text(&cause));
+            let _ = rustix::io::write(io::stderr(), line.as_bytes());
+        }
+        let mut bound = true;
+        if let Some(MemoryPolicy::Impossible(reason)) = &binding.memory {
+            self.say(reason);
+            bound = false;
+        }
         if let Some(line) = &binding.memory_line {
             let _ =
                 rustix::io::write(io::stderr(), line.text(std::process::id(), Vec::new).as_bytes());

@@ -59,7 +59,7 @@ pub fn factors() -> Vec<Factor> {
         factor("ending", [
             level("success", [GO]),
             level("failure", [Order("fail"), GO]),
-            level("crash", [Order("crash"), GO]),
+            level("crash", [SrunRaces, Order("crash"), GO]),
             level("one-fails", [Order("the first fails"), GO]).needs(SEVERAL_TASKS),
             level("kill-on-bad-exit", [Order("the first fails"), Order("only the first goes"), Step("--kill-on-bad-exit"), GO])
                 .needs(STEP).needs(SEVERAL_TASKS),
@@ -74,11 +74,11 @@ pub fn factors() -> Vec<Factor> {
             level("cancel-stubborn", [KillsRace, Order("stubborn"), run("scancel $JOB")]),
             level("cancel-step", [SrunRaces, run("scancel $JOB.0")]).needs(STEP),
             level("time-limit", [KillsRace, run("scontrol update job=$JOB EndTime=now+1")]).slow(),
-            level("node-down", [Job("--no-requeue"), run("scontrol update node=n1 state=down reason=test")]).needs("launcher=sbatch rare!=no-kill"),
+            level("node-down", [Job("--no-requeue"), run("scontrol update node=n1 state=down reason=test")]).needs("launcher=sbatch rare!=no-kill epilog!=fails"),
             level("preempt", [KillsRace, PREEMPTS[0], Set("PreemptMode", "CANCEL"), PREEMPTS[1]])
                 .needs("names!=reservation launcher!=het-srun|het-sbatch epilog!=fails"),
             level("missing-program", [Program("/nowhere/program")]).needs(STEP).needs("program=absolute"),
-            level("prolog-fails", [Order("prolog fails")]).needs("scripts!=none shape=one|two-tasks launcher=srun|sbatch|sbatch-srun"),
+            level("prolog-fails", [KillsRace, Order("prolog fails")]).needs("scripts!=none shape=one|two-tasks launcher=srun|sbatch|sbatch-srun"),
             level("plugin-fails", [Order("plugin fails")]).needs("spank=watches|contained"),
             level("task-prolog-fails", [Order("task-prolog fails")]).needs("scripts=all"),
         ]),

@@ -68,7 +68,7 @@ pub fn factors() -> Vec<Factor> {
             level("socket", [Set("SelectTypeParameters", "CR_Socket")]),
             level("one-per-core", [Set("SelectTypeParameters", "CR_Core,CR_ONE_TASK_PER_CORE,CR_CORE_DEFAULT_DIST_BLOCK")]),
             level("linear", [Set("SelectType", "select/linear"), Set("SelectTypeParameters", "")])
-                .needs("gpus=none topology=none"),
+                .needs("gpus=none topology=none gres!=shards"),
         ]),
         factor("prolog-flags", [
             level("none", []),

@@ -57,7 +57,7 @@ pub fn factors() -> Vec<Factor> {
             level("uneven", [Nodes(3), Job("-N3 -n5")]),
             level("per-node", [Nodes(2), Job("-N2 --ntasks-per-node=2")]),
             level("arbitrary", [Nodes(2), Line("/probe/hosts", "n2\nn1\nn2"), Before("export SLURM_HOSTFILE=/probe/hosts"), Job("-n3 -m arbitrary")])
-                .needs("launcher=srun|sbatch-srun distribution=default part=whole export!=file cpus=one|two"),
+                .needs("launcher=srun distribution=default cpus=one|two"),
         ]),
         factor("cpus", [
             level("one", []),

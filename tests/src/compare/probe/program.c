@@ -88,6 +88,7 @@ static int work(const char *kind, const char *rank)
         volatile char *block = malloc(160 << 20);
         for (size_t at = 0; block && at < 160 << 20; at += 4096)
             block[at] = 1;
+        say("/records/heard", "of no lack of memory");
         dprintf(1, "%s %s its memory\n", name, block ? "has used" : "was refused");
     }
     dprintf(1, "%s says its last words\n", name);
