@@ -235,6 +235,8 @@ fn redirects_stepds_of(daemons: Daemons) {
     cluster.stop_node("n1", Signal::TERM);
     task.release();
     until_eq(|| job.field("ExitCode"), "3:0");
+    // A starting slurmd removes the cgroups of a step that has reported, and stock's complains of that.
+    cluster.wait_no_steps();
     cluster.start_node("n1", "");
     expect_moved(&cluster, job);
 }
