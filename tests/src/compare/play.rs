@@ -185,7 +185,7 @@ impl Play {
     /// Stock's slurmstepd at times crashes, or misses that the kernel has killed a task.
     fn note_accidents(&mut self) {
         let succeeds = |command: &str| sh(command).user("root").run().status == 0;
-        // Under RunInJob, stock 24.11 always leaves the extern step's socket.
+        // Under RunInJob, stock 24.11 may leave the extern step's socket.
         if succeeds("ls /var/lib/slurm/n?/n?_[0-9]* | grep -v 4294967292") {
             self.note("job", &format!("{IN_VAIN}a slurmstepd to clean up"), "yes");
         }
