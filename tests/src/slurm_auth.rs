@@ -22,6 +22,8 @@ impl Cluster {
         root("kill -KILL $(</run/munge/munged.pid); rm /run/munge/munge.socket.2");
         until_eq(|| processes("munged"), []);
         write_key(KEY, SECRET);
+        // Stock's slurmd dies if another on this host makes the directory at the same moment.
+        root("install -d /run/slurm");
         self.set("AuthType", "auth/slurm").set("CredType", "cred/slurm")
     }
 
