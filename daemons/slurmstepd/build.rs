@@ -2,12 +2,9 @@
 
 use std::process::Command;
 
-include!("../layout.rs");
-
 fn main() {
     export_plugin_interface();
     link_unwinder_in();
-    gather_hot_functions();
 }
 
 /// SPANK plugins call into the program that loads them.

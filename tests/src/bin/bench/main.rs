@@ -2,13 +2,10 @@
 
 mod chart;
 mod gauges;
-#[cfg(target_arch = "x86_64")]
-mod hot;
 mod scale;
 mod speed;
 
 use std::fs;
-use std::path::Path;
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Result, bail, ensure};
@@ -18,11 +15,10 @@ use slurmd_tests::{Daemons, Debian};
 use self::gauges::median;
 use self::speed::{FIGURES, Target};
 
-const USAGE: &str = "usage: cargo benchmark [speed [CHART.svg] | scale | hot]
+const USAGE: &str = "usage: cargo benchmark [speed [CHART.svg] | scale]
 
   speed  compares our nodes with stock ones, and fails if a target is missed
   scale  measures 100 and 1,000 steps on a node, and a step on 20 and 200 nodes
-  hot    rewrites the daemons' lists of the functions that a plain step runs
 
 Needs root, and an idle machine.";
 
@@ -64,13 +60,6 @@ fn outside() -> Result<ExitCode> {
                 print!("{}", ask(&factory, body, Debian::Trixie)?);
             }
         }
-        ["hot"] => {
-            let scripts = ask(&Factory::prepare([Debian::Trixie])?, "hot", Debian::Trixie)?;
-            let daemons = Path::new(env!("CARGO_MANIFEST_DIR")).join("../daemons");
-            for (daemon, script) in serde_json::from_str::<Vec<(String, String)>>(&scripts)? {
-                fs::write(daemons.join(daemon).join("hot.ld"), script)?;
-            }
-        }
         _ => bail!(USAGE),
     }
     Ok(ExitCode::SUCCESS)
@@ -87,9 +76,7 @@ fn inside(body: &str) {
         ("ours", _) => figures(Daemons::Tested),
         ("steps", count) => scale::steps(number(count)),
         ("nodes", count) => scale::nodes(number(count)),
-        #[cfg(target_arch = "x86_64")]
-        ("hot", _) => println!("{}", serde_json::json!(hot::linker_scripts())),
-        _ => panic!("`{body}` works only on x86-64"),
+        _ => panic!("`{body}` is no measurement"),
     }
 }
 
