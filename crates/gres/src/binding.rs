@@ -1,6 +1,6 @@
 //! `--tres-bind`, `--gpu-bind` and `--accel-bind`: which of a step's devices each task gets.
 
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::{AcceleratorBindFlags, LaunchTasks};
 
 use crate::grant::{Grant, Units};

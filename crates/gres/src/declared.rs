@@ -2,7 +2,7 @@
 //! gres.conf adds the details.
 
 use slurmd_conf::{GresAmount, GresEntry, GresFlag, HostList, Location, NodeGres, Warning};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::GresConfigFlags as Flags;
 
 use crate::inventory::Role;

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::iter::repeat_n;
 
 use slurmd_conf::{GresLinks, Location, Warning};
-use slurmd_placement::{IdSet, Release};
+use slurmd_placement::IdSet;
+use slurmd_release::Release;
 use slurmd_wire::GresConfigFlags as Flags;
 
 use crate::record::{BY_UUID, DETECTED, GPU, MIG, Record, VENDOR_VARIABLES, files_of_one_device};

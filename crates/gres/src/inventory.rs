@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 
 use slurmd_conf::{HostList, Warning};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::{GresConfig, GresConfigFlags as Flags, gres_id};
 
 use crate::declared::Declared;

@@ -19,7 +19,7 @@ mod variables;
 
 use std::collections::BTreeSet;
 
-use slurmd_placement::Release;
+use slurmd_release::Release;
 
 pub use discovery::{Found, Sighting, System, discover, survey};
 pub use inventory::{Device, DeviceKind, Inventory};

@@ -1,10 +1,10 @@
 //! The CPUs that a credential grants on this node.
 
+use slurmd_launch::{Host, LaunchError, core_bits, locate};
 use slurmd_wire::{Bitmap, CORE_SPEC_THREAD, Credential};
 
-use crate::slice::{core_bits, locate};
 use crate::topology::Grid;
-use crate::{Host, IdSet, LaunchError, Topology};
+use crate::{IdSet, Topology};
 
 /// What a cpuset confines a job and one of its steps to, in the kernel's numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]

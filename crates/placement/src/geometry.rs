@@ -3,8 +3,9 @@
 use std::fmt;
 
 use slurmd_conf::{Config, Node, NodeKind, SelectType, SlurmdParameters};
+use slurmd_release::Release;
 
-use crate::{Release, Topology};
+use crate::Topology;
 
 /// A node's CPUs as Slurm counts them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

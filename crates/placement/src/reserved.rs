@@ -1,9 +1,10 @@
 //! The cores that `CoreSpecCount` or `CpuSpecList` keep for the system.
 
 use slurmd_conf::{Config, Node, NumberList};
+use slurmd_release::Release;
 
 use crate::topology::Grid;
-use crate::{Geometry, IdSet, Release, Topology};
+use crate::{Geometry, IdSet, Topology};
 
 /// Which cores `CoreSpecCount` takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

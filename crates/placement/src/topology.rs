@@ -4,10 +4,9 @@
 //! sockets. A name here without that word means the kernel's number.
 
 use slurmd_conf::{Config, Node};
+use slurmd_release::Release;
 
-use crate::{
-    Geometry, GeometryWarning, IdSet, Release, Reserved, SocketKind, SpecOrder, choose_geometry,
-};
+use crate::{Geometry, GeometryWarning, IdSet, Reserved, SocketKind, SpecOrder, choose_geometry};
 
 /// The hardware, as found.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -180,10 +179,12 @@ fn number(machine: &Machine, cpus: &IdSet) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
+    use slurmd_wire::{Bitmap, Credential, NodeShape, Runs};
+
     use super::*;
     use crate::Allocation;
     use crate::testing::{
-        SERVER, SERVER_KEYS, binding_config, credential, host, machine, release, set, topology,
+        SERVER, SERVER_KEYS, binding_config, host, machine, release, set, topology,
     };
 
     #[test]
@@ -203,8 +204,15 @@ mod tests {
     #[test]
     fn an_allocation_is_this_nodes_part_of_the_bitmaps() {
         let config = binding_config("", SERVER_KEYS);
-        let mut credential = credential(2).content;
-        credential.job_cores = Some(slurmd_wire::Bitmap::new(10, 5..10));
+        let shape = |sockets, cores_per_socket| NodeShape { sockets, cores_per_socket };
+        let credential = Credential {
+            job_nodes: "n[1-3]".into(),
+            job_node_count: 3,
+            node_shapes: Runs(vec![(shape(1, 2), 1), (shape(2, 2), 2)]),
+            job_cores: Some(Bitmap::new(10, 5..10)),
+            step_cores: Some(Bitmap::new(10, [5, 6, 8, 9])),
+            ..Credential::default()
+        };
         let server = topology(SERVER, &config, "24.11");
         let granted = Allocation::new(&host(&config, "24.11"), &server, &credential).unwrap();
         assert_eq!(

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
+use slurmd_launch::TreePosition;
 use slurmd_link::Mpi;
-use slurmd_placement::TreePosition;
 
 use crate::Process;
 

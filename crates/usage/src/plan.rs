@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use slurmd_conf::Config;
 use slurmd_link::{Accounting, Gauge, Resource};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::{Text, Tres};
 
 use crate::{allowance, id};

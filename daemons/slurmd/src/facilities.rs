@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use slurmd_cgroup::NodeCgroups;
 use slurmd_namespace::Site;
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::StepId;
 use tokio::task::spawn_blocking;
 use tracing::{error, warn};

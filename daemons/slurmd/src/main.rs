@@ -42,7 +42,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use slurmd_conf::SlurmdParameters;
-use slurmd_placement::{Counting, Release};
+use slurmd_placement::Counting;
+use slurmd_release::Release;
 use slurmd_wire::Version;
 
 use crate::cli::Cli;

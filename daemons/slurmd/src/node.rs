@@ -8,7 +8,7 @@ use std::sync::Arc;
 use slurmd_auth::Authenticator;
 use slurmd_link::{NodeRecord, Settings, Spool};
 use slurmd_log::RateLimit;
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_rpc::Client;
 use slurmd_wire::Version;
 use tokio::sync::{Notify, watch};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use slurmd_auth::Authenticator;
 use slurmd_conf::{Config, DebugFlags, HostList, NodeKind, SwitchRoute};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_rpc::{Answer, Controller, ControllerError, NodeResolver};
 use slurmd_wire::{
     Credential, Message, NodeAddresses, NodeInfo, NodeInfoRequest, Version, parse_aliases,

@@ -3,7 +3,7 @@
 use slurmd_link::{
     CgroupHome, CgroupTracking, Cgroups, Cpusets, DeviceGrant, MemoryGrant, MemoryRules,
 };
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::StepId;
 
 use super::NodeCgroups;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::Version;
 use tempfile::TempDir;
 

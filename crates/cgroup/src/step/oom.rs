@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_sys::descriptors::Watched;
 use slurmd_sys::notices::ChangingFile;
 use slurmd_wire::StepId;

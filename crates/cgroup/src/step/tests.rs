@@ -1,7 +1,7 @@
 use std::fs;
 
 use slurmd_link::{CgroupTracking, Cpuset, Cpusets, DeviceGrant, DeviceNumber, MemoryGrant};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::{StepId, Version};
 use tempfile::TempDir;
 

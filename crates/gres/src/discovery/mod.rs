@@ -11,7 +11,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use slurmd_conf::{Config, Located, Node, Warning};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 
 pub use self::survey::{Sighting, survey};
 use crate::declared::{Declared, declare};

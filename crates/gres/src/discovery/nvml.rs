@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use slurmd_placement::Release;
+use slurmd_release::Release;
 
 use super::nvml_library::{Handle, Nvml};
 use super::{model, read};

@@ -1,7 +1,7 @@
 //! The GPUs that a machine has when nothing declares them: for `slurmd -C`, and for a dynamic node.
 
 use slurmd_conf::{Config, Located, Node, NodeGres, NodeKind};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 
 use super::System;
 use crate::Error;

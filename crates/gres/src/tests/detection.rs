@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::{GresConfig, Text, Version};
 
 use super::{Site, allowed, launch};

@@ -8,7 +8,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use slurmd_conf::Config;
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::{Bitmap, JobGres, LaunchTasks, StepGres, Version, gres_id};
 use tempfile::TempDir;
 

@@ -1,11 +1,12 @@
 //! Why tasks cannot be bound as asked.
 
+use slurmd_launch::LaunchError;
 use slurmd_wire::ReturnCode;
 
 use crate::IdSet;
 
 /// Where stock has a text, it comes first and unchanged. Lists of CPUs are in the kernel's numbers.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum BindingError {
     #[error(
         "CPU binding outside of job step allocation, allocated CPUs are: {mask}. \
@@ -31,12 +32,16 @@ pub enum BindingError {
          CPUs {allowed}; ask for more CPUs or for --overcommit"
     )]
     Layout { tasks: usize, cpus_per_task: usize, allowed: IdSet },
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
 }
 
 impl BindingError {
-    pub(crate) fn code(&self) -> ReturnCode {
+    /// What the sender is answered.
+    pub fn code(&self) -> ReturnCode {
         match self {
             Self::Layout { .. } => ReturnCode::CPU_LAYOUT_ERROR,
+            Self::Launch(error) => error.code(),
             _ => ReturnCode::CPU_BIND_ERROR,
         }
     }

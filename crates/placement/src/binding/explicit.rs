@@ -1,8 +1,8 @@
 //! Binding by a method that the user named: none, a rank, or a list of CPUs or NUMA nodes.
 
+use slurmd_launch::{CPU_METHODS, CPU_UNITS, first_set};
 use slurmd_wire::CpuBindFlags as Flags;
 
-use super::variables::{CPU_METHODS, CPU_UNITS, first_set};
 use super::{BindingError, CpuBinding, Request, entries, excerpt, number};
 use crate::IdSet;
 use crate::topology::Grid;

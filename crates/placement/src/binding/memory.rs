@@ -1,9 +1,9 @@
 //! `--mem-bind`. A request that makes no sense fails the task, not the launch.
 
+use slurmd_launch::first_set;
 use slurmd_link::{BindingLine, MemoryPolicy};
 use slurmd_wire::MemoryBindFlags as Flags;
 
-use super::variables::first_set;
 use super::{Request, entries, excerpt, number};
 use crate::IdSet;
 

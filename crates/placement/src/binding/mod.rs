@@ -7,18 +7,16 @@ mod explicit;
 mod memory;
 #[cfg(test)]
 mod tests;
-mod variables;
 
+use slurmd_launch::{CPU_UNITS, Host, Slice, StepPlan, describe_cpu_binding, first_set};
 use slurmd_link::{BindingLine, TaskBinding};
 use slurmd_wire::{BatchLaunch, CpuBindFlags as Flags, LaunchFlags, LaunchTasks, MemoryBindFlags};
 
 pub use error::BindingError;
 use memory::MemoryBinding;
-use variables::{CPU_UNITS, first_set};
-pub(crate) use variables::{describe_cpu_binding, describe_memory_binding};
 
 use crate::topology::Grid;
-use crate::{Allocation, Host, IdSet, LaunchError, Slice, StepPlan, Topology};
+use crate::{Allocation, IdSet, Topology};
 
 /// With the name that each has in a verbose line.
 const METHODS: [(Flags, &str); 7] = [
@@ -37,7 +35,7 @@ pub fn bind_step(
     topology: &Topology,
     launch: &LaunchTasks,
     plan: &mut StepPlan,
-) -> Result<Vec<TaskBinding>, LaunchError> {
+) -> Result<Vec<TaskBinding>, BindingError> {
     let is_shell = launch.step_id.is_interactive();
     if !host.config.task_plugins.affinity || is_shell && !host.release.binds_interactive_step {
         return Ok(vec![unbound(host, topology, &launch.credential); plan.tasks.len()]);
@@ -83,7 +81,7 @@ pub fn bind_batch(
     host: &Host,
     topology: &Topology,
     launch: &BatchLaunch,
-) -> Result<TaskBinding, LaunchError> {
+) -> Result<TaskBinding, BindingError> {
     let mut binding = unbound(host, topology, &launch.credential);
     if !host.config.task_plugins.affinity {
         return Ok(binding);

@@ -9,13 +9,13 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use slurmd_conf::Config;
+use slurmd_launch::plan_step;
 use slurmd_link::MemoryPolicy;
 use slurmd_wire::{
     Bitmap, Credential, NO_VAL16, NodeShape, ReturnCode, Runs, SignedCredential, StepId, Version,
 };
 
 use super::*;
-use crate::plan_step;
 use crate::testing::{SERVER, SERVER_KEYS, binding_config, host, set, topology};
 
 struct Node {
@@ -80,7 +80,7 @@ impl Node {
     }
 
     /// With `SLURM_CPU_BIND`.
-    fn bind(&self, launch: &LaunchTasks) -> Result<(Vec<TaskBinding>, String), LaunchError> {
+    fn bind(&self, launch: &LaunchTasks) -> Result<(Vec<TaskBinding>, String), BindingError> {
         let mut plan = plan_step(&self.host(), launch, "alice", [127, 0, 0, 1].into())?;
         let tasks = bind_step(&self.host(), &self.topology, launch, &mut plan)?;
         let told = plan.environment.get("SLURM_CPU_BIND").unwrap_or_default();

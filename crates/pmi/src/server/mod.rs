@@ -16,8 +16,8 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use slurmd_auth::Authenticator;
+use slurmd_launch::TreePosition;
 use slurmd_link::{Mpi, Step, Variable};
-use slurmd_placement::TreePosition;
 use slurmd_wire::pmi2::{RingSpan, SpawnResult};
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, broadcast, watch};

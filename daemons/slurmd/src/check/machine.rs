@@ -2,7 +2,8 @@
 
 use slurmd_cgroup::NodeCgroups;
 use slurmd_conf::GresAmount;
-use slurmd_placement::{GeometryWarning, Release};
+use slurmd_placement::GeometryWarning;
+use slurmd_release::Release;
 use slurmd_wire::GresConfig;
 
 use super::report::Report;

@@ -10,7 +10,7 @@ mod scripts;
 
 use std::process::ExitCode;
 
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::Version;
 
 use self::report::{Report, Subject};

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use slurmd_conf::Scripts;
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_sys::error_text;
 
 use super::report::{Report, Subject};

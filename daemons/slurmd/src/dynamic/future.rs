@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use slurmd_auth::Authenticator;
 use slurmd_conf::{Config, Node, NodeKind};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_rpc::{Answer, Backoff, Controller, VersionChoice};
 use slurmd_wire::{DynamicKind, Message, Registration, RegistrationFlags, node_state};
 use tokio::time::{sleep, timeout};

@@ -5,7 +5,8 @@ pub mod future;
 use std::path::{Path, PathBuf};
 
 use slurmd_conf::{Config, Node, Warning};
-use slurmd_placement::{Counting, Release};
+use slurmd_placement::Counting;
+use slurmd_release::Release;
 use slurmd_wire::{DynamicKind, Registration, Version};
 
 use crate::cli::Cli;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use slurmd_placement::Release;
+use slurmd_release::Release;
 
 use super::Vitals;
 use crate::setup::Setup;

@@ -2,8 +2,8 @@
 
 use nix::libc::{SIGCONT, SIGKILL, SIGTERM};
 use slurmd_conf::HostList;
+use slurmd_launch::ScriptTrigger;
 use slurmd_link::{Command, Ending, EndingKind, EndingStage, Reply};
-use slurmd_placement::ScriptTrigger;
 use slurmd_rpc::Request;
 use slurmd_wire::{KillFlags, Message, ReturnCode, TerminateJob, job_state, signal};
 use tokio::task::spawn_local;

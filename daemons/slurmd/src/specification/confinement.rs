@@ -2,11 +2,13 @@
 
 use slurmd_conf::HostList;
 use slurmd_gres::{DeviceKind, DeviceRule};
+use slurmd_launch::Host;
 use slurmd_link::{
     Cpuset, Cpusets, DeviceGrant, DeviceNumber, Namespace, Payload, Remarks, Resource, Step,
     TaskBinding, Work,
 };
-use slurmd_placement::{Allocation, Host, IdSet, Release};
+use slurmd_placement::{Allocation, IdSet};
+use slurmd_release::Release;
 use slurmd_usage::StepFacts;
 use slurmd_wire::{Credential, StepId, Text, Version};
 

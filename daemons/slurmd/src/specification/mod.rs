@@ -15,14 +15,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use slurmd_conf::{HostList, ProctrackType};
+use slurmd_launch::{
+    Environment, Host, Inherited, LaunchError, Route, Stdio, TreePosition, login_failure,
+    plan_batch, plan_step, wants_login_environment,
+};
 use slurmd_link::{
     Batch, Hooks, OutputFiles, Policy, Program, Srun, Step, Stream, Task, Terminal, Tracking, Tree,
     User,
 };
-use slurmd_placement::{
-    Environment, Host, IdSet, Inherited, LaunchError, Route, Stdio, TreePosition, bind_batch,
-    bind_step, login_failure, plan_batch, plan_step, unbound, wants_login_environment,
-};
+use slurmd_placement::{BindingError, IdSet, bind_batch, bind_step, unbound};
 use slurmd_wire::{
     BatchLaunch, Credential, LaunchFlags, LaunchTasks, ReturnCode, StepId, Text, Version,
 };
@@ -45,6 +46,12 @@ const TREE_PATIENCE_PER_LEVEL: Duration = Duration::from_secs(3);
 
 impl From<LaunchError> for LaunchFailure {
     fn from(error: LaunchError) -> Self {
+        Self::new(error.code(), error)
+    }
+}
+
+impl From<BindingError> for LaunchFailure {
+    fn from(error: BindingError) -> Self {
         Self::new(error.code(), error)
     }
 }

@@ -1,8 +1,8 @@
 //! The `--mpi` type of a launch, and the layout of the whole step for its PMI server.
 
 use slurmd_conf::HostList;
+use slurmd_launch::{Host, LaunchError};
 use slurmd_link::{Mpi, MpiNode};
-use slurmd_placement::{Host, LaunchError};
 use slurmd_wire::{LaunchTasks, ReturnCode, mpi_plugin};
 
 use crate::job::LaunchFailure;

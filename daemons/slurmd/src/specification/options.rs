@@ -1,7 +1,8 @@
 //! The options that few steps have, and those that this node cannot serve.
 
+use slurmd_launch::{Host, Inherited};
 use slurmd_link::{CgroupHome, MemoryLock, Remarks, Step};
-use slurmd_placement::{Allocation, Host, IdSet, Inherited, clock_request};
+use slurmd_placement::{Allocation, IdSet, cpu_frequency_request};
 use slurmd_wire::{BatchLaunch, CpuFrequency, Credential, LaunchFlags, LaunchTasks, StepId};
 
 use crate::setup::Setup;
@@ -90,7 +91,7 @@ pub fn note_missing_priority(inherited: &Inherited, mut step: Step) -> Step {
 pub fn for_extern_step(host: &Host<'_>, memory_mib: u64, mut step: Step) -> Step {
     step.memory_lock = memory_lock(host);
     if host.config.launch_parameters.ulimit_pam_adopt {
-        let ceilings = slurmd_placement::memory_ceilings(host.config, memory_mib);
+        let ceilings = slurmd_launch::memory_ceilings(host.config, memory_mib);
         step.program.ceilings = ceilings.map(|(name, value)| (name.into(), value)).collect();
     }
     step
@@ -116,7 +117,7 @@ impl Common<'_> {
         if self.profile > NO_PROFILE {
             warn(step, format!("{}; no profile is written", lacks(host.node, "--profile")));
         }
-        match clock_request(host, self.id, self.frequency) {
+        match cpu_frequency_request(host, self.id, self.frequency) {
             Ok(None) => {}
             Ok(Some(mut request)) => {
                 request.cpus = self.own_cpus(setup, host, step);

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 
+use slurmd_launch::{Host, Slice};
 use slurmd_link::{Step, StepPlugins};
-use slurmd_placement::{Host, IdSet, Slice};
+use slurmd_placement::IdSet;
 use slurmd_wire::{BatchLaunch, Credential, JobOption, LaunchTasks, NO_VAL};
 
 use crate::node::Node;

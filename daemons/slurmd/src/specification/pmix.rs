@@ -5,8 +5,8 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 use slurmd_conf::HostList;
+use slurmd_launch::Environment;
 use slurmd_link::{FenceAlgorithm, MpiNode, Pmix, Variable};
-use slurmd_placement::Environment;
 use slurmd_wire::LaunchTasks;
 
 use crate::setup::Setup;

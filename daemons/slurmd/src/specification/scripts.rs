@@ -2,8 +2,8 @@
 
 use slurmd_auth::VerifiedCredential;
 use slurmd_conf::{Config, Scripts};
+use slurmd_launch::{Host, ScriptTrigger, script_environment};
 use slurmd_link::{EpilogOwed, Script, Variable};
-use slurmd_placement::{Host, ScriptTrigger, script_environment};
 use slurmd_wire::{StepId, TerminateJob};
 
 use crate::node::Node;

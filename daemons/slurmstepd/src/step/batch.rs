@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use slurmd_launch::{LOGIN_COMMAND, parse_login_environment};
 use slurmd_link::{User, Variable};
-use slurmd_placement::{LOGIN_COMMAND, parse_login_environment};
 use slurmd_sys::descriptors::Watched;
 
 use crate::children::Children;

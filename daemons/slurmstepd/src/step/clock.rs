@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use slurmd_link::{ChangedClock, Clock, ClockRecord, ClockRequest, Progress};
-use slurmd_placement::{ClockOffer, USERSPACE};
+use slurmd_placement::{CpuFrequencyOffer, USERSPACE};
 use slurmd_sys::cpufreq::CpuFreq;
 use tracing::{debug, error};
 
@@ -67,7 +67,7 @@ impl Step {
                 *serial != own && !matches!(spool.load::<Progress>(serial), Ok(None))
             });
             if claim == Claim::Make || (claim == Claim::Renew && had_claim) {
-                let offer = ClockOffer {
+                let offer = CpuFrequencyOffer {
                     governors: driver.words("available_governors"),
                     rates: driver.numbers("available_frequencies"),
                 };

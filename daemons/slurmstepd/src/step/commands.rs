@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::libc::{SIGCONT, SIGSTOP, SIGTERM, SIGTSTP};
 use slurmd_link::{RanksDone, Reply, Signal, SignalScope, StepState, Tracking};
-use slurmd_placement::KillCause;
+use slurmd_release::KillCause;
 use slurmd_sys::processes::{signal, signal_group};
 use slurmd_wire::{ReturnCode, signal as pseudo};
 use tokio::task::spawn_local;

@@ -6,8 +6,9 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
+use slurmd_launch::unkillable_environment;
 use slurmd_link::{Progress, StepState, Stream};
-use slurmd_placement::{HookOwner, task_exit_line};
+use slurmd_release::{HookOwner, task_exit_line};
 use slurmd_sys::processes::{Status, signal_group};
 use slurmd_wire::{ReturnCode, StepId};
 use tokio::sync::{mpsc, oneshot};
@@ -315,7 +316,7 @@ impl Step {
         );
         self.stepd.conclude(false, &reason, None);
         if let Some(program) = &self.spec.policy.unkillable_program {
-            let environment = self.release.unkillable_environment(self.id).variables();
+            let environment = unkillable_environment(self.release, self.id).variables();
             let limit = Some(UNKILLABLE_PROGRAM_LIMIT);
             run_as_root(
                 &self.stepd.children,

@@ -24,7 +24,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use slurmd_link::{Refusal, StepState, Variable};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_usage::Meter;
 use slurmd_wire::{Message, ReturnCode, StepId, Version};
 use tokio::sync::{oneshot, watch};

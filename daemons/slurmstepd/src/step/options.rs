@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use nix::libc::SIGCONT;
 use slurmd_link::{MemoryLock, Reply};
-use slurmd_placement::debug_levels_line;
+use slurmd_release::debug_levels_line;
 use slurmd_sys::{daemon, debugging, limits, processes};
 use tokio::sync::Notify;
 use tracing::{debug, error, info, warn};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::io::{ReadWriteFlags, pwritev2};
 use slurmd_link::{Settings, Step, Stream};
-use slurmd_placement::{ErrorPrefix, Release};
+use slurmd_release::{ErrorPrefix, Release};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;

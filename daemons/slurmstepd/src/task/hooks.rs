@@ -10,7 +10,7 @@ use std::path::Path;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use rustix::fs::Access;
-use slurmd_placement::HookOwner;
+use slurmd_release::HookOwner;
 use slurmd_sys::child::{self, Child};
 use slurmd_sys::error_text;
 use slurmd_sys::processes::signal_group;

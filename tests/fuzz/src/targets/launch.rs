@@ -6,11 +6,12 @@ use std::sync::LazyLock;
 
 use slurmd_conf::Config;
 use slurmd_gres::Inventory;
+use slurmd_launch::{Host, ScriptTrigger, plan_batch, plan_step, script_environment};
 use slurmd_placement::{
-    Allocation, Geometry, Host, IdSet, Machine, NumaNode, Release, ScriptTrigger, SocketKind,
-    SpecOrder, Topology, bind_batch, bind_step, clock_request, plan_batch, plan_step,
-    script_environment,
+    Allocation, Geometry, IdSet, Machine, NumaNode, SocketKind, SpecOrder, Topology, bind_batch,
+    bind_step, cpu_frequency_request,
 };
+use slurmd_release::Release;
 use slurmd_usage::StepFacts;
 use slurmd_wire::{
     BatchLaunch, CpuBindFlags, LaunchFlags, LaunchTasks, MemoryBindFlags, Message, MsgType, Text,
@@ -23,7 +24,7 @@ use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {
     name: "launch",
-    sources: &["crates/placement/src", "crates/gres/src/binding.rs"],
+    sources: &["crates/launch/src", "crates/placement/src", "crates/gres/src/binding.rs"],
     parsers: &[
         Parser { read: message, seeds: messages },
         Parser { read: options, seeds: option_seeds },
@@ -101,7 +102,7 @@ impl Site {
     fn start_step(&self, launch: &LaunchTasks) -> Option<()> {
         let host = &self.host();
         script_environment(host, ScriptTrigger::Tasks(launch), "alice");
-        let _ = clock_request(host, launch.step_id, launch.cpu_frequency);
+        let _ = cpu_frequency_request(host, launch.step_id, launch.cpu_frequency);
         let _ = Allocation::new(host, &self.topology, &launch.credential);
         let mut plan = plan_step(host, launch, "alice", Ipv4Addr::LOCALHOST.into()).ok()?;
         let bindings = bind_step(host, &self.topology, launch, &mut plan).ok()?;

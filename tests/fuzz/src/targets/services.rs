@@ -17,7 +17,7 @@ use crate::{Parser, Target, samples};
 pub const TARGET: Target = Target {
     name: "services",
     sources: &[
-        "crates/placement/src/login.rs",
+        "crates/launch/src/login.rs",
         "daemons/slurmd/src/http/head.rs",
         "daemons/slurmstepd/src/task/directive.rs",
     ],
@@ -80,7 +80,7 @@ fn directive(line: &[u8]) {
 }
 
 fn login(output: &[u8]) {
-    if let Some(environment) = slurmd_placement::parse_login_environment(output) {
+    if let Some(environment) = slurmd_launch::parse_login_environment(output) {
         assert!(environment.iter().all(|(name, _)| name != "DISPLAY"));
     }
 }

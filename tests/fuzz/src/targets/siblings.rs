@@ -4,7 +4,7 @@ use std::path::Path;
 
 use slurmd_conf::{CgroupConf, Config, Helpers, JobContainer, MpiConf};
 use slurmd_gres::{Found, Machine, System};
-use slurmd_placement::Release;
+use slurmd_release::Release;
 use slurmd_wire::Version;
 
 use super::slurm_conf::REQUIRED;

@@ -1,8 +1,8 @@
 //! Entering a launch into its job, with the prolog and the extern step that must come before it.
 
 use slurmd_auth::VerifiedCredential;
+use slurmd_launch::ScriptTrigger;
 use slurmd_link::{EndingKind, Identity, Payload, Role, Script, Serial, Step, User, Work};
-use slurmd_placement::ScriptTrigger;
 use slurmd_rpc::Request;
 use slurmd_wire::{LaunchFlags, StepId, Text};
 use tokio::time::timeout;

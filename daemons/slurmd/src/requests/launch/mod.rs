@@ -5,8 +5,8 @@ mod entry;
 mod tasks;
 
 use slurmd_auth::CredentialError;
+use slurmd_launch::ScriptTrigger;
 use slurmd_link::Role;
-use slurmd_placement::ScriptTrigger;
 use slurmd_rpc::Request;
 use slurmd_wire::{BatchLaunch, LaunchProlog, Message, ReturnCode, StepId};
 use tracing::{debug, error, info, warn};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use slurmd_auth::Reader;
+use slurmd_launch::ScriptTrigger;
 use slurmd_link::{Serial, Srun};
-use slurmd_placement::ScriptTrigger;
 use slurmd_rpc::{Peer, Request, Responder};
 use slurmd_wire::{
     LaunchFlags, LaunchTasks, LaunchTasksResponse, Message, ReturnCode, ReturnCodeWithText,

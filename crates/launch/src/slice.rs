@@ -66,11 +66,8 @@ impl Slice {
     }
 }
 
-pub(crate) fn locate(
-    host: &Host,
-    text: &str,
-    list: &'static str,
-) -> Result<(HostList, u32), LaunchError> {
+/// The hosts in `text`, and this node's place among them. `list` names them in an error.
+pub fn locate(host: &Host, text: &str, list: &'static str) -> Result<(HostList, u32), LaunchError> {
     let nodes = HostList::parse(text).map_err(|source| LaunchError::HostList { list, source })?;
     match nodes.position(host.node).and_then(|index| u32::try_from(index).ok()) {
         Some(index) => Ok((nodes, index)),
@@ -117,7 +114,7 @@ fn check_claims(launch: &LaunchTasks) -> Result<(), LaunchError> {
 }
 
 /// This node's bits in one of the credential's core bitmaps. Never an empty range.
-pub(crate) fn core_bits<'a>(
+pub fn core_bits<'a>(
     credential: &Credential,
     bitmap: Option<&'a Bitmap>,
     job_index: u32,

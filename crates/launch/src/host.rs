@@ -3,10 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 
 use slurmd_conf::{Config, SelectType};
+use slurmd_release::Release;
 use slurmd_wire::{Credential, StepId};
 
+use crate::Environment;
 use crate::ids::format_sluid;
-use crate::{Environment, Release};
 
 /// The facts about this node that a launch depends on.
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,10 @@
-//! What slurmstepd writes to a job's standard error, in the words that scripts search for.
+//! What slurmstepd writes to a job's standard error and as a drain reason, in the words that scripts search for.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
+
+use slurmd_wire::StepId;
 
 use crate::Release;
 
@@ -70,18 +74,32 @@ pub fn debug_levels_line(stderr: u8, file: u8, syslog: u8) -> String {
 
 /// For `--slurmd-debug`, from the task's wait status.
 pub fn task_exit_line(task: u32, pid: u32, status: u32) -> String {
-    let core = if status & 0x80 == 0 { "" } else { " (core dumped)" };
-    match status & 0x7f {
-        0 => format!("task {task} ({pid}) exited with exit code {}.", status >> 8),
-        signal => format!("task {task} ({pid}) exited. Killed by signal {signal}{core}."),
+    let status = ExitStatus::from_raw(status.cast_signed());
+    let core = if status.core_dumped() { " (core dumped)" } else { "" };
+    match status.signal() {
+        Some(signal) => format!("task {task} ({pid}) exited. Killed by signal {signal}{core}."),
+        None => {
+            format!("task {task} ({pid}) exited with exit code {}.", status.code().unwrap_or(0))
+        }
     }
 }
 
 impl Release {
+    /// The node's drain reason, which starts with stock's words. `survivor` names a process.
+    pub fn unkillable_reason(self, id: StepId, survivor: &str) -> String {
+        let whole = id.to_string();
+        match whole.split_once('.').filter(|_| self.unkillable_reason_names_job) {
+            Some((job, step)) => {
+                format!("Kill task failed (JobId={job} StepId={step}): {survivor}")
+            }
+            None => format!("Kill task failed (StepId={whole}: {survivor})"),
+        }
+    }
+
     /// The number by which the user is told of a task epilog's wait status.
     pub fn task_epilog_status(self, status: u32) -> i64 {
-        let is_exit = status & 0x7f == 0 && !self.shows_task_epilog_wait_status;
-        (if is_exit { status >> 8 } else { status }).into()
+        let code = ExitStatus::from_raw(status.cast_signed()).code();
+        code.filter(|_| !self.shows_task_epilog_wait_status).map_or(status.into(), i64::from)
     }
 
     pub fn relative_prolog_complaint(self, owner: HookOwner, path: &Path) -> String {
@@ -170,5 +188,20 @@ mod tests {
             notice("22.05", KillCause::TimeLimit),
             "*** JOB 48 ON n1 CANCELLED AT T DUE TO TIME LIMIT ***"
         );
+    }
+
+    #[test]
+    fn a_task_epilog_has_its_exit_code_from_23_02_unless_it_was_killed() {
+        assert_eq!(release("22.05").task_epilog_status(3 << 8), 768);
+        assert_eq!(release("23.02").task_epilog_status(3 << 8), 3);
+        assert_eq!(release("23.02").task_epilog_status(0x86), 0x86);
+    }
+
+    #[test]
+    fn the_drain_reason_names_the_job_from_25_05() {
+        let id = StepId { sluid: 33, ..StepId::whole_job(12).with_step(StepId::EXTERN) };
+        let reason = |name| release(name).unkillable_reason(id, "pid 7");
+        assert_eq!(reason("24.11"), "Kill task failed (StepId=12.extern: pid 7)");
+        assert_eq!(reason("25.05"), "Kill task failed (JobId=12 StepId=extern): pid 7");
     }
 }

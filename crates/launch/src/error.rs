@@ -3,8 +3,6 @@
 use slurmd_conf::HostListError;
 use slurmd_wire::{ReturnCode, StepId};
 
-use crate::BindingError;
-
 /// Each is the fault of the request, never of the node.
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
@@ -30,15 +28,12 @@ pub enum LaunchError {
     Incomplete(&'static str),
     #[error("the arguments and file names of this node's tasks come to more than 16 MiB")]
     TooLarge,
-    #[error(transparent)]
-    Binding(#[from] BindingError),
 }
 
 impl LaunchError {
     /// What the sender is answered.
     pub fn code(&self) -> ReturnCode {
         match self {
-            Self::Binding(error) => error.code(),
             Self::TooLarge => ReturnCode::EXECVE_FAILED,
             _ => ReturnCode::INVALID_JOB_CREDENTIAL,
         }

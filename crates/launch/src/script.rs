@@ -2,6 +2,7 @@
 //!
 //! They run as root, so every name comes from the list here or starts with `SPANK_`.
 
+use slurmd_release::Release;
 use slurmd_wire::{
     BatchLaunch, CORE_SPEC_THREAD, Credential, Identity, LaunchProlog, LaunchTasks, NO_VAL, StepId,
     TerminateJob, Text,
@@ -10,7 +11,7 @@ use slurmd_wire::{
 use crate::environment::{NULL, format_cpus, split_entry};
 use crate::host::describe_term;
 use crate::ids::format_sluid;
-use crate::{Environment, Host, Release};
+use crate::{Environment, Host};
 
 /// The message that makes a script run. A launch runs the prolog, and the end of a job the epilog.
 #[derive(Clone, Copy, Debug)]

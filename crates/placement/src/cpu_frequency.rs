@@ -1,9 +1,8 @@
-//! What `--cpu-freq` and `CpuFreqDef` ask of a CPU's clock.
+//! What `--cpu-freq` and `CpuFreqDef` ask of a CPU's frequency.
 
+use slurmd_launch::Host;
 use slurmd_link::{Clock, ClockRequest, Rate};
 use slurmd_wire::{CpuFrequency, StepId};
-
-use crate::Host;
 
 /// The one governor that runs at a given rate.
 pub const USERSPACE: &str = "userspace";
@@ -14,8 +13,8 @@ const DERIVED_RATES: u32 = 64;
 #[error("the {0} governor is not in CpuFreqGovernors")]
 pub struct ForbiddenGovernor(&'static str);
 
-/// The request of a step, still without its CPUs. `None` leaves the clocks alone.
-pub fn clock_request(
+/// The request of a step, still without its CPUs. `None` leaves their frequency alone.
+pub fn cpu_frequency_request(
     host: &Host<'_>,
     id: StepId,
     asked: CpuFrequency,
@@ -61,13 +60,13 @@ fn governor(value: u32) -> Option<&'static str> {
 }
 
 /// What a CPU's driver can do.
-pub struct ClockOffer {
+pub struct CpuFrequencyOffer {
     pub governors: Vec<String>,
     /// In kHz and in any order. Some drivers list none.
     pub rates: Vec<u32>,
 }
 
-impl ClockOffer {
+impl CpuFrequencyOffer {
     /// The nearest to `request` that a CPU can come from its `original` settings.
     pub fn meet(mut self, request: &ClockRequest, original: &Clock) -> Clock {
         if self.rates.is_empty() {
@@ -76,24 +75,24 @@ impl ClockOffer {
             self.rates = lower.chain([original.max]).collect();
         }
         self.rates.sort_unstable();
-        let mut clock = original.clone();
+        let mut settings = original.clone();
         let mut governor = request.governor.as_deref();
         match (request.min.map(|rate| self.khz(rate)), request.max.map(|rate| self.khz(rate))) {
-            (Some(min), Some(max)) => (clock.min, clock.max) = (min.min(max), max),
+            (Some(min), Some(max)) => (settings.min, settings.max) = (min.min(max), max),
             (None, Some(speed)) => {
                 // Up to 23.02 srun names no governor with one rate, and the limits only widen.
                 let widens = governor.is_none() && self.has(USERSPACE);
-                clock.min = if widens { speed.min(clock.min) } else { speed };
-                clock.max = if widens { speed.max(clock.max) } else { speed };
-                (clock.speed, governor) = (Some(speed), Some(USERSPACE));
+                settings.min = if widens { speed.min(settings.min) } else { speed };
+                settings.max = if widens { speed.max(settings.max) } else { speed };
+                (settings.speed, governor) = (Some(speed), Some(USERSPACE));
             }
             (_, None) => {}
         }
         if let Some(name) = governor.filter(|name| self.has(name)) {
-            clock.governor = name.into();
+            settings.governor = name.into();
         }
-        clock.speed = clock.speed.filter(|_| clock.governor == USERSPACE);
-        clock
+        settings.speed = settings.speed.filter(|_| settings.governor == USERSPACE);
+        settings
     }
 
     fn has(&self, governor: &str) -> bool {
@@ -122,7 +121,7 @@ mod tests {
         let governors = governors.iter().map(|&name| name.into()).collect();
         let request = ClockRequest { min, max: Some(max), ..Default::default() };
         let original = Clock { governor: "powersave".into(), min: 1000, max: 1630, speed: None };
-        ClockOffer { governors, rates: rates.into() }.meet(&request, &original)
+        CpuFrequencyOffer { governors, rates: rates.into() }.meet(&request, &original)
     }
 
     #[test]
@@ -136,9 +135,9 @@ mod tests {
             (Rate::Khz(1201), 1500),
             (Rate::Khz(9000), 2000),
         ] {
-            let clock = meet(&[USERSPACE], &[2000, 1500, 1200, 800], None, rate);
-            assert_eq!((clock.governor.as_str(), clock.speed), (USERSPACE, Some(speed)));
-            assert_eq!((clock.min, clock.max), (speed.min(1000), speed.max(1630)));
+            let settings = meet(&[USERSPACE], &[2000, 1500, 1200, 800], None, rate);
+            assert_eq!((settings.governor.as_str(), settings.speed), (USERSPACE, Some(speed)));
+            assert_eq!((settings.min, settings.max), (speed.min(1000), speed.max(1630)));
         }
     }
 
@@ -156,7 +155,7 @@ mod tests {
         let governor = |release, min, governor| {
             let asked = CpuFrequency { min, max: min, governor };
             let id = StepId::whole_job(1).with_step(0);
-            clock_request(&host(&config, release), id, asked).map(|found| found?.governor)
+            cpu_frequency_request(&host(&config, release), id, asked).map(|found| found?.governor)
         };
         let default = Ok(Some("conservative".into()));
         assert_eq!(governor("23.02", None, None), default);

@@ -2,17 +2,19 @@
 
 use std::ops::BitAnd;
 
+use slurmd_release::Release;
 use slurmd_wire::{CpuBindFlags as Cpu, MemoryBindFlags as Memory};
 
-use crate::{Environment, Release};
+use crate::Environment;
 
-pub(super) const CPU_UNITS: [(Cpu, &str); 4] = [
+/// With the name that each has in `--cpu-bind`, as in [`CPU_METHODS`].
+pub const CPU_UNITS: [(Cpu, &str); 4] = [
     (Cpu::TO_THREADS, "threads"),
     (Cpu::TO_CORES, "cores"),
     (Cpu::TO_SOCKETS, "sockets"),
     (Cpu::TO_LDOMS, "ldoms"),
 ];
-pub(super) const CPU_METHODS: [(Cpu, &str); 7] = [
+pub const CPU_METHODS: [(Cpu, &str); 7] = [
     (Cpu::NONE, "none"),
     (Cpu::RANK, "rank"),
     (Cpu::MAP, "map_cpu:"),
@@ -29,12 +31,7 @@ const MEMORY_METHODS: [(Memory, &str); 5] = [
     (Memory::LOCAL, "local"),
 ];
 
-pub(crate) fn describe_cpu_binding(
-    env: &mut Environment,
-    flags: Cpu,
-    list: &[u8],
-    release: Release,
-) {
+pub fn describe_cpu_binding(env: &mut Environment, flags: Cpu, list: &[u8], release: Release) {
     if flags.is_empty() {
         return;
     }
@@ -72,7 +69,8 @@ pub(crate) fn describe_memory_binding(
     }
 }
 
-pub(super) fn first_set<F>(flags: F, names: &[(F, &'static str)]) -> Option<&'static str>
+/// The name of the first entry whose flag is among `flags`.
+pub fn first_set<F>(flags: F, names: &[(F, &'static str)]) -> Option<&'static str>
 where
     F: Copy + PartialEq + BitAnd<Output = F>,
 {

@@ -38,35 +38,35 @@ traits! {
     // Tasks' variables
 
     /// Tasks get `SLURM_WORKING_CLUSTER`.
-    pub(crate) working_cluster_variable: ..=V23_02;
+    pub working_cluster_variable: ..=V23_02;
     /// Batch scripts and prologs get `SLURM_NODE_ALIASES`.
-    pub(crate) node_aliases_variable: ..=V23_02;
+    pub node_aliases_variable: ..=V23_02;
     /// Tasks get `SLURM_OOM_KILL_STEP`.
-    pub(crate) oom_kill_variable: V24_11;
+    pub oom_kill_variable: V24_11;
     /// Tasks get `SLURM_JOB_SLUID`.
-    pub(crate) task_sluid_variable: V26_05;
+    pub task_sluid_variable: V26_05;
     /// Batch and interactive steps get their negative numbers in `SLURM_STEP_ID`.
-    pub(crate) numbers_special_steps: V26_05;
+    pub numbers_special_steps: V26_05;
     /// `SLURM_CPU_BIND_LIST` is filled even for a kind of binding that takes no list.
-    pub(crate) lists_any_cpu_binding: ..=V24_05;
+    pub lists_any_cpu_binding: ..=V24_05;
 
     // Batch jobs' variables
 
     /// A batch job's `SLURM_NTASKS` replaces the submitter's, and may come from `--ntasks-per-node`.
-    pub(crate) derives_task_count: V23_02;
+    pub derives_task_count: V23_02;
     /// The node works out a batch job's `SLURM_TASKS_PER_NODE`; later the controller does.
-    pub(crate) lays_out_batch_tasks: ..=V25_11;
+    pub lays_out_batch_tasks: ..=V25_11;
     /// The node corrects the CPU count in a batch job's `SLURM_TRES_PER_TASK`.
-    pub(crate) corrects_tres_per_task: V24_11..=V24_11;
+    pub corrects_tres_per_task: V24_11..=V24_11;
 
     // Prologs and epilogs
 
     /// Prologs and epilogs get `SLURM_JOB_NODELIST`, `_OVERSUBSCRIBE` and `_CORE_SPEC_*`.
-    pub(crate) script_allocation_variables: V23_02;
+    pub script_allocation_variables: V23_02;
     /// Prologs and epilogs get `SLURM_JOB_SLUID` and `_SELINUX_CONTEXT`.
-    pub(crate) script_identity_variables: V25_11;
+    pub script_identity_variables: V25_11;
     /// Prologs and epilogs get `SLURM_JOB_EXCLUSIVE`, which takes over part of `_OVERSUBSCRIBE`.
-    pub(crate) script_exclusive_variable: V26_05;
+    pub script_exclusive_variable: V26_05;
     /// `PrologFlags=DeferBatch` implies `Alloc`.
     pub(crate) defer_batch_allocates: V26_05;
     /// Every `Prolog` and `Epilog` line counts, not only the last.
@@ -81,7 +81,7 @@ traits! {
     /// The node, not the controller, decides whether a job that failed to launch is held.
     pub(crate) holds_failed_launches: ..=V22_05;
     /// A job whose login environment cannot be read is always held, and its node is not drained.
-    pub(crate) holds_failed_logins: V25_05;
+    pub holds_failed_logins: V25_05;
 
     // A step's end
 
@@ -92,19 +92,19 @@ traits! {
     /// `Kill task failed` goes on with the job and the step.
     pub(crate) unkillable_reason_names_job: V25_05;
     /// `UnkillableStepProgram` gets `SLURM_JOB_SLUID`.
-    pub(crate) unkillable_program_sluid: V26_05;
+    pub unkillable_program_sluid: V26_05;
     /// `UnkillableStepTimeout` defaults to five times `MessageTimeout` where that is above a minute.
     pub(crate) scales_unkillable_timeout: V24_05;
 
     // Files and mounts
 
     /// Missing folders above an output file are made.
-    pub(crate) creates_output_folders: V23_02;
+    pub creates_output_folders: V23_02;
     /// File names know `%b`.
-    pub(crate) array_digit_in_file_names: V24_11;
+    pub array_digit_in_file_names: V24_11;
     /// Batch jobs and steps share one syntax of file names, with `%r` and `%S`. `%N` is the node's name
     /// in place of its host's.
-    pub(crate) uniform_file_names: V25_11;
+    pub uniform_file_names: V25_11;
     /// The job's directory under `BasePath` is itself its /tmp, and does not hold one for each of `Dirs`.
     pub scratch_is_tmp: ..=V22_05;
 
@@ -142,35 +142,35 @@ traits! {
     /// It also takes the peak that the kernel has noted.
     pub reads_memory_peak: V24_11;
 
-    // Binding and clocks
+    // Binding and CPU frequency
 
     /// Binding goes by the hardware's sockets, cores and threads, not by the registered ones.
-    pub(crate) binds_by_hardware: V23_11;
+    pub binds_by_hardware: V23_11;
     /// There is `--cpu-bind=rank`.
-    pub(crate) binds_by_rank: ..=V24_05;
+    pub binds_by_rank: ..=V24_05;
     /// The interactive step is bound to its CPUs.
-    pub(crate) binds_interactive_step: ..=V25_05;
+    pub binds_interactive_step: ..=V25_05;
     /// A batch script's mask honours `--thread-spec`, and wraps around where cores are missing.
-    pub(crate) binds_batch_like_steps: V23_02;
+    pub binds_batch_like_steps: V23_02;
     /// The verbose line of an unbound task shows the CPUs that it has, not `0x0`.
-    pub(crate) shows_unbound_mask: V23_02;
+    pub shows_unbound_mask: V23_02;
     /// There is `--mem-bind=sort`.
-    pub(crate) sorts_memory: ..=V25_05;
+    pub sorts_memory: ..=V25_05;
     /// `CpuFreqDef` also governs a range of rates that names no governor.
-    pub(crate) defaults_governor_of_range: V23_11;
+    pub defaults_governor_of_range: V23_11;
 
     // The node's hardware
 
     /// `SelectType` defaults to cons_tres, not linear.
     pub(crate) selects_cores_by_default: V23_11;
     /// Efficiency cores count only with `allow_ecores`.
-    pub(crate) hides_efficiency_cores: V23_02;
+    pub hides_efficiency_cores: V23_02;
     /// A `NodeName` line that gives only the right `CPUs` counts as matching the hardware.
-    pub(crate) keeps_flat_geometry: V23_11;
+    pub keeps_flat_geometry: V23_11;
     /// The hardware's division of cores into sockets wins over the configured one.
-    pub(crate) follows_socket_boundaries: ..=V25_05;
+    pub follows_socket_boundaries: ..=V25_05;
     /// The controller learns the cores of `CoreSpecCount` from the node, as a list of threads.
-    pub(crate) node_picks_spec_cores: ..=V22_05;
+    pub node_picks_spec_cores: ..=V22_05;
 
     // Finding and registering GRES
 
@@ -213,7 +213,7 @@ traits! {
     // Dynamic nodes and the network
 
     /// A dynamic node has the figures of its line, whatever the hardware.
-    pub(crate) trusts_dynamic_line: V23_02;
+    pub trusts_dynamic_line: V23_02;
     /// The controller takes a dynamic node's `Port`.
     pub dynamic_nodes_have_ports: V23_11;
     /// The controller knows a `slurmd -F` by its host's name, not by the node name that it gives.

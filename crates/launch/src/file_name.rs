@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use crate::Release;
+use slurmd_release::Release;
+
 use crate::ids::format_sluid;
 
 const MAX_WIDTH: usize = 10;
