@@ -1,5 +1,10 @@
 //! Today's build and the oldest that it must work with, in every mix.
 
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
 use slurmd_tests::trace::*;
 use slurmd_tests::*;
 
@@ -10,6 +15,7 @@ pub const TESTS: &[Test] = &[
     test!(downgrade_by_restart),
     test!(upgrade_and_downgrade_by_reconfigure),
     test!(the_oldest_slurmd_starts_new_stepds),
+    test!(the_oldest_slurmd_starts_a_burst_without_a_spawner),
     test!(a_new_slurmd_starts_the_oldest_stepds),
     test!(the_oldest_spool_is_read_by_a_new_slurmd),
     test!(a_new_spool_is_read_by_the_oldest_slurmd),
@@ -85,6 +91,31 @@ fn under(slurmd: Daemons, stepds: Daemons) {
 
 fn the_oldest_slurmd_starts_new_stepds() {
     under(Daemons::Oldest, Daemons::Tested);
+}
+
+/// In a burst, that slurmd asks `slurmstepd spawner` for a fork, and waits a second while it lives.
+fn the_oldest_slurmd_starts_a_burst_without_a_spawner() {
+    oldest::needed();
+    install(Daemons::Oldest);
+    let cluster = Cluster::new(1).set("SlurmdDebug", "debug").start();
+    install(Daemons::Tested);
+
+    let (mut requests, theirs) = UnixStream::pair().expect("a socket");
+    let spawner = Command::new("/usr/sbin/slurmstepd")
+        .args(["spawner", &" ".repeat(64)])
+        .stdout(OwnedFd::from(theirs))
+        .output();
+    assert_eq!(spawner.expect("a run").status.code(), Some(1));
+    assert_eq!(requests.read(&mut [0]).expect("the end of the stream"), 0);
+
+    let step = "srun --overlap printenv SLURM_STEP_ID";
+    let job = Job::submit("", &format!("for _ in 1 2 3 4 5 6; do {step}; done"));
+    assert_eq!(job.wait_state("COMPLETED").output(), "0\n1\n2\n3\n4\n5\n");
+    let log = cluster.log("n1");
+    assert!(Daemons::Oldest.runs_as(cluster.pid("n1")) && !log.contains("error: "), "{log}");
+    // After one refusal it asks no more for ten seconds.
+    assert!(log.matches("the spawner has made no").count() < 6, "{log}");
+    cluster.wait_no_steps();
 }
 
 fn a_new_slurmd_starts_the_oldest_stepds() {

@@ -26,7 +26,6 @@ mod shrink;
 mod slurm_auth;
 mod soak;
 mod spank;
-mod spawner;
 mod spool;
 mod status;
 mod step_options;
@@ -55,7 +54,6 @@ fn main() -> std::process::ExitCode {
             switch::TESTS,
             slurm_auth::TESTS,
             generations::TESTS,
-            spawner::TESTS,
             spool::TESTS,
             step_options::TESTS,
             causes::TESTS,

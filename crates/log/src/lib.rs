@@ -50,23 +50,13 @@ static PROGRAM: OnceLock<&str> = OnceLock::new();
 static MOST_DETAILED: AtomicU8 = AtomicU8::new(0);
 static SINKS: Mutex<Option<(Outputs, Option<File>)>> = Mutex::new(None);
 
-/// Does the dear part of the first line's work, for a process that will be copied.
-pub fn prepare(program: &'static str) {
-    install(program);
-    local_time("");
-}
-
-fn install(program: &'static str) {
+/// Starts the log, or redirects it. The file is opened anew, as log rotation needs. If it cannot
+/// be, the other outputs still change and the old file stays in use.
+pub fn configure(program: &'static str, outputs: Outputs) -> io::Result<()> {
     PROGRAM.get_or_init(|| {
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
         program
     });
-}
-
-/// Starts the log, or redirects it. The file is opened anew, as log rotation needs. If it cannot
-/// be, the other outputs still change and the old file stays in use.
-pub fn configure(program: &'static str, outputs: Outputs) -> io::Result<()> {
-    install(program);
     let opened = outputs
         .file
         .as_ref()

@@ -12,7 +12,7 @@ use rustix::io::FdFlags;
 
 use crate::descriptors::open_descriptors;
 
-pub(crate) fn single_threaded() -> io::Result<()> {
+fn single_threaded() -> io::Result<()> {
     match fs::read_dir("/proc/self/task")?.count() {
         1 => Ok(()),
         threads => Err(io::Error::other(format!("the process already has {threads} threads"))),

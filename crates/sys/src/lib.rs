@@ -6,7 +6,6 @@ pub mod affinity;
 pub mod bpf;
 pub mod child;
 pub mod connections;
-pub mod copies;
 pub mod cpufreq;
 pub mod daemon;
 pub mod debugging;

@@ -47,7 +47,6 @@ pub struct Node {
     pub client: Client,
     pub uplink: Uplink,
     pub stepd: Program,
-    pub spawner: crate::stepd::Spawner,
     pub broadcasts: crate::broadcast::Broadcasts,
     pub jobs: RefCell<Jobs>,
     pub timelines: RefCell<crate::status::Timelines>,

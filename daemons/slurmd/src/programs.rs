@@ -85,11 +85,6 @@ impl Program {
         Stamp::of(&self.path).ok()
     }
 
-    /// Changes whenever [`command`](Self::command) may run another file.
-    pub fn stamp(&self) -> Stamp {
-        self.last_seen.get()
-    }
-
     /// Valid until the next await.
     pub fn command(&self) -> Command {
         by_descriptor(&self.good.borrow())

@@ -179,7 +179,6 @@ pub fn apply(node: &'static Node, prepared: Prepared, listener: &mut TcpListener
 fn swap(node: &'static Node, next: Next, listener: &mut TcpListener) -> Result<(), Fatal> {
     let Next { setup, address, facilities } = next;
     facilities.confine_slurmd(&setup, node.release(Version::NEWEST), Some(&node.setup()));
-    node.spawner.retire();
     node.sack.open(node, &setup, None)?;
     if listener.local_addr().is_ok_and(|bound| bound.port() != address.port()) {
         *listener = startup::listen(None, address)?;

@@ -262,7 +262,6 @@ fn assemble(
         settings: watch::Sender::new(settings),
         auth,
         stepd,
-        spawner: Default::default(),
         broadcasts: Default::default(),
         jobs: RefCell::default(),
         timelines: RefCell::default(),

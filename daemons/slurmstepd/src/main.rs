@@ -54,7 +54,6 @@ fn main() -> ExitCode {
     }
     let Err(error) = match env::args_os().nth(1) {
         Some(mode) if mode == "spank" => host_plugins(),
-        Some(mode) if mode == "spawner" => serve_in_copies(),
         _ => serve_alone(),
     };
     eprintln!("slurmstepd: only the slurmd of slurmd-rs can start this program: {error}");
@@ -83,24 +82,6 @@ fn serve_alone() -> Result<Infallible, slurmd_link::Error> {
         return Err(io::Error::other("standard input is no link socket").into());
     }
     shut_out_terminal()?;
-    serve(listener)
-}
-
-/// slurmd's requests come on standard output, and each gets a copy of this process.
-fn serve_in_copies() -> Result<Infallible, slurmd_link::Error> {
-    let requests = io::stdout().as_fd().try_clone_to_owned()?;
-    rustix::net::sockopt::socket_type(&requests).map_err(io::Error::from)?;
-    shut_out_terminal()?;
-    rustix::thread::set_name(c"stepd-spawner").map_err(io::Error::from)?;
-    // What is done here once, no copy has to do.
-    slurmd_log::prepare("slurmstepd");
-    slurmd_usage::process::nominal_frequency();
-    let Some(listener) = slurmd_sys::copies::on_request(requests.as_fd(), "stepd-spawner")? else {
-        process::exit(0)
-    };
-    drop(requests);
-    // From now on the socket names this process to whoever connects, and so slurmd can find it.
-    rustix::net::listen(&listener, -1).map_err(io::Error::from)?;
     serve(listener)
 }
 

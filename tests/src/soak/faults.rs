@@ -23,8 +23,6 @@ pub enum Fault {
     Upgrade,
     KillStepd,
     StopStepd,
-    KillSpawner,
-    StopSpawner,
     KillMunged,
     StopMunged,
     KillController,
@@ -38,14 +36,12 @@ pub enum Fault {
 
 impl Fault {
     /// Each round has these in a new order.
-    const ROUND: [Self; 15] = [
+    const ROUND: [Self; 13] = [
         Self::KillSlurmd,
         Self::StopSlurmd,
         Self::Upgrade,
         Self::KillStepd,
         Self::StopStepd,
-        Self::KillSpawner,
-        Self::StopSpawner,
         Self::KillMunged,
         Self::StopMunged,
         Self::KillController,
@@ -151,16 +147,6 @@ impl Harm {
                 let Some((pid, job)) = a_steps_stepd(pick) else { return self.missed(fault, calm) };
                 if fault == Fault::KillStepd {
                     self.victims.insert(job);
-                    send(pid, Signal::KILL);
-                } else {
-                    pause(pid);
-                }
-            }
-            Fault::KillSpawner | Fault::StopSpawner => {
-                let all = processes("stepd-spawner");
-                let chosen = pick.checked_rem(all.len()).map(|index| all[index].pid);
-                let Some(pid) = chosen else { return self.missed(fault, calm) };
-                if fault == Fault::KillSpawner {
                     send(pid, Signal::KILL);
                 } else {
                     pause(pid);

@@ -1,7 +1,6 @@
 //! slurmd's hold on its slurmstepds. Each has a task that follows it to its end, whoever started it.
 
 mod link;
-mod spawner;
 mod start;
 mod stock;
 mod supervise;
@@ -17,7 +16,6 @@ use tokio::time::timeout;
 use tracing::{Instrument, error};
 
 pub use self::link::describe;
-pub use self::spawner::Spawner;
 pub use self::stock::stock_socket;
 use self::supervise::{Origin, Supervisor};
 use crate::node::Node;

@@ -1,16 +1,16 @@
 //! Starting a stepd, and handing it its work.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
-use slurmd_link::{Command, Error, Launch, Progress, Receiver, Reply, Sender, Work};
+use slurmd_link::{Command, Error, Launch, Progress, Reply, Work};
 use slurmd_wire::ReturnCode;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
-use tracing::{debug, error};
+use tracing::error;
 
 use super::supervise::Supervisor;
 use crate::controller;
@@ -18,13 +18,6 @@ use crate::http::metrics;
 use crate::job::LaunchFailure;
 
 const START_PATIENCE: Duration = Duration::from_secs(120);
-/// For the hello of a copy, before the program is executed instead.
-const COPY_PATIENCE: Duration = Duration::from_secs(1);
-
-enum Newborn {
-    Copied(Sender, Receiver),
-    Executed(UnixStream),
-}
 
 impl Supervisor {
     /// Starts a stepd and follows it until the link breaks. An error means that it ran nothing.
@@ -35,14 +28,9 @@ impl Supervisor {
     ) -> Result<(), LaunchFailure> {
         let (node, begun) = (self.node, Instant::now());
         node.stepd.refresh().await;
-        let copy = if node.spawner.suits(&work) { self.copy().await } else { None };
-        let (pid, newborn) = match copy {
-            Some((sender, receiver)) => (None, Newborn::Copied(sender, receiver)),
-            None => self
-                .execute()
-                .map(|(pid, stream)| (Some(pid), Newborn::Executed(stream)))
-                .map_err(|cause| self.failure(cause.raw_os_error().unwrap_or(-1), cause))?,
-        };
+        let (pid, stream) = self
+            .execute()
+            .map_err(|cause| self.failure(cause.raw_os_error().unwrap_or(-1), cause))?;
         let mut settings = node.settings.subscribe();
         let launch = Launch {
             serial: self.serial,
@@ -52,10 +40,7 @@ impl Supervisor {
             cgroup_home: node.facilities().cgroups.home().cloned(),
         };
         let handshake = async {
-            let (mut sender, mut receiver) = match newborn {
-                Newborn::Copied(sender, receiver) => (sender, receiver),
-                Newborn::Executed(stream) => slurmd_link::negotiate(stream).await?,
-            };
+            let (mut sender, mut receiver) = slurmd_link::negotiate(stream).await?;
             sender.send(&Command::Launch(Box::new(launch))).await?;
             Ok::<_, Error>((receiver.receive().await?, sender, receiver))
         };
@@ -74,37 +59,17 @@ impl Supervisor {
             }
             Err(_) => {
                 error!("the slurmstepd of {} is stuck in its start, and is killed", self.identity);
-                let pid = if pid.is_some() { pid } else { self.listening_copy().await };
-                let _ = pid.map(|pid| slurmd_sys::processes::signal(pid, nix::libc::SIGKILL));
+                let _ = slurmd_sys::processes::signal(pid, nix::libc::SIGKILL);
             }
         }
         Ok(())
     }
 
-    /// A copy that comes too late finds its connection closed and its socket replaced, and exits.
-    async fn copy(&self) -> Option<(Sender, Receiver)> {
-        let (listener, stream) = self.open_link().ok()?;
-        let spawner = &self.node.spawner;
-        spawner.ask(&self.node.stepd, &self.title(), listener.as_fd()).then_some(())?;
-        drop(listener);
-        let link = timeout(COPY_PATIENCE, slurmd_link::negotiate(stream)).await;
-        link.ok().and_then(Result::ok).or_else(|| {
-            debug!("the spawner has made no slurmstepd for {}", self.identity);
-            spawner.give_up();
-            None
-        })
-    }
-
-    async fn listening_copy(&self) -> Option<u32> {
-        let stream = UnixStream::connect(self.node.spool.socket(self.serial)).await.ok()?;
-        let pid = stream.peer_cred().ok()?.pid()?.try_into().ok();
-        pid.filter(|pid| ![0, std::process::id()].contains(pid))
-    }
-
     fn execute(&self) -> io::Result<(u32, UnixStream)> {
         let (listener, stream) = self.open_link()?;
         let mut command = self.node.stepd.command();
-        Ok((command.arg0(self.title()).stdin(OwnedFd::from(listener)).spawn()?.id(), stream))
+        command.arg0(format!("slurmstepd: [{}]", self.identity));
+        Ok((command.stdin(OwnedFd::from(listener)).spawn()?.id(), stream))
     }
 
     /// The socket listens before the stepd exists, so that from here on a refused connection means a dead stepd.
@@ -117,10 +82,6 @@ impl Supervisor {
         let stream = std::os::unix::net::UnixStream::connect(&socket)?;
         stream.set_nonblocking(true)?;
         Ok((listener, UnixStream::from_std(stream)?))
-    }
-
-    fn title(&self) -> String {
-        format!("slurmstepd: [{}]", self.identity)
     }
 
     fn failure(&self, code: i32, cause: impl ToString) -> LaunchFailure {
