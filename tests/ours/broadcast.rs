@@ -98,6 +98,16 @@ fn every_block_is_checked() {
     let credential = fresh();
     assert_eq!(send("alice", &credential, "/tmp/gap", 1, 0), DONE);
     assert_eq!(send("alice", &credential, "/tmp/gap", 3, 0), INVALID);
+    assert!(!exists("/tmp/gap"));
+
+    // A library that breaks off goes, and its whole executable stays.
+    let credential = fresh();
+    assert_eq!(send("alice", &credential, "/tmp/program", 1, EXECUTABLE), DONE);
+    assert_eq!(send("alice", &credential, "/tmp/program", 2, EXECUTABLE), DONE);
+    assert_eq!(send("alice", &credential, "lib.so", 1, LIBRARY), DONE);
+    assert_eq!(read("/tmp/program_libs/lib.so"), "x");
+    assert_eq!(send("alice", &credential, "lib.so", 3, LIBRARY), INVALID);
+    assert!(exists("/tmp/program") && !exists("/tmp/program_libs/lib.so"));
     until_eq(|| processes("slurmd-bcast"), []);
 }
 

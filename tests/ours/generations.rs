@@ -17,6 +17,7 @@ pub const TESTS: &[Test] = &[
     test!(the_oldest_slurmd_starts_new_stepds),
     test!(the_oldest_slurmd_starts_a_burst_without_a_spawner),
     test!(a_new_slurmd_starts_the_oldest_stepds),
+    test!(sbcast_works_between_the_two_halves_of_an_upgrade),
     test!(the_oldest_spool_is_read_by_a_new_slurmd),
     test!(a_new_spool_is_read_by_the_oldest_slurmd),
 ];
@@ -120,6 +121,27 @@ fn the_oldest_slurmd_starts_a_burst_without_a_spawner() {
 
 fn a_new_slurmd_starts_the_oldest_stepds() {
     under(Daemons::Tested, Daemons::Oldest);
+}
+
+/// The oldest slurmstepd cannot write a file, and the oldest slurmd does so itself.
+fn sbcast_works_between_the_two_halves_of_an_upgrade() {
+    let cluster = start_on(Daemons::Oldest, 1);
+    out("echo content >data; salloc --no-shell");
+    let sbcast = "rm -f /tmp/copy; sbcast -j1 data /tmp/copy && cmp data /tmp/copy";
+    install(Daemons::Tested);
+    out(sbcast);
+    restart_into(&cluster, Daemons::Tested);
+    install(Daemons::Oldest);
+    out(sbcast);
+
+    // A slurmd that has never had a newer one says so.
+    cluster.stop_node("n1", Signal::TERM);
+    install_as("slurmd", &format!("{}/slurmd", Daemons::Tested.folder()));
+    cluster.start_node("n1", "");
+    run(sbcast).fails();
+    until_contains(|| cluster.log("n1"), "slurmstepd has started no writer");
+    install(Daemons::Tested);
+    out(sbcast);
 }
 
 /// Only the spool tells of a launch held for a prolog, of scripts' results and of a dead step.

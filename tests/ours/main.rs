@@ -12,6 +12,7 @@ mod crowds;
 mod elastic;
 mod generations;
 mod gres;
+mod interrupted_broadcast;
 mod isolation;
 mod killed_controller;
 mod moved_controller;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
             stopped_srun::TESTS,
             client_tools::TESTS,
             broadcast::TESTS,
+            interrupted_broadcast::TESTS,
             spank::TESTS,
             restart::TESTS,
             results::TESTS,

@@ -42,11 +42,6 @@ pub fn exit_at_once(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// Gives a program that has just started, and has opened nothing, the powers of a forked child.
-pub fn stand_alone(body: fn(&Child) -> i32) -> ! {
-    std::process::exit(body(&Child(())))
-}
-
 fn default_signal_handling() {
     // All zeros is SIG_DFL with no flags in every architecture's layout.
     let default = [0u64; 4];

@@ -70,9 +70,6 @@ impl<T, E: std::fmt::Display> OrFatal<T> for Result<T, E> {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == broadcast::helper::NAME) {
-        slurmd_sys::child::stand_alone(broadcast::helper::run);
-    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {

@@ -1,6 +1,6 @@
 //! The programs that slurmd starts. A package manager may replace ours at any time, with anything.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -45,6 +45,8 @@ impl From<&Metadata> for Stamp {
 pub struct Program {
     path: PathBuf,
     good: RefCell<File>,
+    /// The one that slurmd started with, once another has replaced it.
+    first: OnceCell<File>,
     last_seen: Cell<Stamp>,
     trying: Mutex<()>,
 }
@@ -55,6 +57,7 @@ impl Program {
         Ok(Self {
             path,
             good: RefCell::new(file),
+            first: OnceCell::new(),
             last_seen: Cell::new(stamp),
             trying: Mutex::new(()),
         })
@@ -70,7 +73,7 @@ impl Program {
         match try_stepd(&self.path).await {
             Ok((file, stamp, version)) => {
                 info!("new steps run {version}");
-                self.good.replace(file);
+                let _ = self.first.set(self.good.replace(file));
                 self.last_seen.set(stamp);
             }
             Err(cause) => warn!(
@@ -88,6 +91,11 @@ impl Program {
     /// Valid until the next await.
     pub fn command(&self) -> Command {
         by_descriptor(&self.good.borrow())
+    }
+
+    /// The same for the one that slurmd started with, which is most likely of its own build.
+    pub fn first_command(&self) -> Command {
+        self.first.get().map_or_else(|| self.command(), by_descriptor)
     }
 }
 

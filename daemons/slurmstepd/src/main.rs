@@ -52,6 +52,9 @@ fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|mode| mode == slurmd_pmix::host::MODE) {
         return slurmd_pmix::host::main();
     }
+    if slurmd_broadcast::parent::is_wanted() {
+        return slurmd_broadcast::parent::main();
+    }
     let Err(error) = match env::args_os().nth(1) {
         Some(mode) if mode == "spank" => host_plugins(),
         _ => serve_alone(),

@@ -1,12 +1,12 @@
 //! Files from sbcast and `srun --bcast`. One credential brings one file and then its libraries, and
-//! has one task here. slurmd touches none of the paths: a [`helper`] that is the user writes each file.
+//! has one task here. slurmd touches none of the paths: a process that is the user writes each file.
 
-mod block;
-pub mod helper;
+mod connect;
 mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -58,6 +58,11 @@ pub fn complete_path(path: &mut OsString, id: StepId, node: &str) {
     if path.as_encoded_bytes().ends_with(b"/") {
         path.push(format!("slurm_bcast_{}.{}_{node}", id.job, id.step));
     }
+}
+
+fn io_failure(what: &str, cause: &io::Error) -> Failure {
+    let code = ReturnCode(cause.raw_os_error().unwrap_or(nix::libc::EIO));
+    Failure::new(code, format!("{what}: {cause}"))
 }
 
 impl Broadcasts {
@@ -126,21 +131,29 @@ async fn find_or_begin(
 impl Broadcast {
     /// The end of its job ends a transfer, so that no writer outlives the job.
     async fn serve(self: Rc<Self>, node: &Node, deliveries: mpsc::Receiver<Delivery>) {
-        let mut news = node.job_news.subscribe();
+        let (mut news, mut file) = (node.job_news.subscribe(), None);
         tokio::select! {
             biased;
             _ = news.wait_for(|()| self.is_revoked(node)) => {}
-            () = self.take_blocks(node, deliveries) => {}
+            () = self.take_blocks(node, &mut file, deliveries) => {}
         }
         node.broadcasts.0.borrow_mut().retain(|other| !Rc::ptr_eq(other, &self));
+        self.abandon(node, &mut file).await;
     }
 
-    async fn take_blocks(&self, node: &Node, mut deliveries: mpsc::Receiver<Delivery>) {
-        let mut file = None;
-        while let Ok(Some((block, reply))) = timeout(STALL, deliveries.recv()).await {
+    async fn take_blocks(
+        &self,
+        node: &Node,
+        file: &mut Option<OpenFile>,
+        mut deliveries: mpsc::Receiver<Delivery>,
+    ) {
+        while let Some((block, reply)) = self.next_block(node, file, &mut deliveries).await {
             let hung = |_| Err(Failure::new(ReturnCode(nix::libc::ETIMEDOUT), "the write hangs"));
-            let outcome =
-                timeout(STALL, self.take(node, &mut file, block)).await.unwrap_or_else(hung);
+            let outcome = timeout(STALL, self.take(node, file, block)).await.unwrap_or_else(hung);
+            if outcome.is_err() {
+                // Before the user hears of it, and tries again.
+                self.abandon(node, file).await;
+            }
             self.is_writing.set(file.is_some());
             let more = outcome.is_ok() && (file.is_some() || self.libraries.borrow().is_some());
             let _ = reply.send(outcome);
@@ -153,29 +166,69 @@ impl Broadcast {
         }
     }
 
+    /// Meanwhile it cleans up after a writer that dies. The next block then fails for that cause.
+    async fn next_block(
+        &self,
+        node: &Node,
+        file: &mut Option<OpenFile>,
+        deliveries: &mut mpsc::Receiver<Delivery>,
+    ) -> Option<Delivery> {
+        let watch = async {
+            if let Some(open) = file {
+                open.writer.died().await;
+                self.clean_up(node, open).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            delivery = timeout(STALL, deliveries.recv()) => delivery.ok().flatten(),
+            never = watch => never,
+        }
+    }
+
+    /// The file stays in its place until that is done, in case this is cancelled.
+    async fn abandon(&self, node: &Node, file: &mut Option<OpenFile>) {
+        if let Some(open) = file {
+            self.clean_up(node, open).await;
+        }
+        *file = None;
+    }
+
+    async fn clean_up(&self, node: &Node, OpenFile { writer, path, .. }: &mut OpenFile) {
+        // An ended job's private folders go anyway, and every other file is the node's too.
+        let job = || self.job(node).filter(|_| !self.is_revoked(node));
+        if let Err(failure) = writer.abandon(node, job).await {
+            warn!("sbcast: a part of {path:?} may be left: {failure}");
+        }
+    }
+
     async fn take(
         &self,
         node: &Node,
         file: &mut Option<OpenFile>,
         mut block: FileBlock,
     ) -> Result<(), Failure> {
-        let path = self.path(node, &block)?;
-        let mut open = match file.take().filter(|open| open.path == path) {
+        let (path, number, flags) = (self.path(node, &block)?, block.number, block.flags);
+        let open = match file {
             // A relay that got no answer in time has sent it again.
-            Some(open) if open.last_block == block.number => {
-                *file = Some(open);
-                return Ok(());
+            Some(open) if open.path == path && open.last_block == number => return Ok(()),
+            Some(open) if open.path == path && open.last_block.checked_add(1) == Some(number) => {
+                open
             }
-            Some(open) if open.last_block.checked_add(1) == Some(block.number) => open,
-            _ if block.number == 1 => self.open(node, path).await?,
+            _ if number == 1 => {
+                self.abandon(node, file).await;
+                file.insert(self.open(node, path).await?)
+            }
             _ => return Err(Failure::new(EINVAL, "the block is out of order")),
         };
-        (open.last_block, block.destination) = (block.number, Some(open.path.as_os_str().into()));
-        open.writer.write(&block).await?;
-        if block.number == 1 && block.flags.contains(BroadcastFlags::EXECUTABLE) {
-            self.libraries.replace(Some(helper::library_folder(&open.path)));
+        (open.last_block, block.destination) = (number, Some(open.path.as_os_str().into()));
+        open.writer.write(block).await?;
+        if number == 1 && flags.contains(BroadcastFlags::EXECUTABLE) {
+            self.libraries.replace(Some(slurmd_broadcast::library_folder(&open.path)));
         }
-        *file = Some(open).filter(|_| !block.flags.contains(BroadcastFlags::LAST_BLOCK));
+        if flags.contains(BroadcastFlags::LAST_BLOCK) {
+            *file = None;
+        }
         Ok(())
     }
 
@@ -220,9 +273,8 @@ impl Broadcast {
                 node.job_news.subscribe().wait_for(|()| self.job(node).is_none_or(is_ready)).await;
         }
         let user = specification::user_of(&credential.identity).await;
-        let namespace =
-            self.job(node).and_then(|job| specification::job_namespace(node, job, &user));
-        Ok(OpenFile { writer: Writer::start(&user, namespace).await?, path, last_block: 0 })
+        let writer = Writer::start(node, self.job(node), user).await?;
+        Ok(OpenFile { writer, path, last_block: 0 })
     }
 
     /// A credential for a whole heterogeneous job names its leader, and another component may be here.

@@ -1,77 +1,119 @@
-//! slurmd's hold on the [`helper`] that writes one file. Its user can stop or kill it at any time.
+//! slurmd's side of the process that writes one file. Its user can stop or kill it at any time.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
+use std::time::Duration;
 
-use slurmd_link::{Namespace, User};
-use slurmd_wire::{FileBlock, Identity, ReturnCode, Version, Wire};
+use slurmd_broadcast::protocol::{Fault, Header, Reply, Request, frame, take_reply};
+use slurmd_broadcast::{Block, Partial, parent};
+use slurmd_link::User;
+use slurmd_wire::{BroadcastFlags, FileBlock, ReturnCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::time::timeout;
 
-use super::{Failure, helper};
-use crate::programs;
+use super::connect::connect;
+use super::{Failure, io_failure};
+use crate::node::Node;
 
-const LONGEST_CAUSE: u64 = 1024;
+/// For a writer to go, which is soon after its parent has killed it.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2 * parent::GRACE as u64);
+const DISCARD_PATIENCE: Duration = Duration::from_secs(30);
 
+/// Any of its methods may be cancelled, and [`abandon`](Self::abandon) still works.
 pub struct Writer {
     socket: UnixStream,
-    pid: u32,
-    exit: oneshot::Receiver<u32>,
+    received: Vec<u8>,
+    user: User,
+    /// What the process would leave if it were killed now.
+    partial: Option<Partial>,
 }
 
 impl Writer {
-    pub async fn start(user: &User, namespace: Option<Namespace>) -> Result<Self, Failure> {
-        let start = async {
-            let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-            ours.set_nonblocking(true)?;
-            let socket = UnixStream::from_std(ours)?;
-            // This very build, whatever has been installed since.
-            let mut command = programs::command("/proc/self/exe");
-            command.arg0(helper::NAME).env_clear().current_dir("/").stdout(OwnedFd::from(theirs));
-            if let Some(Namespace { base, job, .. }) = namespace {
-                command.arg(base).arg(job.to_string());
-            }
-            let (child, exit) = programs::spawn(&mut command)?;
-            let mut writer = Self { socket, pid: child.id(), exit };
-            let (uid, gid, gids) = (user.uid, user.gid, user.groups.clone());
-            writer.send(&Identity { uid, gid, gids, ..Default::default() }).await?;
-            Ok(writer)
+    pub async fn start(node: &Node, job: Option<u32>, user: User) -> Result<Self, Failure> {
+        let socket = connect(node, job, &user).await?;
+        Ok(Self { socket, received: Vec::new(), user, partial: None })
+    }
+
+    /// After the last block, the file is in place by the time that this returns.
+    pub async fn write(&mut self, block: FileBlock) -> Result<(), Failure> {
+        let FileBlock { flags, accessed, modified, .. } = block;
+        if block.number == 1 {
+            let header = Header {
+                path: block.destination.unwrap_or_default().into(),
+                size: block.file_size,
+                mode: block.mode,
+                times: Some((accessed, modified)).filter(|times| *times != (0, 0)),
+                force: flags.contains(BroadcastFlags::FORCE),
+                has_libraries: flags.contains(BroadcastFlags::EXECUTABLE),
+            };
+            self.send(&Request::Create(header)).await?;
+        }
+        let FileBlock { compression, plain_length, offset, data, .. } = block;
+        let is_last = flags.contains(BroadcastFlags::LAST_BLOCK);
+        let block = Block { compression, plain_length, offset, is_last, data };
+        self.send(&Request::Write(block)).await?;
+        self.answer().await
+    }
+
+    /// Returns if the process dies while it waits for a block.
+    pub async fn died(&mut self) {
+        let _ = self.answer().await;
+    }
+
+    /// Ends the process, and sees to it that no partial file is left. `job` is asked only then,
+    /// for the mounts of a successor.
+    pub async fn abandon(
+        &mut self,
+        node: &Node,
+        job: impl FnOnce() -> Option<u32>,
+    ) -> Result<(), Failure> {
+        let _ = self.socket.shutdown().await;
+        let _ = timeout(EXIT_PATIENCE, async { while self.answer().await.is_ok() {} }).await;
+        let Some(partial) = self.partial.clone() else { return Ok(()) };
+        let discard = async {
+            let mut successor = Self::start(node, job(), self.user.clone()).await?;
+            successor.send(&Request::Discard(partial)).await?;
+            successor.answer().await
         };
-        start.await.map_err(|cause| failure("cannot start a process to write it", &cause))
+        let discarded = timeout(DISCARD_PATIENCE, discard).await;
+        self.partial = None;
+        discarded.map_err(|elapsed| io_failure("its removal hangs", &elapsed.into()))?
     }
 
-    /// After the last block, the file is closed by the time that this returns.
-    pub async fn write(&mut self, block: &FileBlock) -> Result<(), Failure> {
-        let died = |cause| failure("the process that writes it has died", &cause);
-        self.send(block).await.map_err(died)?;
-        let errno = self.socket.read_i32().await.map_err(died)?;
-        if errno == 0 {
-            return Ok(());
+    async fn send(&mut self, request: &Request) -> Result<(), Failure> {
+        let bytes = frame(request).map_err(|cause| io_failure("cannot pass it on", &cause))?;
+        // A process that has gone may have said why, so the answer tells.
+        let _ = self.socket.write_all(&bytes).await;
+        Ok(())
+    }
+
+    async fn answer(&mut self) -> Result<(), Failure> {
+        loop {
+            let reply = self.receive().await;
+            match reply
+                .map_err(|cause| io_failure("the process that writes it has died", &cause))?
+            {
+                Reply::Writing(partial) => self.partial = Some(partial),
+                Reply::Done(partial) => {
+                    self.partial = partial;
+                    return Ok(());
+                }
+                Reply::Failed(Fault { errno, cause }) => {
+                    self.partial = None;
+                    return Err(Failure::new(ReturnCode(errno), cause.escape_debug()));
+                }
+            }
         }
-        let mut cause = Vec::new();
-        let _ = (&mut self.socket).take(LONGEST_CAUSE).read_to_end(&mut cause).await;
-        Err(Failure::new(ReturnCode(errno), cause.escape_ascii()))
     }
 
-    async fn send(&mut self, value: &impl Wire) -> io::Result<()> {
-        let bytes = value.to_bytes(Version::NEWEST);
-        self.socket.write_u32(bytes.len().try_into().map_err(io::Error::other)?).await?;
-        self.socket.write_all(&bytes).await
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        // Until it is reaped, the pid is still its own.
-        if self.exit.try_recv() == Err(TryRecvError::Empty) {
-            let _ = slurmd_sys::processes::signal(self.pid, nix::libc::SIGKILL);
+    async fn receive(&mut self) -> io::Result<Reply> {
+        loop {
+            if let Some(reply) = take_reply(&mut self.received)? {
+                return Ok(reply);
+            }
+            if self.socket.read_buf(&mut self.received).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
         }
     }
-}
-
-fn failure(what: &str, cause: &io::Error) -> Failure {
-    let code = ReturnCode(cause.raw_os_error().unwrap_or(nix::libc::EIO));
-    Failure::new(code, format!("{what}: {cause}"))
 }

@@ -1,12 +1,11 @@
 //! The small formats: HTTP, sbcast's blocks, SPANK's packets, and what scripts print.
 
-#[path = "../../../../daemons/slurmd/src/broadcast/block.rs"]
-mod block;
 #[path = "../../../../daemons/slurmstepd/src/task/directive.rs"]
 mod directive;
 #[path = "../../../../daemons/slurmd/src/http/head.rs"]
 mod head;
 
+use slurmd_broadcast::Block;
 use slurmd_spank::{Note, Request};
 use slurmd_wire::FileBlock;
 
@@ -51,9 +50,8 @@ fn file_block(bytes: &[u8]) {
     let Some((&length, data)) = bytes.split_first_chunk() else { return };
     let (plain_length, data) = (u32::from_le_bytes(length), data.into());
     let compression = FileBlock::LZ4;
-    let block =
-        FileBlock { compression, plain_length, file_size: u64::MAX, data, ..Default::default() };
-    if let Ok(plain) = block::plain_data(&block, 0) {
+    let block = Block { compression, plain_length, offset: 0, is_last: false, data };
+    if let Ok(plain) = block.plain_data(0, u64::MAX) {
         assert_eq!(plain.len(), plain_length as usize);
     }
 }

@@ -1,0 +1,187 @@
+//! The file that is being written. Dropped before it is finished, it is discarded.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder, File, FileTimes, Metadata, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::libc::O_NOCTTY;
+use nix::sys::statfs::{self, FsType, fstatfs};
+use nix::unistd::{close, getegid};
+
+use crate::partial::{Partial, is_replaceable};
+use crate::protocol::{Fault, Header, cannot};
+
+/// File systems that no other node writes to. On a shared one each node would need room for its own
+/// draft, and would pull the file from under the others.
+const LOCAL: [FsType; 7] = [
+    statfs::BTRFS_SUPER_MAGIC,
+    statfs::EXT4_SUPER_MAGIC,
+    statfs::F2FS_SUPER_MAGIC,
+    statfs::OVERLAYFS_SUPER_MAGIC,
+    statfs::TMPFS_MAGIC,
+    statfs::XFS_SUPER_MAGIC,
+    ZFS,
+];
+const ZFS: FsType = FsType(0x2fc1_2fc1);
+
+pub fn library_folder(executable: &OsStr) -> OsString {
+    [executable, OsStr::new("_libs")].into_iter().collect()
+}
+
+pub(crate) struct Destination {
+    file: File,
+    written: u64,
+    /// `None` for a device or a pipe, and once the file is whole.
+    partial: Option<Partial>,
+    /// The old file, if this is a draft that will take its place.
+    replaces: Option<PathBuf>,
+}
+
+impl Destination {
+    pub(crate) fn create(header: &Header) -> Result<Self, Fault> {
+        Self::open(header).map_err(cannot("create the file"))
+    }
+
+    fn open(header: &Header) -> io::Result<Self> {
+        // Even a file that will be replaced is opened, since the user must be allowed to write it.
+        let mut options = File::options();
+        options.write(true).create(true).truncate(false).create_new(!header.force);
+        let file = options.mode(0o700).custom_flags(O_NOCTTY).open(&header.path)?;
+        let old = file.metadata()?;
+        if !old.is_file() {
+            return Ok(Self { file, written: 0, partial: None, replaces: None });
+        }
+        // A symbolic link stays, and leads to the new content.
+        let path = fs::canonicalize(&header.path).unwrap_or_else(|_| header.path.clone().into());
+        if old.len() > 0 {
+            if let Some(draft) = Self::draft(&file, &old, &path, header.size)? {
+                return Ok(draft);
+            }
+            file.set_len(0)?;
+        }
+        Self::regular(file, path, None)
+    }
+
+    fn regular(file: File, path: PathBuf, replaces: Option<PathBuf>) -> io::Result<Self> {
+        let found = file.metadata()?;
+        let (device, inode) = (found.dev(), found.ino());
+        let partial = Some(Partial { path: path.into(), device, inode, least: 0, most: 0 });
+        Ok(Self { file, written: 0, partial, replaces })
+    }
+
+    /// A file beside the old one, which thus survives an interruption. `None` where only
+    /// overwriting can succeed.
+    fn draft(file: &File, old: &Metadata, path: &Path, size: u64) -> io::Result<Option<Self>> {
+        let is_local = fstatfs(file).is_ok_and(|found| LOCAL.contains(&found.filesystem_type()));
+        let folder = path.parent().filter(|_| is_local && is_replaceable(old));
+        let make = |folder| tempfile::Builder::new().prefix(".sbcast-").tempfile_in(folder).ok();
+        let Some(draft) = folder.and_then(make) else { return Ok(None) };
+        let length = size.try_into().unwrap_or(nix::libc::off_t::MAX);
+        let reserved = fallocate(&draft, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length);
+        if let Err(full @ (Errno::ENOSPC | Errno::EDQUOT)) = reserved {
+            drop(draft);
+            let disk = nix::sys::statvfs::fstatvfs(file)?;
+            let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+            let fits_alone = free + u128::from(old.len()) >= size.into();
+            return if fits_alone { Ok(None) } else { Err(full.into()) };
+        }
+        let (draft, name) = draft.keep()?;
+        Self::regular(draft, name, Some(path.into())).map(Some)
+    }
+
+    pub(crate) fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// What an interruption leaves, while up to `coming` more bytes are written.
+    pub(crate) fn partial(&self, coming: usize) -> Option<Partial> {
+        let (least, most) = (self.written, self.written + coming as u64);
+        self.partial.clone().map(|partial| Partial { least, most, ..partial })
+    }
+
+    pub(crate) fn append(&mut self, data: &[u8]) -> io::Result<()> {
+        self.file.write_all(data).inspect_err(|_| self.discard_damaged())?;
+        self.written += data.len() as u64;
+        Ok(())
+    }
+
+    /// After a failed write the length is anything.
+    fn discard_damaged(&mut self) {
+        if let Some(partial) = self.partial.take() {
+            let _ = Partial { least: 0, most: u64::MAX, ..partial }.discard();
+        }
+    }
+
+    pub(crate) fn finish(mut self, header: &Header) -> Result<(), Fault> {
+        // A file server tells of a full disk only when a descriptor is closed.
+        let flushed = self.file.try_clone().and_then(|copy| Ok(close(copy)?));
+        flushed.inspect_err(|_| self.discard_damaged()).map_err(cannot("close the file"))?;
+        if header.has_libraries {
+            make_folder(&library_folder(&header.path), header.force)
+                .map_err(cannot("make the folder for its libraries"))?;
+        }
+        set_attributes(&self.file, header);
+        if let Some((draft, old)) = self.partial.as_ref().zip(self.replaces.as_ref()) {
+            match fs::rename(&draft.path, old) {
+                // The old file is a mount point. The draft goes when this is dropped.
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                    return copy(&draft.path, old, header).map_err(cannot("write the file"));
+                }
+                renamed => renamed.map_err(cannot("replace the old file"))?,
+            }
+        }
+        self.partial = None;
+        Ok(())
+    }
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        if let Some(partial) = self.partial(0) {
+            let _ = partial.discard();
+        }
+    }
+}
+
+fn copy(draft: &OsStr, old: &Path, header: &Header) -> io::Result<()> {
+    fs::set_permissions(draft, Permissions::from_mode(0o600))?;
+    let (mut draft, mut file) = (File::open(draft)?, File::create(old)?);
+    io::copy(&mut draft, &mut file).inspect_err(|_| drop(file.set_len(0)))?;
+    set_attributes(&file, header);
+    Ok(())
+}
+
+fn make_folder(folder: &OsStr, force: bool) -> io::Result<()> {
+    if force {
+        match fs::remove_dir_all(folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(folder)?,
+            removed => removed?,
+        }
+    }
+    match DirBuilder::new().mode(0o700).create(folder) {
+        // On a shared file system, another node has made it meanwhile.
+        Err(error) if force && error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        made => made,
+    }
+}
+
+/// The user may have overwritten another's file, whose attributes then stay.
+fn set_attributes(file: &File, header: &Header) {
+    let _ = file.set_permissions(Permissions::from_mode(u32::from(header.mode) & 0o777));
+    let _ = fchown(file, None, Some(getegid().as_raw()));
+    let time = |seconds: i64| {
+        let span = Duration::from_secs(seconds.unsigned_abs());
+        let epoch = SystemTime::UNIX_EPOCH;
+        if seconds < 0 { epoch.checked_sub(span) } else { epoch.checked_add(span) }
+    };
+    let times = header.times.and_then(|(accessed, modified)| time(accessed).zip(time(modified)));
+    if let Some((accessed, modified)) = times {
+        let _ = file.set_times(FileTimes::new().set_accessed(accessed).set_modified(modified));
+    }
+}

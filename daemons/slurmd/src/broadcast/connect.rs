@@ -1,0 +1,53 @@
+//! Getting a process that writes one file: the job's user, inside the job's mounts.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use slurmd_broadcast::parent;
+use slurmd_broadcast::protocol::{Assignment, GREETING, frame};
+use slurmd_link::User;
+use slurmd_wire::ReturnCode;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use super::{Failure, io_failure};
+use crate::node::Node;
+use crate::programs::Program;
+use crate::specification;
+
+/// A socket to a new writer, which has greeted. Without a `job`, it has the node's own mounts.
+pub async fn connect(node: &Node, job: Option<u32>, user: &User) -> Result<UnixStream, Failure> {
+    let namespace = job.and_then(|job| specification::job_namespace(node, job, user));
+    let assignment = Assignment {
+        uid: user.uid,
+        gid: user.gid,
+        groups: user.groups.clone(),
+        namespace: namespace.map(|namespace| (namespace.base, namespace.job)),
+    };
+    node.stepd.refresh().await;
+    // Before a downgrade's restart, the installed slurmstepd may be too old for this.
+    for command in [Program::command, Program::first_command] {
+        let mut socket = start(command(&node.stepd), job.unwrap_or(0))
+            .map_err(|cause| io_failure("cannot start a process to write it", &cause))?;
+        let greeting = async {
+            socket.write_all(&frame(&assignment)?).await?;
+            let mut greeting = [0; GREETING.len()];
+            socket.read_exact(&mut greeting).await.map(|_| greeting)
+        };
+        if greeting.await.is_ok_and(|greeting| greeting == GREETING) {
+            return Ok(socket);
+        }
+    }
+    let cause = "slurmstepd has started no writer; is it of the same release as slurmd?";
+    Err(Failure::new(ReturnCode::NOT_SUPPORTED, cause))
+}
+
+fn start(mut slurmstepd: Command, job: u32) -> io::Result<UnixStream> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    slurmstepd.arg0(parent::title(job)).env_clear().current_dir("/").process_group(0);
+    slurmstepd.stdin(OwnedFd::from(theirs)).stderr(Stdio::null()).spawn()?;
+    UnixStream::from_std(ours)
+}
