@@ -10,6 +10,7 @@ const TRIXIE: &[Debian] = &[Debian::Trixie];
 
 pub const TESTS: &[Test] = &[
     test!(ranks_exchange_keys_and_end_together).on(TRIXIE),
+    test!(a_rank_that_leaves_without_finalizing_ends_the_step).on(TRIXIE),
     test!(open_mpi_runs).on(TRIXIE),
     test!(confined_ranks_with_private_folders_reach_their_server).on(TRIXIE),
 ];
@@ -53,6 +54,18 @@ fn ranks_exchange_keys_and_end_together() {
     cluster.wait_idle();
     cluster.wait_no_steps();
     assert_eq!(root("find /var/lib/slurm/n? /var/tmp -name '*pmix*'"), "");
+}
+
+/// It exits with 0, and the others would wait for it for ever.
+fn a_rank_that_leaves_without_finalizing_ends_the_step() {
+    let cluster = pmix::start(Cluster::new(2).set("MpiDefault", "pmix"), &[Daemons::Tested; 2]);
+    for layout in ["-N1 -n2", "-N2 --ntasks-per-node=2"] {
+        run(&format!("srun {layout} ./ranks collect leave")).exits(137);
+    }
+    // So it is if the task lives on.
+    run("srun sh -c './ranks leave; sleep 600'").exits(137);
+    cluster.wait_idle();
+    cluster.wait_no_steps();
 }
 
 fn open_mpi_runs() {

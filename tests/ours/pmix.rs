@@ -91,12 +91,15 @@ fn a_small_step_has_real_fences_and_keeps_its_keys() {
     // A step that starts at the job's second node, where stock asks the wrong one for a key.
     assert_sums(2, "salloc -N3 srun -N2 -n2 -w n[2-3] ./ranks fence sum fence");
 
-    // A crash ends the step, whether or not its node has other tasks. A mere omission does not.
+    // A crash ends the step, whether or not its node has other tasks.
     for tasks in [1, 2] {
         let crashed = run(&format!("srun -N2 --ntasks-per-node={tasks} ./ranks collect desert"));
-        assert_contains(&crashed.exits(137).stderr, "has failed without finalizing");
+        assert_contains(&crashed.exits(137).stderr, "has ended without finalizing");
     }
-    assert_eq!(out("srun -N2 --ntasks-per-node=2 ./ranks collect quit pause sum"), "sum 60");
+    let left = run("srun -N2 --ntasks-per-node=2 ./ranks collect leave").exits(137);
+    assert_contains(&left.stderr, "a task on node n2 has ended without finalizing");
+    // As under stock, a node whose tasks have all succeeded ends nothing, even while it stays for others.
+    assert_eq!(out("srun -N2 ./ranks fence quit pause pause sum"), "sum 10");
     let silent =
         run("SLURM_PMIX_TIMEOUT=3 srun -K -N2 -w n[1-2] ./ranks hold=never collect").fails();
     assert_contains(&silent.stderr, "a fence has failed: no word from node n2 in 3 s");

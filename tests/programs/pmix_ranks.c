@@ -62,6 +62,9 @@ int main(int argc, char **argv) {
         } else if (!strcmp(order, "desert")) {
             if (is_last) _exit(3);
             pause();
+        } else if (!strcmp(order, "leave")) {
+            if (is_last) _exit(0);
+            pause();
         } else if (!strcmp(order, "quit")) { /* all but the last rank succeed without finalizing */
             if (!is_last) _exit(0);
         } else if (!strcmp(order, "spin")) {

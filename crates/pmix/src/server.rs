@@ -52,7 +52,8 @@ pub enum Event {
     Complaint(String),
     /// The step cannot go on.
     Failure(String),
-    /// A client has gone without finalizing.
+    /// A client has gone without finalizing, a second ago. Whatever its status, that ends the step
+    /// if the node still has a task.
     Desertion,
     /// A task has asked to end the step with this status.
     Abort { status: i32, reason: String },

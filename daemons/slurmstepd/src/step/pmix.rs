@@ -102,12 +102,8 @@ impl Step {
                     self.voice.say(text).await;
                 }
                 Event::Failure(text) => return self.abort_mpi(&text).await,
-                Event::Desertion => drop(spawn_local(async {
-                    let _ = self.tasks.subscribe().wait_for(|tasks| has_failure(tasks)).await;
-                    if *self.stepd.state.borrow() == StepState::Running {
-                        self.end_after_crash().await;
-                    }
-                })),
+                Event::Desertion if *self.stepd.state.borrow() != StepState::Running => {}
+                Event::Desertion => return self.end_after_crash().await,
                 Event::Abort { status, reason } => {
                     info!("{reason}");
                     if let Err(cause) = self.tell_srun_of_abort(status, settings).await {
@@ -122,7 +118,7 @@ impl Step {
         }
     }
 
-    /// The other ranks would wait for one that has crashed. One that only omits to finalize ends nothing.
+    /// The other ranks would wait for one that has gone.
     async fn end_after_crash(&self) {
         if *self.urgency.borrow() < Urgency::Doomed {
             self.abort_mpi(&self.crash_notice()).await;
@@ -130,7 +126,7 @@ impl Step {
     }
 
     fn crash_notice(&self) -> String {
-        format!("PMIx: a task on node {} has failed without finalizing", self.stepd.node)
+        format!("PMIx: a task on node {} has ended without finalizing", self.stepd.node)
     }
 
     fn has_crashed(&self, server: &Server) -> bool {
