@@ -1,9 +1,7 @@
 //! Stock's `cred_state`: read when we take over from stock, and kept current for a rollback. Without
 //! it, stock would run prologs again and accept revoked credentials.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::time::Duration;
 
 use slurmd_link::{
@@ -14,6 +12,7 @@ use slurmd_wire::cred_state::{self as stock, CredState, StateFile};
 use slurmd_wire::{StepId, Version};
 use tracing::error;
 
+use crate::atomic;
 use crate::job::Job;
 use crate::node::Node;
 
@@ -110,20 +109,10 @@ pub fn write(node: &Node) {
         state.encode(format(replaced, node.release(replaced.unwrap_or(Version::OLDEST)).version));
     let (path, draft) =
         (setup.spool_dir.join(FILE), setup.spool_dir.join(format!("{FILE}.{}", setup.node.name)));
-    let replace = || -> io::Result<()> {
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&draft)?
-            .write_all(&bytes)?;
-        fs::rename(&draft, &path)
-    };
-    if let Err(cause) = replace() {
+    if let Err(cause) = atomic::write(&path, &draft, 0o600, &bytes) {
         node.complaints.error(format_args!("cannot write {}: {cause}", path.display()));
         // Stock's old file would pass for news at our next start.
-        let _ = (fs::remove_file(&draft), fs::remove_file(&path));
+        let _ = fs::remove_file(&path);
     }
 }
 

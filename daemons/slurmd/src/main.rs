@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod atomic;
 mod authentication;
 mod broadcast;
 mod check;

@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::node::Node;
 use crate::setup::Setup;
-use crate::{Fatal, OrFatal, startup};
+use crate::{Fatal, OrFatal, atomic, startup};
 
 pub const PUBLIC_SOCKET: &str = "/run/slurm/sack.socket";
 /// How long requests that are under way get when slurmd leaves.
@@ -171,10 +171,8 @@ fn bind_public(slurm_uid: u32) -> io::Result<BlockingListener> {
 /// Takes the place of any socket there, with no moment at which the path is missing.
 fn bind(path: &Path) -> io::Result<BlockingListener> {
     let draft = path.with_file_name(format!("{}.sack", process::id()));
-    let _ = fs::remove_file(&draft);
-    let listener = BlockingListener::bind(&draft)?;
-    fs::set_permissions(&draft, Permissions::from_mode(0o777))
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    Ok(listener)
+    atomic::replace(path, &draft, |draft| {
+        let listener = BlockingListener::bind(draft)?;
+        fs::set_permissions(draft, Permissions::from_mode(0o777)).map(|()| listener)
+    })
 }

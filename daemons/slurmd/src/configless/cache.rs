@@ -1,12 +1,14 @@
 //! `<spool>/conf-cache`, where the controller's files are kept for slurmd and for client commands.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use slurmd_conf::PathPattern;
 use slurmd_wire::{ConfigFile, ConfigFiles};
+
+use crate::atomic;
 
 /// Where client commands look when there is no slurm.conf.
 const LINK: &str = "/run/slurm/conf";
@@ -56,15 +58,8 @@ fn write_all(folder: &Path, files: &[ConfigFile]) -> io::Result<()> {
             continue;
         }
         let draft = folder.join(format!(".draft.{}", std::process::id()));
-        let mut opened =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        opened.write_all(file.content.as_deref().unwrap_or_default())?;
-        opened.set_permissions(Permissions::from_mode(if file.executable {
-            0o755
-        } else {
-            0o644
-        }))?;
-        fs::rename(draft, path)?;
+        let mode = if file.executable { 0o755 } else { 0o644 };
+        atomic::write(&path, &draft, mode, file.content.as_deref().unwrap_or_default())?;
     }
     Ok(())
 }
@@ -77,8 +72,7 @@ fn public_folder(folder: &Path) -> io::Result<()> {
 fn link(folder: &Path) -> io::Result<()> {
     let draft = PathBuf::from(format!("{LINK}.{}", std::process::id()));
     public_folder(draft.parent().unwrap_or(&draft))?;
-    symlink(folder.components().as_path(), &draft)?;
-    fs::rename(&draft, LINK).inspect_err(|_| drop(fs::remove_file(&draft)))
+    atomic::replace(Path::new(LINK), &draft, |draft| symlink(folder.components().as_path(), draft))
 }
 
 #[cfg(test)]

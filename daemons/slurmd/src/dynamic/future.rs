@@ -20,7 +20,7 @@ use super::{completed_keys, given_name};
 use crate::cli::Cli;
 use crate::setup::Setup;
 use crate::status::{Awaited, waits};
-use crate::{Fatal, OrFatal, hardware, peers};
+use crate::{Fatal, OrFatal, atomic, hardware, peers};
 
 /// How long a start waits for the controller when the node has had a name before.
 const PATIENCE_WITH_NAME: Duration = Duration::from_secs(3);
@@ -59,8 +59,7 @@ fn remember(cli: &Cli, config: &Config, folder: &Path, name: &str) -> Result<(),
     let file = name_file(cli, config, folder);
     let draft = file.with_extension("draft");
     fs::create_dir_all(first_spool(cli, config, folder))
-        .and_then(|()| fs::write(&draft, format!("{name}\n")))
-        .and_then(|()| fs::rename(&draft, &file))
+        .and_then(|()| atomic::write(&file, &draft, 0o644, format!("{name}\n").as_bytes()))
         .or_fatal(format_args!("cannot keep the node's name in {}", file.display()))
 }
 

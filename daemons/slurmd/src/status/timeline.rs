@@ -2,7 +2,7 @@
 //! from which the next slurmd rebuilds them. Nothing depends on that file, so its errors are dropped.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::report::{Entry, Happening, JobStage, Time};
+
+use crate::atomic;
 
 /// A job with more entries keeps its first and its last.
 const FIRST_KEPT: usize = 20;
@@ -167,10 +169,8 @@ impl Timelines {
     }
 
     fn rewrite(&self, path: &Path) -> io::Result<Journal> {
-        let draft = path.with_extension("draft");
-        let written = (|| {
-            let file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        atomic::replace(path, &path.with_extension("draft"), |draft| {
+            let file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
             let mut writer = io::BufWriter::new(file);
             for (&job, timeline) in &self.jobs {
                 let (uid, stage) = (timeline.uid, Some((timeline.stage, timeline.since)));
@@ -183,9 +183,8 @@ impl Timelines {
             }
             let file = writer.into_inner()?;
             let room = file.metadata()?.len() + SLACK;
-            fs::rename(&draft, path).map(|()| Journal { path: path.into(), file, room })
-        })();
-        written.inspect_err(|_| drop(fs::remove_file(&draft)))
+            Ok(Journal { path: path.into(), file, room })
+        })
     }
 }
 
@@ -226,7 +225,7 @@ mod tests {
         let kept = texts(&timelines, 1);
         assert_eq!(kept[19..22], ["19", "9900 entries are left out", "9920"]);
         assert_eq!(kept.len(), 101);
-        assert!(fs::metadata(folder.path().join("timeline")).unwrap().len() < SLACK * 3 / 2);
+        assert!(folder.path().join("timeline").metadata().unwrap().len() < SLACK * 3 / 2);
         assert_eq!(texts(&Timelines::load(folder.path()), 1), kept);
     }
 
