@@ -27,7 +27,7 @@ fn own_mailbox(name: MailboxName) -> MailboxName {
 
 pub fn furnish(spool: &Path, name: MailboxName, user: &User) -> io::Result<(Mailbox, PathBuf)> {
     // Only slurmstepds send, so unlike PMI-2's mailbox this one is closed to the job's user.
-    let mailbox = Mailbox::open(spool, own_mailbox(name), rustix::process::geteuid().as_raw())?;
+    let mailbox = Mailbox::open(spool, own_mailbox(name), nix::unistd::geteuid().as_raw())?;
     let folder = server_folder(spool, name);
     let make = || {
         let _ = (fs::remove_file(name.path(spool)), fs::remove_dir_all(&folder));

@@ -7,8 +7,8 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, process};
 
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::unistd::{self, ForkResult};
-use rustix::io::FdFlags;
 
 use crate::descriptors::open_descriptors;
 
@@ -35,7 +35,7 @@ pub fn inherited_descriptors() -> BTreeMap<RawFd, OwnedFd> {
         .map(|fd| {
             // SAFETY: it is open and, as said above, unowned; this happens once.
             let owned = unsafe { OwnedFd::from_raw_fd(fd) };
-            let _ = rustix::io::fcntl_setfd(&owned, FdFlags::CLOEXEC);
+            let _ = fcntl(&owned, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC));
             (fd, owned)
         })
         .collect()
@@ -73,9 +73,9 @@ impl Starter {
 /// Points the standard streams at /dev/null.
 pub fn silence_streams() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    Ok(rustix::stdio::dup2_stderr(&null)?)
+    unistd::dup2_stdin(&null)?;
+    unistd::dup2_stdout(&null)?;
+    Ok(unistd::dup2_stderr(&null)?)
 }
 
 /// Keeps the memory that the process has now out of swap.

@@ -1,6 +1,6 @@
 //! Leaving a program stopped before its first instruction, for a debugger to attach to.
 
-use std::{fs, io, ptr};
+use std::{io, ptr};
 
 use crate::checked;
 use crate::child::Child;
@@ -25,9 +25,5 @@ pub fn pass_on(pid: u32, signal: i32, stay_attached: bool) -> io::Result<()> {
 }
 
 pub fn has_tracer(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let mut lines = status.split(|byte| *byte == b'\n');
-    lines
-        .find_map(|line| line.strip_prefix(b"TracerPid:"))
-        .is_some_and(|id| id.trim_ascii() != b"0")
+    crate::processes::details(pid).is_some_and(|status| status.tracerpid != 0)
 }

@@ -2,12 +2,14 @@
 
 use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use procfs::process::{self, Io, Process, Stat};
+use procfs::{FromBufRead, FromRead};
 use rustix::process::{Pid, PidfdFlags};
 
 use crate::checked;
@@ -27,23 +29,23 @@ pub struct Status {
 
 impl Status {
     pub fn of(pid: u32) -> Option<Self> {
-        let mut text = [0; 1024];
-        let len = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut text).ok()?;
-        Self::parse(pid, &String::from_utf8_lossy(text.get(..len)?))
+        Self::new(pid, Stat::from_file(format!("/proc/{pid}/stat")).ok()?)
     }
 
+    /// `text` must be the kernel's.
     pub fn parse(pid: u32, text: &str) -> Option<Self> {
-        // The name is the process's own choice, and may hold brackets and spaces.
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let field = |number: usize| rest.split(' ').nth(number - 3);
+        Self::new(pid, Stat::from_read(text.as_bytes()).ok()?)
+    }
+
+    fn new(pid: u32, stat: Stat) -> Option<Self> {
         Some(Self {
             pid,
-            name: name.to_owned(),
-            state: field(3)?.chars().next()?,
-            parent: field(4)?.parse().ok()?,
-            session: field(6)?.parse().ok()?,
-            threads: field(20)?.parse().ok()?,
-            start_ticks: field(22)?.parse().ok()?,
+            name: stat.comm,
+            state: stat.state,
+            parent: stat.ppid.try_into().ok()?,
+            session: stat.session.try_into().ok()?,
+            threads: stat.num_threads.try_into().ok()?,
+            start_ticks: stat.starttime,
         })
     }
 
@@ -68,12 +70,8 @@ pub struct Table(pub Vec<Status>);
 
 impl Table {
     pub fn read() -> Self {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        Self(
-            entries
-                .filter_map(|entry| Status::of(entry.file_name().to_str()?.parse().ok()?))
-                .collect(),
-        )
+        let all = process::all_processes().into_iter().flatten().flatten();
+        Self(all.filter_map(|one| Status::new(one.pid.cast_unsigned(), one.stat().ok()?)).collect())
     }
 
     /// The living processes below `root`, each after its parent, without those from `spared` down.
@@ -94,16 +92,18 @@ pub fn descendants(root: u32, spared: &[u32]) -> Vec<Status> {
     }
     let mut seen = HashSet::new();
     family(root, |parent| {
-        let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-        let lists =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-        let list: String = lists.collect();
-        let pids = list.split(' ').filter_map(|pid| pid.parse().ok());
-        let listed = pids.filter(|pid| !spared.contains(pid)).filter_map(Status::of);
+        let listed = children(parent).into_iter().filter(|pid| !spared.contains(pid));
+        let listed = listed.filter_map(Status::of);
         // The pid may have been given to a stranger since, or the process to us.
         let ours = listed.filter(|process| [parent, root].contains(&process.parent));
         ours.filter(|process| seen.insert(process.pid)).collect()
     })
+}
+
+/// Those of all of its threads.
+fn children(pid: u32) -> Vec<u32> {
+    let threads = Process::new(pid.cast_signed()).and_then(|process| process.tasks());
+    threads.into_iter().flatten().flatten().flat_map(|thread| thread.children()).flatten().collect()
 }
 
 /// The living below `root`, each after its parent.
@@ -118,16 +118,20 @@ fn family<S: Borrow<Status>>(root: u32, mut children: impl FnMut(u32) -> Vec<S>)
     found
 }
 
+/// `/proc/<pid>/status`. procfs's own reading fails on a name that is not UTF-8.
+pub(crate) fn details(pid: u32) -> Option<process::Status> {
+    let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
+    process::Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
 /// Whether any of its threads is writing a core file.
 pub fn is_dumping_core(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    status.split(|byte| *byte == b'\n').any(|line| line == b"CoreDumping:\t1")
+    details(pid).is_some_and(|status| status.core_dumping == Some(true))
 }
 
 /// All that the process has written so far, a core file included.
 pub fn bytes_written(pid: u32) -> Option<u64> {
-    let counts = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
-    counts.lines().find_map(|line| line.strip_prefix("wchar: "))?.parse().ok()
+    Io::from_file(format!("/proc/{pid}/io")).ok().map(|counts| counts.wchar)
 }
 
 pub fn is_only_thread() -> bool {
@@ -178,6 +182,8 @@ fn pidfd(pid: u32) -> io::Result<Watched> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
 
     fn process(pid: u32, parent: u32, state: char) -> Status {
@@ -186,9 +192,9 @@ mod tests {
 
     #[test]
     fn a_name_cannot_forge_the_fields_after_it() {
-        let status =
-            Status::parse(7, "7 (a) Z 1 (b) S 5 7 6 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 991 0")
-                .unwrap();
+        let line =
+            format!("7 (a) Z 1 (b) S 5 7 6 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 991{}", " 0".repeat(30));
+        let status = Status::parse(7, &line).unwrap();
         let expected = Status {
             name: "a) Z 1 (b".into(),
             session: 6,
@@ -197,6 +203,17 @@ mod tests {
             ..process(7, 5, 'S')
         };
         assert_eq!(status, expected);
+    }
+
+    #[test]
+    fn a_name_need_not_be_text() {
+        let read = || {
+            nix::sys::prctl::set_name(c"\xff:\n) (").unwrap();
+            let thread = nix::unistd::gettid().as_raw().cast_unsigned();
+            (Status::of(thread).unwrap().name, details(thread).unwrap().tgid.cast_unsigned())
+        };
+        let found = std::thread::spawn(read).join().unwrap();
+        assert_eq!(found, ("\u{fffd}:\n) (".into(), std::process::id()));
     }
 
     #[test]

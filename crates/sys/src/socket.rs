@@ -3,14 +3,14 @@
 //! The runtime's own also wakes it each time that the peer has read something.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrUnix};
-use rustix::net::{SocketFlags, SocketType};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, UnixAddr};
+use rustix::net::RecvFlags;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, Interest, ReadBuf};
 
@@ -26,16 +26,16 @@ impl QuietStream {
 
     /// Fails with `WouldBlock` if the listener's queue is full.
     pub fn connect(path: &Path) -> io::Result<Self> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket =
-            rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let socket = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+        socket::connect(socket.as_raw_fd(), &UnixAddr::new(path)?)?;
         watch(socket, Interest::READABLE).map(Self)
     }
 
     pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            match rustix::net::send(&self.0, bytes, SendFlags::NOSIGNAL).map_err(io::Error::from) {
+            let sent = socket::send(self.0.as_raw_fd(), bytes, MsgFlags::MSG_NOSIGNAL);
+            match sent.map_err(io::Error::from) {
                 Ok(sent) => bytes = bytes.get(sent..).unwrap_or_default(),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => Box::pin(self.room()).await,
                 Err(error) => return Err(error),
@@ -54,7 +54,7 @@ impl QuietStream {
 
     /// The peer reads the end, whoever else holds the socket open.
     pub fn end_writing(&self) {
-        let _ = rustix::net::shutdown(&self.0, Shutdown::Write);
+        let _ = socket::shutdown(self.0.as_raw_fd(), Shutdown::Write);
     }
 }
 
@@ -74,6 +74,7 @@ impl AsyncRead for &QuietStream {
             // SAFETY: the kernel only writes there.
             let room = unsafe { buffer.unfilled_mut() };
             let received = ready.try_io(|socket| {
+                // nix would need the buffer zeroed first.
                 let ((filled, _), _) = rustix::net::recv(socket, room, RecvFlags::empty())?;
                 Ok(filled.len())
             });

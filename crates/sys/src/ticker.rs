@@ -3,9 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
-};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use crate::descriptors::Watched;
 
@@ -23,7 +21,7 @@ impl Ticker {
     /// Ticks that were missed count as one.
     pub async fn tick(&self) {
         if let Some(timer) = &self.timer
-            && timer.read_with(|timer| Ok(rustix::io::read(timer, &mut [0; 8])?)).await.is_ok()
+            && timer.read_with(|timer| Ok(nix::unistd::read(timer, &mut [0; 8])?)).await.is_ok()
         {
             return;
         }
@@ -32,9 +30,7 @@ impl Ticker {
 }
 
 fn kernel_timer(period: Duration) -> io::Result<Watched> {
-    let period = period.try_into().map_err(io::Error::other)?;
-    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-    let schedule = Itimerspec { it_interval: period, it_value: period };
-    timerfd_settime(&timer, TimerfdTimerFlags::empty(), &schedule)?;
-    Watched::new(timer)
+    let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+    timer.set(Expiration::Interval(period.into()), TimerSetTimeFlags::empty())?;
+    Watched::new(timer.into())
 }

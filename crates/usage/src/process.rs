@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use procfs::FromRead;
+use procfs::process::{Io, Stat, StatM};
 use slurmd_link::Gauge;
 
 /// What a task's processes hold now, and have used so far. Sizes are in bytes.
@@ -41,18 +43,20 @@ pub struct Process {
 
 impl Process {
     pub fn read(pid: u32, gauge: Gauge) -> Option<Self> {
-        let file = |name: &str| fs::read(format!("/proc/{pid}/{name}")).ok();
-        let text = |name: &str| Some(String::from_utf8_lossy(&file(name)?).into_owned());
-        let mut process = Self::parse(&text("stat")?)?;
+        let path = |name: &str| format!("/proc/{pid}/{name}");
+        let mut process = Self::new(&Stat::from_file(path("stat")).ok()?)?;
         let reading = &mut process.reading;
-        let io = text("io").unwrap_or_default();
-        (reading.read, reading.written) = (sum_of(&io, "rchar:"), sum_of(&io, "wchar:"));
+        if let Ok(io) = Io::from_file(path("io")) {
+            (reading.read, reading.written) = (io.rchar, io.wchar);
+        }
         if let Gauge::Processes { without_shared, proportional } = gauge {
             if without_shared {
-                let sizes = text("statm")?;
-                let size = |place| sizes.split(' ').nth(place)?.parse::<u64>().ok();
-                reading.memory = pages(size(1)?.saturating_sub(size(2)?));
+                let sizes = StatM::from_file(path("statm")).ok()?;
+                reading.memory = pages(sizes.resident.saturating_sub(sizes.shared));
             }
+            // procfs would also parse the names of the mapped files, which the user chooses.
+            let text =
+                |name| Some(String::from_utf8_lossy(&fs::read(path(name)).ok()?).into_owned());
             let maps = proportional.then(|| text("smaps_rollup").or_else(|| text("smaps")));
             let kib = maps.flatten().map_or(0, |maps| sum_of(&maps, "Pss:"));
             if kib != 0 {
@@ -62,20 +66,17 @@ impl Process {
         Some(process)
     }
 
-    pub fn parse(stat: &str) -> Option<Self> {
-        // The name is the process's own choice, and may hold brackets and spaces.
-        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-        let field = |number: usize| fields.get(number - 3)?.trim_end().parse::<u64>().ok();
-        let with_children = |number| Some(field(number)?.saturating_add(field(number + 2)?));
+    fn new(stat: &Stat) -> Option<Self> {
         let reading = Reading {
-            user_time: ticks(with_children(14)?),
-            system_time: ticks(with_children(15)?),
-            major_faults: field(12)?.saturating_add(field(13)?),
-            virtual_memory: field(23)?,
-            memory: pages(field(24)?),
+            user_time: ticks(stat.utime.saturating_add_signed(stat.cutime)),
+            system_time: ticks(stat.stime.saturating_add_signed(stat.cstime)),
+            major_faults: stat.majflt.saturating_add(stat.cmajflt),
+            virtual_memory: stat.vsize,
+            memory: pages(stat.rss),
             ..Reading::default()
         };
-        Some(Self { parent: field(4)?.try_into().ok()?, last_cpu: field(39)?, reading })
+        let (parent, last_cpu) = (stat.ppid.try_into().ok()?, stat.processor?.try_into().ok()?);
+        Some(Self { parent, last_cpu, reading })
     }
 }
 
@@ -85,13 +86,11 @@ pub fn sum_of(text: &str, key: &str) -> u64 {
 }
 
 fn pages(count: u64) -> u64 {
-    count.saturating_mul(rustix::param::page_size() as u64)
+    count.saturating_mul(procfs::page_size())
 }
 
 fn ticks(count: u64) -> Duration {
-    Duration::from_millis(
-        count.saturating_mul(1000) / rustix::param::clock_ticks_per_second().max(1),
-    )
+    Duration::from_millis(count.saturating_mul(1000) / procfs::ticks_per_second().max(1))
 }
 
 /// In kHz, where the kernel controls it.
@@ -123,7 +122,8 @@ mod tests {
     #[test]
     fn fields_are_counted_from_the_end_of_the_name() {
         let fields: Vec<_> = (4..=52).map(|number| number.to_string()).collect();
-        let process = Process::parse(&format!("7 (a) R 1 (b) S {}\n", fields.join(" "))).unwrap();
+        let line = format!("7 (a) R 1 (b) S {}\n", fields.join(" "));
+        let process = Process::new(&Stat::from_read(line.as_bytes()).unwrap()).unwrap();
         let expected = Reading {
             user_time: ticks(14 + 16),
             system_time: ticks(15 + 17),

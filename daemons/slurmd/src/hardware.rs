@@ -7,7 +7,9 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::system::{sysinfo, uname};
+use nix::sys::statvfs::statvfs;
+use nix::sys::sysinfo::sysinfo;
+use nix::sys::utsname::{UtsName, uname};
 use slurmd_gres::Sighting;
 use slurmd_placement::{Counting, Geometry};
 
@@ -20,7 +22,7 @@ pub fn geometry(root: &Path, counting: Counting) -> Result<Geometry, HardwareErr
 }
 
 /// The kernel's memory and load counters at one instant.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Vitals {
     pub real_memory_mb: u64,
     pub free_memory_mb: u64,
@@ -31,15 +33,14 @@ pub struct Vitals {
 }
 
 impl Vitals {
+    #[expect(clippy::cast_possible_truncation, reason = "stock drops the fraction too")]
     pub fn now() -> Self {
-        let info = sysinfo();
-        let bytes = |units| u64::saturating_mul(units, info.mem_unit.into());
+        let Ok(info) = sysinfo() else { return Self::default() };
         Self {
-            real_memory_mb: real_memory_mb(bytes(info.totalram)),
-            free_memory_mb: bytes(info.freeram) / MIB,
-            // Load averages have 16 fractional bits.
-            cpu_load: u32::try_from(info.loads[1].saturating_mul(100) >> 16).unwrap_or(u32::MAX),
-            uptime: Duration::from_secs(info.uptime.try_into().unwrap_or(0)),
+            real_memory_mb: real_memory_mb(info.ram_total()),
+            free_memory_mb: info.ram_unused() / MIB,
+            cpu_load: (info.load_average().1 * 100.0) as u32,
+            uptime: info.uptime(),
         }
     }
 }
@@ -56,34 +57,35 @@ fn real_memory_mb(bytes: u64) -> u64 {
 
 /// The size of the file system that holds `tmp_fs`; 0 if there is no such folder.
 pub fn tmp_disk_mb(tmp_fs: &Path) -> Result<u32, HardwareError> {
-    match rustix::fs::statvfs(tmp_fs) {
+    match statvfs(tmp_fs) {
         Ok(fs) => {
-            Ok(u32::try_from(fs.f_blocks.saturating_mul(fs.f_frsize) / MIB).unwrap_or(u32::MAX))
+            Ok(u32::try_from(fs.blocks().saturating_mul(fs.fragment_size()) / MIB)
+                .unwrap_or(u32::MAX))
         }
-        Err(rustix::io::Errno::NOENT) => Ok(0),
+        Err(nix::Error::ENOENT) => Ok(0),
         Err(errno) => Err(HardwareError::Read { path: tmp_fs.into(), source: errno.into() }),
     }
 }
 
 /// The host name up to its first dot.
 pub fn short_hostname() -> String {
-    let names = uname();
-    names.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned()
+    system_name(UtsName::nodename).split('.').next().unwrap_or_default().to_owned()
 }
 
 /// As `uname -m`, unless `SLURM_ARCH` says otherwise.
 pub fn architecture() -> String {
-    overridden("SLURM_ARCH").unwrap_or_else(|| uname().machine().to_string_lossy().into_owned())
+    overridden("SLURM_ARCH").unwrap_or_else(|| system_name(UtsName::machine))
 }
 
 /// As `uname -srv`, unless `SLURM_OS` says otherwise.
 pub fn operating_system() -> String {
     overridden("SLURM_OS").unwrap_or_else(|| {
-        let names = uname();
-        [names.sysname(), names.release(), names.version()]
-            .map(|part| part.to_string_lossy())
-            .join(" ")
+        [UtsName::sysname, UtsName::release, UtsName::version].map(system_name).join(" ")
     })
+}
+
+fn system_name(part: fn(&UtsName) -> &OsStr) -> String {
+    uname().map(|names| part(&names).to_string_lossy().into_owned()).unwrap_or_default()
 }
 
 fn overridden(variable: &str) -> Option<String> {

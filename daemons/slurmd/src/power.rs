@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use slurmd_conf::{Config, PowerAction};
 use slurmd_wire::RunPowerAction;
 use tokio::task::spawn_blocking;
@@ -58,7 +58,7 @@ pub async fn run(node: &Node, order: RunPowerAction) {
     let name = &order.name;
     let ran = async {
         let mut command = command(node, name).await?;
-        let mut file = File::from(memfd_create("power", MemfdFlags::CLOEXEC)?);
+        let mut file = File::from(memfd_create("power", MFdFlags::MFD_CLOEXEC)?);
         if let (Some(variable), Some(content)) = (&order.file_variable, &order.file_content) {
             file.write_all(content)?;
             let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());

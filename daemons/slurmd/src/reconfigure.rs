@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::{env, io};
 
-use rustix::io::FdFlags;
+use nix::fcntl::{FcntlArg::F_SETFD, FdFlag, fcntl};
 use slurmd_wire::Version;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
@@ -110,9 +110,9 @@ impl OwnBinary {
             nix::sys::signal::SIGUSR1,
             nix::sys::signal::SIGUSR2,
         ]);
-        let _ = (mask.thread_block(), rustix::io::fcntl_setfd(listener, FdFlags::empty()));
+        let _ = (mask.thread_block(), fcntl(listener, F_SETFD(FdFlag::empty())));
         let error = command.exec();
-        let _ = (mask.thread_unblock(), rustix::io::fcntl_setfd(listener, FdFlags::CLOEXEC));
+        let _ = (mask.thread_unblock(), fcntl(listener, F_SETFD(FdFlag::FD_CLOEXEC)));
         error
     }
 }

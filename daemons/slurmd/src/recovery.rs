@@ -120,7 +120,7 @@ fn after_reboot(record: JobRecord) -> Option<JobRecord> {
 
 /// A container's restart ends every process too, but keeps the kernel's boot id.
 fn boot_name() -> String {
-    let kernel = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let kernel = procfs::sys::kernel::random::boot_id().unwrap_or_default();
     format!("{} {}", kernel.trim(), Status::of(1).map_or(0, |init| init.start_ticks))
 }
 

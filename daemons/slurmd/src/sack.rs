@@ -12,9 +12,9 @@ use std::process::{self, Command};
 use std::rc::Rc;
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg::F_SETFD, FdFlag, fcntl};
+use nix::sys::socket::{getsockopt, sockopt::AcceptConn};
 use nix::unistd::Uid;
-use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::sockopt::socket_acceptconn;
 use slurmd_auth::{Authenticator, SackServer};
 use tokio::net::UnixListener;
 use tokio::sync::watch;
@@ -69,7 +69,7 @@ impl Sack {
         let in_place = Path::new(PUBLIC_SOCKET).exists();
         if is_public(setup) && !(in_place && self.public.borrow().is_some()) {
             let kept = inherited
-                .filter(|socket| in_place && socket_acceptconn(socket) == Ok(true))
+                .filter(|socket| in_place && getsockopt(socket, AcceptConn) == Ok(true))
                 .map(BlockingListener::from);
             let door = (kept.map_or_else(|| bind_public(setup.slurm_uid), Ok))
                 .and_then(|bound| Door::open(node, bound))
@@ -94,14 +94,14 @@ impl Sack {
     pub fn hand_over(&self, command: &mut Command) {
         if let Some(Door { listener, .. }) = &*self.public.borrow() {
             command.env(startup::SACK, listener.as_raw_fd().to_string());
-            let _ = fcntl_setfd(listener, FdFlags::empty());
+            let _ = fcntl(listener, F_SETFD(FdFlag::empty()));
         }
     }
 
     /// Undoes both.
     pub fn resume(&self) {
         if let Some(Door { listener, .. }) = &*self.public.borrow() {
-            let _ = fcntl_setfd(listener, FdFlags::CLOEXEC);
+            let _ = fcntl(listener, F_SETFD(FdFlag::FD_CLOEXEC));
         }
         self.paused.send_replace(false);
     }

@@ -48,6 +48,6 @@ pub async fn feed_watchdog() {
 
 pub fn stderr_is_journal() -> bool {
     let stream =
-        rustix::fs::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+        nix::sys::stat::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
     stream.is_ok_and(|stream| env::var("JOURNAL_STREAM").is_ok_and(|journal| journal == stream))
 }

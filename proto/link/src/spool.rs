@@ -8,7 +8,10 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, process};
 
-use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, flock};
+use nix::fcntl::{OFlag, openat, renameat};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, unlinkat};
+use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use slurmd_hash::Suite;
 
@@ -137,13 +140,13 @@ impl Spool {
         self.path.join(name::<R>(key))
     }
 
-    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
-        let mode = Mode::RUSR | Mode::WUSR;
-        Ok(rustix::fs::openat(&self.folder, name, flags | OFlags::CLOEXEC, mode)?.into())
+    fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        let mode = Mode::S_IRUSR | Mode::S_IWUSR;
+        Ok(openat(&self.folder, name, flags | OFlag::O_CLOEXEC, mode)?.into())
     }
 
     fn remove_file(&self, name: &str) {
-        let _ = rustix::fs::unlinkat(&self.folder, name, AtFlags::empty());
+        let _ = unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir);
     }
 
     /// The link socket of a work, by a path that fits a socket address however long the spool's is.
@@ -181,13 +184,14 @@ impl Spool {
 
     /// Not synced: a record must outlive the process, and a power cut ends the jobs too.
     pub fn store_if_room<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
+        // tempfile goes by paths, but the descriptor holds whatever is mounted over the spool later.
         let draft = format!("{}.draft", process::id());
         let write = || -> Result<(), Error> {
             let (kind, body) = record.to_body()?;
             let frame = seal(RECORD_VERSION, Some(RECORD_SUITE), kind, &body)?;
-            self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?
+            self.open_file(&draft, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC)?
                 .write_all(&frame)?;
-            let renamed = rustix::fs::renameat(&self.folder, &draft, &self.folder, name::<R>(key));
+            let renamed = renameat(&self.folder, &*draft, &self.folder, &*name::<R>(key));
             Ok(renamed.map_err(io::Error::from)?)
         };
         write().map_err(|cause| {
@@ -199,7 +203,7 @@ impl Spool {
     pub fn load<R: Record>(&self, key: &R::Key) -> Result<Option<R>, RecordError> {
         let read = || -> Result<Option<R>, Error> {
             let mut bytes = Vec::new();
-            match self.open_file(&name::<R>(key), OFlags::RDONLY) {
+            match self.open_file(&name::<R>(key), OFlag::O_RDONLY) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
                 other => other?.read_to_end(&mut bytes)?,
             };

@@ -131,7 +131,7 @@ impl System {
             sort if sort.is_block_device() => DeviceKind::Block,
             _ => return Ok(None),
         };
-        let (major, minor) = (rustix::fs::major(status.rdev()), rustix::fs::minor(status.rdev()));
+        let (major, minor) = (nix::libc::major(status.rdev()), nix::libc::minor(status.rdev()));
         Ok(Some(Device { kind, major, minor }))
     }
 }

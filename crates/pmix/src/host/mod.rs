@@ -19,7 +19,7 @@ use std::process::{self, ExitCode};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_bytes::ByteBuf;
 use slurmd_link::{Pmix, Variable};
 use slurmd_sys::child::{self, Child};
@@ -96,19 +96,19 @@ fn serve(child: &Child) -> io::Result<()> {
 
 fn settle_in(child: &Child, assignment: &Assignment) -> io::Result<()> {
     use nix::sys::signal::{SigSet, Signal};
-    let _ = (rustix::process::setsid(), rustix::thread::set_name(c"slurmstepd-pmix"));
+    let _ = (nix::unistd::setsid(), nix::sys::prctl::set_name(c"slurmstepd-pmix"));
     let _ = child::set_oom_score(0);
     // A write to a task that has died must fail, and no more.
     SigSet::from(Signal::SIGPIPE).thread_block()?;
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let files = Resource::RLIMIT_NOFILE;
+    let _ = getrlimit(files).and_then(|(_, most)| setrlimit(files, most, most));
     let user = &assignment.user;
     child.become_user(user.uid, user.gid, &user.groups)
 }
 
 fn make_scratch(folder: &Path) -> io::Result<()> {
     let is_own = || {
-        let own = rustix::process::geteuid().as_raw();
+        let own = nix::unistd::geteuid().as_raw();
         fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == own)
     };
     match DirBuilder::new().mode(0o700).create(folder) {

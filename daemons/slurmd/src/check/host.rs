@@ -4,7 +4,8 @@ use std::net::UdpSocket;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{AccessFlags, access};
 use slurmd_sys::error_text;
 use slurmd_sys::limits::{self, UNLIMITED};
 
@@ -86,7 +87,7 @@ pub fn folders(setup: &Setup, report: &mut Report) {
     {
         let Some(file) = file else { continue };
         let target = if file.exists() { file } else { file.parent().unwrap_or(file) };
-        if let Err(cause) = access(target, Access::WRITE_OK) {
+        if let Err(cause) = access(target, AccessFlags::W_OK) {
             let text = format!(
                 "{key} {} cannot be written: {}",
                 file.display(),
@@ -134,17 +135,19 @@ fn spool(setup: &Setup, report: &mut Report) {
         report.problem(Spool, text).advise(MOVE);
     }
     let Ok(volume) = statvfs(home) else { return };
-    if volume.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+    if volume.flags().contains(FsFlags::ST_NOEXEC) {
         report
             .problem(Spool, format!("{name} is mounted noexec, so no batch script can run"))
             .advise(MOVE);
     }
-    let room = volume.f_bfree.saturating_mul(volume.f_frsize) >> 20;
-    if volume.f_blocks > 0 && volume.f_bfree == 0 || volume.f_files > 0 && volume.f_ffree == 0 {
+    let room = volume.blocks_free().saturating_mul(volume.fragment_size()) >> 20;
+    if volume.blocks() > 0 && volume.blocks_free() == 0
+        || volume.files() > 0 && volume.files_free() == 0
+    {
         report
             .problem(Spool, format!("{name} is full"))
             .advise("Make room. A launch would drain the node.");
-    } else if volume.f_blocks > 0 && room < LITTLE_ROOM_MIB {
+    } else if volume.blocks() > 0 && room < LITTLE_ROOM_MIB {
         report.warning(Spool, format!("{name} has only {room} MiB free")).advise("Make room.");
     }
     let state = if home == spool { "is writable" } else { "can be made" };
@@ -163,5 +166,5 @@ fn home_of(folder: &Path) -> Result<&Path, String> {
     if !home.is_dir() {
         return Err(format!("{} is not a folder", home.display()));
     }
-    access(home, Access::WRITE_OK).map(|()| home).map_err(|cause| error_text(&cause.into()))
+    access(home, AccessFlags::W_OK).map(|()| home).map_err(|cause| error_text(&cause.into()))
 }

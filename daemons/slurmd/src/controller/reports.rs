@@ -112,7 +112,7 @@ pub async fn notify_job(node: &Node, job: StepId, text: &str) {
 
 /// A full spool is the node's fault, and would fail every job that came.
 pub fn drain_if_spool_full(node: &'static Node, failure: &LaunchFailure) {
-    if failure.code.0 == rustix::io::Errno::NOSPC.raw_os_error() {
+    if failure.code.0 == nix::libc::ENOSPC {
         let request = slurmd_bridge::drain_request(&node.name(), "SlurmdSpoolDir is full");
         tokio::task::spawn_local(async move { insist(node, || Some(request.clone())).await });
     }

@@ -4,6 +4,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use nix::sys::time::TimeValLike;
+use nix::time::{ClockId, clock_gettime};
 use slurmd_link::{Identity, Progress, StepState};
 use slurmd_step_socket::Client;
 use slurmd_sys::processes::Status;
@@ -139,8 +141,8 @@ fn silence(identity: &Identity, stepd: &Status) -> Wait {
 }
 
 fn start_time(process: &Status) -> Time {
-    let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    let boot = Time::now().0 - uptime.tv_sec * 1000 - uptime.tv_nsec / 1_000_000;
-    let after_boot = process.start_ticks * 1000 / rustix::param::clock_ticks_per_second();
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| time.num_milliseconds());
+    let boot = Time::now().0 - uptime;
+    let after_boot = process.start_ticks * 1000 / procfs::ticks_per_second();
     Time(boot.saturating_add_unsigned(after_boot))
 }

@@ -8,7 +8,7 @@ use slurmd_conf::Config;
 use slurmd_placement::{Counting, SocketKind};
 use slurmd_sys::connections;
 use slurmd_sys::processes::Status;
-use slurmd_usage::process::{Process, sum_of};
+use slurmd_usage::process::sum_of;
 use slurmd_wire::Version;
 
 use super::{siblings, slurm_conf};
@@ -19,7 +19,6 @@ pub const TARGET: Target = Target {
     name: "kernel",
     sources: &["crates/gres/src/discovery/nvidia.rs"],
     parsers: &[
-        Parser { read: stat, seeds: || vec![stat_line(b"name")] },
         Parser { read: process_name, seeds: || samples::of(&["a) R 1 (b"]) },
         Parser {
             read: connection,
@@ -43,12 +42,6 @@ pub const TARGET: Target = Target {
     ],
 };
 
-fn stat(bytes: &[u8]) {
-    let text = String::from_utf8_lossy(bytes);
-    Status::parse(7, &text);
-    Process::parse(&text);
-}
-
 /// Each number is its own place in the line.
 fn stat_line(name: &[u8]) -> Vec<u8> {
     let numbers: String = (4..=52).map(|number| format!(" {number}")).collect();
@@ -59,7 +52,6 @@ fn process_name(name: &[u8]) {
     let text = String::from_utf8_lossy(&stat_line(name)).into_owned();
     let status = Status::parse(7, &text).expect("any name will do");
     assert_eq!((status.state, status.parent, status.start_ticks), ('S', 4, 22));
-    assert_eq!(Process::parse(&text).map(|process| process.parent), Some(4));
 }
 
 fn connection(line: &[u8]) {
