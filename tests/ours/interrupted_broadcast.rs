@@ -43,6 +43,11 @@ fn cut_short(job: Job, arguments: &str) -> Process {
     writer
 }
 
+fn stop(writer: &Process) {
+    kill(writer.pid, Signal::STOP);
+    until_eq(|| Process::get(writer.pid).map(|writer| writer.state), Some('T'));
+}
+
 #[track_caller]
 fn wait_writer_gone(writer: &Process) {
     until_eq(|| [writer.pid, writer.parent].map(Process::get), [None, None]);
@@ -80,10 +85,11 @@ fn when_sbcast_is_killed_and_its_job_ends() {
     leaves_nothing(|_, job, _| drop(out(&format!("scancel {job}"))));
 }
 
-/// Only the writer can clean up then, even one that its user has stopped.
+/// Only the writer can clean up then, even one that is stopped, or hit by `pkill slurmd` too.
 fn when_slurmd_is_killed() {
     leaves_nothing(|cluster, _, writer| {
-        kill(writer.pid, Signal::STOP);
+        stop(writer);
+        kill(writer.pid, Signal::TERM);
         cluster.stop_node("n1", Signal::KILL);
         wait_writer_gone(writer);
         cluster.start_node("n1", "");
@@ -156,8 +162,7 @@ fn a_later_file_of_that_name_stays() {
         let job = allocate();
         let writer = cut_short(job, &format!("big {FOLDER}/copy"));
         // A block may still have been on its way, and would lengthen what cp has written.
-        kill(writer.pid, Signal::STOP);
-        until_eq(|| Process::get(writer.pid).map(|writer| writer.state), Some('T'));
+        stop(&writer);
         out(&format!("job={job}; {again} small {FOLDER}/copy"));
         kill(writer.pid, Signal::KILL);
         out(&format!("scancel {job}"));

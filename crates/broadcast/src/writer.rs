@@ -4,7 +4,8 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
 
 use crate::destination::Destination;
 use crate::protocol::{self, Fault, GREETING, Header, Reply, Request, cannot, invalid};
@@ -15,8 +16,9 @@ use crate::protocol::{self, Fault, GREETING, Header, Reply, Request, cannot, inv
 /// stream ends early or anything fails, no partial file is left.
 pub fn write(connection: OwnedFd) -> i32 {
     let _ = nix::sys::prctl::set_name(c"slurmd-bcast");
-    // These must be errors, which are cleaned up after.
-    let _ = SigSet::from_iter([Signal::SIGPIPE, Signal::SIGXFSZ]).thread_block();
+    // The first two must be errors, which are cleaned up after. The others may come as slurmd dies,
+    // and then nobody else would clean up: the kernel hangs up on a stopped process that is orphaned.
+    let _ = SigSet::from_iter([SIGPIPE, SIGXFSZ, SIGHUP, SIGINT, SIGTERM]).thread_block();
     let slurmd = UnixStream::from(connection);
     let outcome = serve(&slurmd);
     let code = outcome.is_err().into();
