@@ -31,19 +31,27 @@ pub fn is_wanted() -> bool {
 }
 
 pub fn main() -> ExitCode {
-    if run().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    child::stand_alone(|process| run(process).is_err().into())
 }
 
-fn run() -> io::Result<()> {
+fn run(process: &Child) -> io::Result<()> {
     let _ = prctl::set_name(c"slurmstepd");
-    SigSet::all().thread_block()?;
     let slurmd = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // A user may name /dev/stdout, which must lead nowhere.
     slurmd_sys::daemon::silence_streams()?;
-    let assignment = protocol::receive(&slurmd)?;
+    serve(process, protocol::receive(&slurmd)?, slurmd)
+}
+
+/// The same in a process that has the job's mounts already, and whatever else a step has prepared.
+pub fn serve_inside(process: &Child, slurmd: UnixStream) -> io::Result<()> {
+    serve(process, Assignment { namespace: None, ..protocol::receive(&slurmd)? }, slurmd)
+}
+
+fn serve(process: &Child, assignment: Assignment, slurmd: UnixStream) -> io::Result<()> {
+    SigSet::all().thread_block()?;
     // The writer holds the pipe open for as long as it lives.
     let (exit, held) = io::pipe()?;
-    let forked = child::fork(|child| match prepare(child, &assignment, &slurmd) {
+    let forked = process.fork(|child| match prepare(child, &assignment, &slurmd) {
         Ok(connection) => crate::write(connection),
         Err(fault) => refuse(&slurmd, fault).map_or(2, |()| 1),
     });

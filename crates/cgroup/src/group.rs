@@ -21,6 +21,12 @@ use crate::Error;
 use crate::text::Table;
 
 const LEAF_LINKS: usize = 2;
+/// The plain folders that stand in for cgroups in tests start without files.
+const WRITING: OFlags = if cfg!(test) {
+    OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::TRUNC)
+} else {
+    OFlags::WRONLY
+};
 
 /// A daemon sets its umask before it makes any group.
 static UMASK_HIDES: LazyLock<bool> = LazyLock::new(|| {
@@ -185,12 +191,14 @@ impl Group {
         Table(self.read(file).unwrap_or_default())
     }
 
+    pub fn open_to_write(&self, file: &str) -> Result<File, Error> {
+        let file = self.child(file);
+        file.open_self(WRITING).map_err(|cause| file.failure("open", cause))
+    }
+
     pub fn write(&self, file: &str, value: impl Display) -> Result<(), Error> {
         let (file, value) = (self.child(file), value.to_string());
-        // The plain folders that stand in for cgroups in tests start without files.
-        let in_tests = if cfg!(test) { OFlags::CREATE | OFlags::TRUNC } else { OFlags::empty() };
-        let opened = file.open_self(OFlags::WRONLY | in_tests);
-        let written = opened.and_then(|mut opened| opened.write_all(value.as_bytes()));
+        let written = file.open_self(WRITING).and_then(|mut it| it.write_all(value.as_bytes()));
         written.map_err(|cause| file.failure(&format!("write `{value}` to"), cause))
     }
 

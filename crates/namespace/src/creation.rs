@@ -17,7 +17,8 @@ use crate::{script, tree};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 
-pub(crate) fn create(child: &Child, namespace: &Namespace) -> Result<(), Error> {
+/// Replaces what an earlier run of the job has left. A failure leaves nothing behind.
+pub fn create(child: &Child, namespace: &Namespace) -> Result<(), Error> {
     let making = || format!("make {}", folder::path(namespace).display());
     let base = folder::open_base(&namespace.base).context(making)?;
     rustix::process::umask(Mode::WGRP | Mode::WOTH);

@@ -68,7 +68,8 @@ pub(crate) fn jobs(base: &OwnedFd) -> io::Result<Vec<u32>> {
     Ok(jobs)
 }
 
-pub(crate) fn entrance(base: &std::ffi::OsStr, job: u32) -> Result<OwnedFd, Error> {
+/// A descriptor by which a process can enter.
+pub fn open_namespace(base: &std::ffi::OsStr, job: u32) -> Result<OwnedFd, Error> {
     let attempt = || -> io::Result<OwnedFd> {
         let folder = open(&open_base(base)?, job)?;
         Ok(rustix::fs::openat(folder, HOLDER, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
@@ -76,7 +77,7 @@ pub(crate) fn entrance(base: &std::ffi::OsStr, job: u32) -> Result<OwnedFd, Erro
     attempt().context(|| format!("open the job's namespace, {}/{job}/{HOLDER}", base.display()))
 }
 
-/// As [`remove`](crate::remove), but in this thread, which it blocks.
+/// Removes as much as it can, whatever fails. It is no error if there is nothing.
 pub fn remove(namespace: &Namespace) -> Result<(), Error> {
     let removing = || format!("remove {}", path(namespace).display());
     let found =

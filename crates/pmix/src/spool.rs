@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use slurmd_link::User;
 use slurmd_pmi::{Mailbox, MailboxName, Protocol};
-use tokio::task::spawn_blocking;
+use slurmd_sys::blocking;
 use tokio::time::timeout;
 
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(2);
@@ -45,6 +45,6 @@ pub async fn remove_leftovers(spool: &Path, name: MailboxName) {
     let folder = server_folder(spool, name);
     if fs::remove_dir(&folder).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
         // The user may have put anything there. This follows no link.
-        let _ = timeout(REMOVAL_PATIENCE, spawn_blocking(|| fs::remove_dir_all(folder))).await;
+        let _ = timeout(REMOVAL_PATIENCE, blocking::run(|| fs::remove_dir_all(folder))).await;
     }
 }

@@ -7,15 +7,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use slurmd_sys::descriptors::{self, Watched};
 use slurmd_sys::processes;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 
-use crate::environment::Change;
-use crate::log::LONGEST_PACKET;
-use crate::packet::{LONGEST_NOTE, Note, Refusal, Request};
+use crate::log::LONGEST_LINE;
+use crate::packet::{LONGEST_PACKET, Note, Refusal};
 
 /// More lines than a socket holds.
 const LOG_BACKLOG: usize = 1024;
@@ -44,21 +42,19 @@ pub struct Host {
     status: watch::Receiver<Option<u32>>,
     unanswered: Cell<u32>,
     inside: RefCell<Option<(Option<usize>, String)>>,
-    changes: RefCell<Vec<Change>>,
     /// By the plugin's place.
     lacks: RefCell<Vec<(usize, String)>>,
     lost: Cell<bool>,
 }
 
 fn pair() -> io::Result<(Watched, OwnedFd)> {
-    let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
-    let (ours, theirs) = rustix::net::socketpair(AddressFamily::UNIX, kind, flags, None)?;
+    let (ours, theirs) = descriptors::packet_pair()?;
     Ok((Watched::new(ours)?, theirs))
 }
 
 /// Says whether there may be more.
 fn copy_log_line(socket: BorrowedFd<'_>) -> io::Result<bool> {
-    let mut packet = [0; LONGEST_PACKET];
+    let mut packet = [0; LONGEST_LINE];
     let length = descriptors::receive(socket, &mut packet)?.0;
     let Some((level, text)) = packet[..length].split_first() else { return Ok(false) };
     slurmd_log::write(*level, &String::from_utf8_lossy(text.trim_ascii_end()));
@@ -84,7 +80,6 @@ impl Host {
             status,
             unanswered: Cell::new(1),
             inside: RefCell::default(),
-            changes: RefCell::default(),
             lacks: RefCell::default(),
             lost: Cell::new(false),
         })
@@ -95,10 +90,11 @@ impl Host {
         self.lost.get()
     }
 
-    pub async fn ask(&self, request: Request, enclosed: &[BorrowedFd<'_>]) -> Result<u32, Fault> {
+    /// Each request gets one answer.
+    pub async fn ask(&self, request: &[u8], enclosed: &[BorrowedFd<'_>]) -> Result<u32, Fault> {
         let send = |bytes: &[u8], descriptor| descriptors::send(&self.control, bytes, descriptor);
         let sent = enclosed.iter().try_for_each(|descriptor| send(&[0], Some(*descriptor)));
-        match sent.and_then(|()| send(&request.encode(), None)) {
+        match sent.and_then(|()| send(request, None)) {
             // A process that has died is reported with its status.
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
                 return Err(self.kill(&format!("cannot be reached: {cause}")));
@@ -114,7 +110,7 @@ impl Host {
     }
 
     pub(crate) async fn answer_with_remark(&self) -> Result<(u32, String), Fault> {
-        let (mut answer, mut bytes) = (Ok(Default::default()), vec![0; LONGEST_NOTE]);
+        let (mut answer, mut bytes) = (Ok(Default::default()), vec![0; LONGEST_PACKET]);
         while self.unanswered.get() > 0 {
             let note = self.next_note(&mut bytes).await;
             // What led up to it comes first in the log.
@@ -124,10 +120,6 @@ impl Host {
                 Some(Note::Refused(refusal)) => Err(refusal.into()),
                 Some(Note::Entering { plugin, place }) => {
                     self.inside.replace(Some((plugin, place)));
-                    continue;
-                }
-                Some(Note::Changed(change)) => {
-                    self.changes.borrow_mut().push(change);
                     continue;
                 }
                 Some(Note::Lacks { plugin, text }) => {
@@ -172,18 +164,10 @@ impl Host {
         ExitStatus::from_raw(status.ok().flatten().map_or(libc::SIGKILL, u32::cast_signed))
     }
 
-    pub fn take_changes(&self) -> Vec<Change> {
-        self.changes.take()
-    }
-
     /// With all that it has started. `what` completes a sentence about the plugin, such as "hangs".
     pub fn kill(&self, what: &str) -> Fault {
         if self.status.borrow().is_none() {
-            let family =
-                processes::descendants(self.pid, &[]).into_iter().map(|process| process.pid);
-            for pid in [self.pid].into_iter().chain(family) {
-                let _ = processes::signal(pid, libc::SIGKILL);
-            }
+            processes::kill_family(self.pid);
         }
         self.lose(what)
     }

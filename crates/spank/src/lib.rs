@@ -31,5 +31,5 @@ pub use host::{Ends, Fault, Host};
 pub use line::Line;
 pub use log::{log_error, show_errors};
 pub use modes::{Abilities, Mode, Verdict, introduce_node, run_helper, run_script};
-pub use packet::{Note, Refusal, Request};
+pub use packet::{Note, Refusal, exit_request};
 pub use stack::Stack;

@@ -7,9 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use slurmd_sys::descriptors;
 
-use crate::environment::Change;
 use crate::log;
-use crate::packet::{Note, REQUEST_LENGTH, Refusal, Request};
+use crate::packet::{LONGEST_PACKET, Note, Refusal};
 
 pub struct Line(RefCell<Option<OwnedFd>>);
 
@@ -23,21 +22,20 @@ impl Line {
         Ok(Self(RefCell::new(Some(control))))
     }
 
-    /// For a task, before it becomes the user, who must not speak for the plugins.
+    /// For a child, before it becomes the user, who must not speak for the plugins.
     pub fn hang_up(&self) {
         self.0.take();
     }
 
-    /// Waits. `None` once the daemon has gone.
-    pub fn request(&self) -> Option<(Request, Vec<OwnedFd>)> {
+    /// Waits for a request and its descriptors. `None` once the daemon has gone.
+    pub fn request(&self) -> Option<(Vec<u8>, Vec<OwnedFd>)> {
         let (socket, mut enclosed) = (self.0.borrow(), Vec::new());
-        let socket = socket.as_ref()?;
+        let (socket, mut bytes) = (socket.as_ref()?, vec![0; LONGEST_PACKET]);
         loop {
-            let mut bytes = [0; REQUEST_LENGTH];
             let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], None);
             match descriptors::receive(socket, &mut bytes) {
-                Ok((REQUEST_LENGTH, _)) => return Some((Request::decode(&bytes)?, enclosed)),
                 Ok((1, descriptor)) => enclosed.extend(descriptor),
+                Ok((length @ 2.., _)) => return Some((bytes[..length].into(), enclosed)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 _ => return None,
             }
@@ -49,20 +47,13 @@ impl Line {
         self.send(&answer.map_or_else(Note::Refused, done));
     }
 
-    pub fn tell_changes(&self, changes: Vec<Change>) {
-        changes.into_iter().for_each(|change| self.send(&Note::Changed(change)));
-    }
-
     pub(crate) fn entering(&self, plugin: Option<usize>, place: String) {
         self.send(&Note::Entering { plugin, place });
     }
 
     pub(crate) fn send(&self, note: &Note) {
-        let (socket, bytes) = (self.0.borrow(), note.encode());
-        let Some(socket) = socket.as_ref() else { return };
-        // A plugin may have installed a signal handler.
-        while descriptors::send(socket, &bytes, None)
-            .is_err_and(|error| error.kind() == io::ErrorKind::Interrupted)
-        {}
+        if let Some(socket) = self.0.borrow().as_ref() {
+            let _ = descriptors::send(socket, &note.encode(), None);
+        }
     }
 }

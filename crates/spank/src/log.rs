@@ -14,7 +14,7 @@ pub(crate) const INFO: u8 = 3;
 pub(crate) const VERBOSE: u8 = 4;
 pub(crate) const DEBUG2: u8 = 6;
 /// A packet is a level and a text, which is cut to fit.
-pub(crate) const LONGEST_PACKET: usize = 16 << 10;
+pub(crate) const LONGEST_LINE: usize = 16 << 10;
 
 type Wording = Box<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
 
@@ -45,7 +45,7 @@ fn write(level: u8, plain: bool, text: &[u8]) {
     }
     if let Some(socket) = SOCKET.get() {
         let level = if plain { INFO } else { level };
-        let packet = [&[level], &text[..text.len().min(LONGEST_PACKET - 1)]].concat();
+        let packet = [&[level], &text[..text.len().min(LONGEST_LINE - 1)]].concat();
         let _ = descriptors::send(socket, &packet, None);
     }
 }

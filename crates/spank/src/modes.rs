@@ -13,7 +13,7 @@ use crate::callback::{Callback, Context};
 use crate::host::{Fault, Host};
 use crate::library::Library;
 use crate::line::Line;
-use crate::packet::{Note, Refusal, Request};
+use crate::packet::{Note, Refusal, exit_request};
 use crate::stack::Stack;
 use crate::state::{Owner, state};
 use crate::strings::lasting;
@@ -26,7 +26,7 @@ const FOLDERS_VARIABLE: &str = "SLURMD_RS_PLUGIN_DIR";
 pub enum Mode {
     /// Loads one plugin, and calls none of its callbacks. See [`Verdict`].
     Trial,
-    /// Calls `init`, and `slurmd_exit` on [`Request::Exit`].
+    /// Calls `init`, and `slurmd_exit` on [`exit_request`].
     Node,
 }
 
@@ -164,7 +164,7 @@ fn serve_node(line: &Line, plugins: &[Plugin]) -> Result<(), Refusal> {
     // A slurmd that has stopped waiting reads only the log.
     stack.call(Callback::Init, None).inspect_err(|refusal| crate::log_error(&refusal.text))?;
     line.answer(Ok(0));
-    if let Some((Request::Exit, _)) = line.request() {
+    if line.request().is_some_and(|(request, _)| request == exit_request()) {
         stack.call(Callback::SlurmdExit, None)?;
         stack.unload();
         line.answer(Ok(0));

@@ -1,62 +1,13 @@
 //! What passes between a daemon and its plugins' process. slurmd may be another build than the
 //! slurmstepd that hosts its plugins, so these numbers keep their meanings.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
-use crate::environment::Change;
-
-/// Room for the longest variable.
-pub(crate) const LONGEST_NOTE: usize = 132 << 10;
-/// Three numbers.
-pub(crate) const REQUEST_LENGTH: usize = 12;
+/// Room for the longest request or note.
+pub(crate) const LONGEST_PACKET: usize = 132 << 10;
 const NONE: u32 = u32::MAX;
 
-/// Each gets one answer, as does the start of the process. `task` is a place on this node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
-    /// Ends the plugins, and then the process.
-    Exit,
-    /// Comes with the standard error of the first task.
-    UserInit,
-    /// Comes with the task's descriptors. The answer is its pid, and the task waits.
-    Fork {
-        task: u32,
-        leader: Option<u32>,
-    },
-    /// Lets the tasks run.
-    Release,
-    TaskExit {
-        task: u32,
-        status: u32,
-    },
-}
-
-impl Request {
-    pub fn encode(self) -> Vec<u8> {
-        let numbers = match self {
-            Self::Exit => [1, 0, 0],
-            Self::UserInit => [2, 0, 0],
-            Self::Fork { task, leader } => [3, task, leader.unwrap_or(NONE)],
-            Self::Release => [4, 0, 0],
-            Self::TaskExit { task, status } => [5, task, status],
-        };
-        numbers.map(u32::to_ne_bytes).concat()
-    }
-
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let number =
-            |place: usize| Some(u32::from_ne_bytes(*bytes.get(place * 4..)?.first_chunk()?));
-        let (task, other) = (number(1)?, number(2)?);
-        Some(match number(0)? {
-            1 => Self::Exit,
-            2 => Self::UserInit,
-            3 => Self::Fork { task, leader: Some(other).filter(|leader| *leader != NONE) },
-            4 => Self::Release,
-            5 => Self::TaskExit { task, status: other },
-            _ => return None,
-        })
-    }
+/// The only request to the host of slurmd's context: it ends the plugins, and then the process.
+pub fn exit_request() -> Vec<u8> {
+    [1_u32, 0, 0].map(u32::to_ne_bytes).concat()
 }
 
 /// A required plugin has said no, or could not be loaded.
@@ -87,7 +38,6 @@ pub enum Note {
         plugin: Option<usize>,
         place: String,
     },
-    Changed(Change),
     /// The symbols that the plugin names and the node lacks.
     Lacks {
         plugin: usize,
@@ -108,10 +58,6 @@ impl Note {
                 let plugin = plugin.and_then(|plugin| plugin.try_into().ok());
                 packet(3, plugin.unwrap_or(NONE), place.as_bytes())
             }
-            Self::Changed((name, value)) => {
-                let value = value.iter().flat_map(|value| [b"=", value.as_bytes()]);
-                packet(4, 0, &Vec::from_iter([name.as_bytes()].into_iter().chain(value)).concat())
-            }
             Self::Lacks { plugin, text } => {
                 packet(5, u32::try_from(*plugin).unwrap_or(NONE), text.as_bytes())
             }
@@ -126,10 +72,6 @@ impl Note {
             2 => Self::Refused(Refusal { code: number.cast_signed(), text }),
             3 => {
                 Self::Entering { plugin: (number != NONE).then_some(number as usize), place: text }
-            }
-            4 => {
-                let mut parts = rest.splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
-                Self::Changed((parts.next()?.into(), parts.next().map(Into::into)))
             }
             5 => Self::Lacks { plugin: number as usize, text },
             _ => return None,
@@ -153,14 +95,6 @@ mod tests {
         for (note, bytes) in notes {
             assert_eq!((note.encode(), Note::decode(&bytes)), (bytes, Some(note)));
         }
-        assert_eq!(Request::Exit.encode(), [1_u32, 0, 0].map(u32::to_ne_bytes).concat());
-    }
-
-    #[test]
-    fn an_empty_variable_is_not_a_removed_one() {
-        for value in [None, Some(""), Some("a=b")] {
-            let note = Note::Changed(("NAME".into(), value.map(Into::into)));
-            assert_eq!(Note::decode(&note.encode()), Some(note));
-        }
+        assert_eq!(exit_request(), [1_u32, 0, 0].map(u32::to_ne_bytes).concat());
     }
 }

@@ -63,7 +63,7 @@ impl Lookups<'_> {
             return Response::NotHere;
         };
         let wanted = |address: &IpAddr| mode & if address.is_ipv4() { IPV4 } else { IPV6 } != 0;
-        let addresses = tokio::net::lookup_host((address.as_str(), 0)).await.into_iter().flatten();
+        let addresses = slurmd_sys::blocking::look_up(address, 0).await.into_iter().flatten();
         match addresses.map(|address| address.ip()).find(wanted) {
             Some(address) => Response::Host(HostEntry {
                 name: name.clone(),

@@ -1,29 +1,36 @@
 //! Forking, and what a forked child does on its way to `exec`.
 
 use std::ffi::{CString, OsStr, OsString};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
-use std::{fs, io, ptr};
+use std::ptr;
 
+use caps::CapSet;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
 use nix::sys::signal::{SigSet, SigmaskHow};
-use nix::unistd::{self, Gid, Uid};
-use rustix::thread::{CapabilitySet, CapabilitySets};
+use nix::sys::stat::Mode;
+use nix::unistd::{self, Gid, Pid, Uid};
 
-use crate::{checked, descriptors};
+use crate::{WaitStatus, checked, descriptors};
 
 /// Proof of being in a forked child, which never returns to its parent's code.
 pub struct Child(());
 
 /// Runs `body` in a copy of this process, which exits with the value that it returns.
 ///
-/// The child starts with default signal handling and nothing blocked. It has no other thread, so
-/// `body` may allocate (the C library sees to that) but must not log or touch the runtime.
-pub fn fork(body: impl FnOnce(&Child) -> i32) -> io::Result<u32> {
+/// The child starts with default signal handling and nothing blocked.
+///
+/// # Safety
+/// `body` must take no lock that another thread can hold at this moment, other than the C library's
+/// for memory. So it may allocate, but must neither log nor touch the runtime.
+pub(crate) unsafe fn fork(body: impl FnOnce(&Child) -> i32) -> io::Result<u32> {
     // Until the handlers are reset, a signal to the child would wake the parent's runtime.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    // SAFETY: the child runs only `body`, under the rules above, and leaves by `_exit`.
+    // SAFETY: the child runs only `body`, for which the caller answers, and leaves by `_exit`.
     let pid = unsafe { libc::fork() };
     if pid == 0 {
         default_signal_handling();
@@ -40,6 +47,11 @@ pub fn fork(body: impl FnOnce(&Child) -> i32) -> io::Result<u32> {
 pub fn exit_at_once(code: i32) -> ! {
     // SAFETY: always safe.
     unsafe { libc::_exit(code) }
+}
+
+/// Gives a program that has just started, and has opened nothing, the powers of a forked child.
+pub fn stand_alone(body: fn(&Child) -> i32) -> ! {
+    std::process::exit(body(&Child(())))
 }
 
 fn default_signal_handling() {
@@ -62,35 +74,45 @@ fn default_signal_handling() {
 }
 
 impl Child {
+    /// Runs `body` in a copy of this process, which exits with the value that it returns.
+    pub fn fork(&self, body: impl FnOnce(&Child) -> i32) -> io::Result<u32> {
+        // SAFETY: a child has no runtime and no log. Its only threads are those that site code has
+        // started, which expects its process to fork.
+        unsafe { fork(body) }
+    }
+
     /// Makes `streams` the standard input, output and error, and closes every other descriptor.
     pub fn take_streams(&self, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
-        self.keep_only(streams)
+        self.set_streams(streams).map(|()| self.keep_only(&[]))
     }
 
-    /// As [`take_streams`](Self::take_streams), and leaves `extra` open as `number`, which is above 3.
-    pub fn take_streams_and(
-        &self,
-        [input, output, error]: [BorrowedFd<'_>; 3],
-        extra: BorrowedFd<'_>,
-        number: RawFd,
-    ) -> io::Result<()> {
-        self.keep_only([input, output, error, extra])?;
-        // SAFETY: nothing owns descriptor 3, and none above it is open.
-        checked(unsafe { libc::dup2(3, number).min(libc::close(3)) })
-    }
-
-    /// Renumbers `kept` from 0, and closes the rest.
-    fn keep_only<const N: usize>(&self, kept: [BorrowedFd<'_>; N]) -> io::Result<()> {
-        let rest = RawFd::try_from(N).map_err(io::Error::other)?;
+    /// Makes `streams` the standard input, output and error.
+    pub fn set_streams(&self, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
         // Copies first, since one source may be another's target.
-        let copies = kept.map(|source| rustix::io::fcntl_dupfd_cloexec(source, rest));
-        for (target, copy) in (0..).zip(copies) {
-            // SAFETY: these numbers are meant to be replaced.
-            checked(unsafe { libc::dup2(copy?.as_raw_fd(), target) })?;
+        let [input, output, error] = streams.map(|source| source.try_clone_to_owned());
+        unistd::dup2_stdin(input?)?;
+        unistd::dup2_stdout(output?)?;
+        Ok(unistd::dup2_stderr(error?)?)
+    }
+
+    /// Closes every descriptor but these and the standard streams.
+    pub fn keep_only(&self, kept: &[BorrowedFd<'_>]) {
+        let mut kept = Vec::from_iter(kept.iter().map(AsRawFd::as_raw_fd));
+        kept.sort_unstable();
+        let mut first = 3;
+        for next in kept.into_iter().chain([RawFd::MAX]) {
+            // SAFETY: the descriptors' owners are in the parent's frames, which the child never resumes.
+            unsafe { descriptors::close(first..next) };
+            first = first.max(next.saturating_add(1));
         }
-        // SAFETY: the descriptors' owners are in the parent's frames, which the child never resumes.
-        unsafe { descriptors::close_from(rest) };
-        Ok(())
+    }
+
+    /// Closes those that were open at an earlier time.
+    pub fn close(&self, earlier: &descriptors::Snapshot) {
+        for &descriptor in earlier.0.iter().filter(|descriptor| **descriptor > 2) {
+            // SAFETY: as above.
+            unsafe { libc::close(descriptor) };
+        }
     }
 
     /// Becomes the user for good, and reads back that it has.
@@ -103,11 +125,10 @@ impl Child {
         unistd::setresgid(gid, gid, gid)?;
         unistd::setresuid(uid, uid, uid)?;
         if !uid.is_root() {
-            let none = CapabilitySet::empty();
-            rustix::thread::set_capabilities(
-                None,
-                CapabilitySets { effective: none, permitted: none, inheritable: none },
-            )?;
+            // A secure bit can keep them across the change. The ambient set goes with these.
+            for set in [CapSet::Effective, CapSet::Inheritable, CapSet::Permitted] {
+                caps::clear(None, set).map_err(io::Error::other)?;
+            }
         }
         let (uids, gids) = (unistd::getresuid()?, unistd::getresgid()?);
         if [uids.real, uids.effective, uids.saved] != [uid; 3]
@@ -145,64 +166,38 @@ impl Child {
 
 /// How readily the kernel kills this process when memory runs out, from -1000 (never) to 1000.
 pub fn set_oom_score(adjustment: i32) -> io::Result<()> {
-    fs::write("/proc/self/oom_score_adj", adjustment.to_string())
+    set_oom_score_in(File::open("/proc")?.as_fd(), adjustment)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Exit {
-    /// The wait status.
-    pub status: u32,
-    /// With that of the descendants that it waited for, as is `system_time`.
-    pub user_time: Duration,
-    pub system_time: Duration,
+/// The same where /proc may be out of sight, and has been opened earlier.
+pub fn set_oom_score_in(proc: BorrowedFd<'_>, adjustment: i32) -> io::Result<()> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CLOEXEC;
+    let file = openat(proc, "self/oom_score_adj", flags, Mode::empty())?;
+    File::from(file).write_all(adjustment.to_string().as_bytes())
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Reaped {
-    Exited {
-        pid: u32,
-        exit: Exit,
-    },
-    /// A child that made this process its tracer has stopped for a signal.
-    Traced {
-        pid: u32,
-        signal: i32,
-    },
-    AllAlive,
-    NoChildren,
+/// Joins the process group of `leader`, or starts one. Parent and child both do it, so that
+/// neither has to wait for the other.
+pub fn set_group(pid: Option<u32>, leader: Option<u32>) {
+    let as_pid = |pid: Option<u32>| Pid::from_raw(pid.unwrap_or(0).cast_signed());
+    let _ = unistd::setpgid(as_pid(pid), as_pid(leader));
 }
 
-/// Collects one ended child, without waiting.
-pub fn reap() -> Reaped {
+/// Blocks until that child has ended, and collects it.
+pub fn wait(pid: u32) -> io::Result<WaitStatus> {
     let mut status = 0;
-    // SAFETY: all zeros is a valid `rusage`.
-    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-    // SAFETY: `status` and `usage` outlive the call.
-    let pid =
-        unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG | libc::__WALL, &raw mut usage) };
-    let time = |time: libc::timeval| {
-        Duration::from_secs(time.tv_sec.cast_unsigned())
-            + Duration::from_micros(time.tv_usec.cast_unsigned())
-    };
-    let exit = Exit {
-        status: status.cast_unsigned(),
-        user_time: time(usage.ru_utime),
-        system_time: time(usage.ru_stime),
-    };
-    match pid {
-        0 => Reaped::AllAlive,
-        ..0 => Reaped::NoChildren,
-        pid if libc::WIFSTOPPED(status) => {
-            Reaped::Traced { pid: pid.cast_unsigned(), signal: libc::WSTOPSIG(status) }
+    loop {
+        // SAFETY: `status` outlives the call. nix's own cannot express a real-time signal.
+        match Errno::result(unsafe { libc::waitpid(pid.cast_signed(), &raw mut status, 0) }) {
+            Err(Errno::EINTR) => {}
+            waited => return Ok(waited.map(|_| WaitStatus(status.cast_unsigned()))?),
         }
-        pid => Reaped::Exited { pid: pid.cast_unsigned(), exit },
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Read;
-    use std::os::fd::AsFd;
 
     use super::*;
 
@@ -210,16 +205,17 @@ mod tests {
     fn a_child_gets_default_signals_and_three_descriptors() {
         let (mut reader, writer) = io::pipe().unwrap();
         let script = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/$$/fd; true";
-        let pid = fork(|child| {
+        let body = |child: &Child| {
             child.take_streams([writer.as_fd(); 3]).unwrap();
             child.exec("/bin/sh".as_ref(), &["sh".into(), "-c".into(), script.into()], &[]);
             127
-        })
-        .unwrap();
+        };
+        // SAFETY: the child takes no lock.
+        let pid = unsafe { fork(body) }.unwrap();
         drop(writer);
         let mut output = String::new();
         reader.read_to_string(&mut output).unwrap();
-        nix::sys::wait::waitpid(unistd::Pid::from_raw(pid.cast_signed()), None).unwrap();
+        assert_eq!(wait(pid).unwrap(), WaitStatus::SUCCESS);
         assert_eq!(output, "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n0\n1\n2\n");
     }
 }

@@ -2,8 +2,11 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
+use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -55,18 +58,33 @@ impl AsFd for Watched {
     }
 }
 
-/// Closes every descriptor from `first` up.
-///
+/// The only kind of socket pair in use: each message is one packet, and may bring a descriptor.
+pub fn packet_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok(socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?)
+}
+
 /// # Safety
 /// Nothing may use or drop any of them afterwards.
-pub(crate) unsafe fn close_from(first: RawFd) {
+pub(crate) unsafe fn close(range: Range<RawFd>) {
     // SAFETY: the caller has given the descriptors up.
-    if unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) } == 0 {
+    let closed = || unsafe { libc::syscall(libc::SYS_close_range, range.start, range.end - 1, 0) };
+    if range.is_empty() || closed() == 0 {
         return;
     }
-    for fd in open_descriptors().into_iter().filter(|fd| *fd >= first) {
+    for fd in open_descriptors().into_iter().filter(|fd| range.contains(fd)) {
         // SAFETY: as above.
         unsafe { libc::close(fd) };
+    }
+}
+
+/// The descriptors that were open at one time.
+pub struct Snapshot(pub(crate) Vec<RawFd>);
+
+impl Snapshot {
+    pub fn take() -> Self {
+        // SAFETY: asking for a descriptor's flags is harmless, open or not.
+        let is_open = |fd: &RawFd| unsafe { libc::fcntl(*fd, libc::F_GETFD) } >= 0;
+        Self(open_descriptors().into_iter().filter(is_open).collect())
     }
 }
 
@@ -83,23 +101,16 @@ pub fn send(socket: impl AsFd, bytes: &[u8], descriptor: Option<BorrowedFd<'_>>)
     if descriptor.is_some() {
         control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
     }
-    rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
+    let bytes = [IoSlice::new(bytes)];
+    retry_on_intr(|| rustix::net::sendmsg(&socket, &bytes, &mut control, SendFlags::NOSIGNAL))?;
     Ok(())
 }
 
 /// Receives one packet without waiting: its length, and the descriptor that came with it.
 pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
-    receive_with(socket, bytes, RecvFlags::DONTWAIT)
-}
-
-pub(crate) fn receive_with(
-    socket: impl AsFd,
-    bytes: &mut [u8],
-    flags: RecvFlags,
-) -> io::Result<(usize, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC | flags;
+    let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
     let received =
         rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)?;
     let descriptor = control.drain().find_map(|message| match message {
@@ -107,4 +118,12 @@ pub(crate) fn receive_with(
         _ => None,
     });
     Ok((received.bytes, descriptor))
+}
+
+/// What has been written to a TCP socket, and the other host has not acknowledged.
+pub fn unacknowledged(socket: impl AsFd) -> usize {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the kernel writes one `int`, which outlives the call.
+    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes.try_into().unwrap_or(0)
 }

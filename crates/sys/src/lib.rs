@@ -3,27 +3,33 @@
 #![allow(unsafe_code)]
 
 pub mod affinity;
+pub mod alarm;
+pub mod blocking;
 pub mod bpf;
 pub mod child;
+pub mod children;
 pub mod connections;
 pub mod cpufreq;
 pub mod daemon;
 pub mod debugging;
 pub mod descriptors;
-pub mod inheritance;
 pub mod limits;
 pub mod mounts;
 pub mod notices;
 pub mod pam;
 pub mod pid_file;
 pub mod processes;
+pub mod script_runner;
 pub mod scripts;
 pub mod socket;
 pub mod terminal;
 pub mod ticker;
+mod wait_status;
 
 use std::io;
 use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use wait_status::WaitStatus;
 
 /// Seconds since 1970.
 pub fn unix_time() -> i64 {

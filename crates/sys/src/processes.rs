@@ -152,6 +152,13 @@ pub fn signal(pid: u32, number: i32) -> io::Result<()> {
     checked(unsafe { libc::kill(single(pid)?, number) })
 }
 
+/// Sends SIGKILL to a process and all that descend from it.
+pub fn kill_family(pid: u32) {
+    for pid in [pid].into_iter().chain(descendants(pid, &[]).iter().map(|process| process.pid)) {
+        let _ = signal(pid, libc::SIGKILL);
+    }
+}
+
 pub fn signal_group(leader: u32, number: i32) -> io::Result<()> {
     // SAFETY: `killpg` touches no memory.
     checked(unsafe { libc::killpg(single(leader)?, number) })

@@ -135,7 +135,7 @@ pub async fn sweep(node: &Node) {
         let leftovers = site.leftovers(|job| present.iter().any(|record| record.job == job));
         let leftovers = leftovers.inspect_err(|cause| error!("{cause}")).unwrap_or_default();
         for namespace in &leftovers {
-            slurmd_namespace::remove_here(namespace).unwrap_or_else(|cause| error!("{cause}"));
+            slurmd_namespace::remove(namespace).unwrap_or_else(|cause| error!("{cause}"));
         }
     };
     let _ = spawn_blocking(remove).await;

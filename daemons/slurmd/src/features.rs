@@ -53,11 +53,11 @@ async fn run(
     argument: Option<&str>,
 ) -> io::Result<String> {
     let mut command = programs::command(&feature.helper);
-    let (output, status) =
+    let (output, mut status) =
         programs::run(command.args(argument).stderr(Stdio::null()), helpers.exec_time).await?;
-    match tokio::time::timeout(helpers.exec_time, status).await {
-        Ok(Ok(0)) => Ok(output),
-        Ok(Ok(status)) => Err(io::Error::other(format!("it ended with wait status {status:#x}"))),
+    match tokio::time::timeout(helpers.exec_time, status.exit()).await {
+        Ok(exit) if exit.status.is_success() => Ok(output),
+        Ok(exit) => Err(io::Error::other(format!("it ended with {}", exit.status))),
         _ => Err(io::Error::other("it does not end")),
     }
 }

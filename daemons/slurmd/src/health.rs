@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, io};
 
 use slurmd_conf::HealthCheck;
-use slurmd_sys::processes;
+use slurmd_sys::{WaitStatus, processes};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::task::spawn_local;
@@ -50,7 +50,7 @@ pub async fn check(node: &Node, healthy: Option<bool>) {
     );
     let (program, limit) = (check.program.display(), check.timeout.as_secs());
     match run(&check, &variables).await {
-        Ok((Some(0), output)) => debug!("health_check success output:{output}"),
+        Ok((Some(WaitStatus::SUCCESS), output)) => debug!("health_check success output:{output}"),
         Ok((Some(status), output)) => {
             error!("health_check {} output:{output} ({program})", programs::ending(status))
         }
@@ -67,7 +67,10 @@ pub fn stop_all() {
 }
 
 /// The wait status, unless time ran out, and the end of the output.
-async fn run(check: &HealthCheck, variables: &[(&str, &str)]) -> io::Result<(Option<u32>, String)> {
+async fn run(
+    check: &HealthCheck,
+    variables: &[(&str, &str)],
+) -> io::Result<(Option<WaitStatus>, String)> {
     let deadline = Instant::now() + check.timeout;
     let (reader, writer) = io::pipe()?;
     let mut output =
@@ -81,11 +84,11 @@ async fn run(check: &HealthCheck, variables: &[(&str, &str)]) -> io::Result<(Opt
     RUNNING.with_borrow_mut(|running| running.insert(group));
     let ended = timeout_at(deadline, async {
         tokio::select! {
-            status = &mut exit => status,
-            () = output.read_to_end() => exit.await,
+            exit = exit.exit() => exit,
+            () = output.read_to_end() => exit.exit().await,
         }
     });
-    let status = ended.await.ok().and_then(Result::ok);
+    let status = ended.await.ok().map(|exit| exit.status);
     if processes::signal_group(group, 0).is_err() {
         RUNNING.with_borrow_mut(|running| running.remove(&group));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use slurmd_conf::{Config, PlugStack, SpankLine};
 use slurmd_link::{Plugin, ScriptPlugins, SiteSlurm};
-use slurmd_spank::{Abilities, Fault, Host, Mode, Request, Verdict};
+use slurmd_spank::{Abilities, Fault, Host, Mode, Verdict, exit_request};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
@@ -73,13 +73,13 @@ fn start_host(stepd: &Program, mode: Mode, plugins: &[Plugin]) -> io::Result<Hos
     Host::start(|ends| {
         let mut command = stepd.command();
         mode.instruct(command.arg0("spank-host"), plugins);
-        let (child, status) = programs::spawn(command.stdout(ends.control).stderr(ends.log))?;
+        let (child, mut status) = programs::spawn(command.stdout(ends.control).stderr(ends.log))?;
         let pid = child.id();
         Ok((pid, async move {
             // At start-up nothing else collects children yet.
             slurmd_sys::processes::exited(pid).await;
             programs::reap();
-            status.await.unwrap_or_default()
+            status.exit().await.status.0
         }))
     })
 }
@@ -229,7 +229,7 @@ impl Plugins {
         let host = self.host.take();
         async {
             let Some(host) = host else { return };
-            let answer = timeout(EXIT_PATIENCE, host.ask(Request::Exit, &[])).await;
+            let answer = timeout(EXIT_PATIENCE, host.ask(&exit_request(), &[])).await;
             if let Err(fault) = answer.unwrap_or_else(|_| Err(host.kill("hangs, and is killed"))) {
                 error!("{fault}");
             }

@@ -65,11 +65,11 @@ pub async fn run(node: &Node, order: RunPowerAction) {
             command.env(variable.as_os_str(), path);
         }
         info!("running the PowerAction {name}");
-        let (_, status) = programs::spawn(command.arg(node.name()))?;
-        status.await.map_err(io::Error::other)
+        let (_, mut program) = programs::spawn(command.arg(node.name()))?;
+        io::Result::Ok(program.exit().await.status)
     };
     match ran.await {
-        Ok(0) => {}
+        Ok(status) if status.is_success() => {}
         Ok(status) => error!("PowerAction {name} {}", programs::ending(status)),
         Err(cause) => error!("cannot run the PowerAction {name}: {cause}"),
     }

@@ -1,7 +1,6 @@
 //! The programs that slurmd starts. A package manager may replace ours at any time, with anything.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -13,12 +12,13 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use slurmd_link::VERSIONS;
-use slurmd_sys::child::{self, Reaped};
+use slurmd_sys::WaitStatus;
+use slurmd_sys::children::{Children, Spawned};
 use slurmd_sys::pid_file::PidFile;
 use slurmd_sys::processes::Table;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::Mutex;
 use tracing::{info, warn};
 
 use crate::{Fatal, OrFatal, startup, systemd};
@@ -135,24 +135,12 @@ fn link_versions(version: &str) -> Option<(u16, u16)> {
 }
 
 thread_local! {
-    static AWAITED: RefCell<HashMap<u32, oneshot::Sender<u32>>> = RefCell::default();
+    static CHILDREN: Children = Children::default();
 }
 
 /// Collects every child that has ended. Most are stepds, whose status tells nothing.
 pub fn reap() {
-    loop {
-        match child::reap() {
-            Reaped::Exited { pid, exit } => {
-                if let Some(waiter) = AWAITED.with_borrow_mut(|awaited| awaited.remove(&pid)) {
-                    let _ = waiter.send(exit.status);
-                }
-            }
-            Reaped::Traced { pid, signal } => {
-                drop(slurmd_sys::debugging::pass_on(pid, signal, false))
-            }
-            Reaped::AllAlive | Reaped::NoChildren => return,
-        }
-    }
+    CHILDREN.with(Children::reap);
 }
 
 /// A program of ours or the site's, with nothing of systemd or of a handover in its environment.
@@ -175,26 +163,22 @@ pub fn bare_command(program: &Path, variables: &[(&str, &str)]) -> Command {
 }
 
 /// How a program ended, from its wait status.
-pub fn ending(status: u32) -> String {
-    match status & 0x7f {
-        0 => format!("failed: rc:{}", status >> 8),
-        signal => format!("killed by signal {signal}"),
+pub fn ending(status: WaitStatus) -> String {
+    match status.signal() {
+        None => format!("failed: rc:{}", status.code().unwrap_or_default()),
+        Some(signal) => format!("killed by signal {signal}"),
     }
 }
 
 /// The wait status comes only while the main loop runs.
-pub fn spawn(command: &mut Command) -> io::Result<(Child, oneshot::Receiver<u32>)> {
+pub fn spawn(command: &mut Command) -> io::Result<(Child, Spawned)> {
     let child = command.stdin(Stdio::null()).process_group(0).spawn()?;
-    let (waiter, status) = oneshot::channel();
-    AWAITED.with_borrow_mut(|awaited| awaited.insert(child.id(), waiter));
+    let status = CHILDREN.with(|children| children.watch(child.id()));
     Ok((child, status))
 }
 
 /// What a short-lived command prints, and then its wait status. After `limit` it is killed.
-pub async fn run(
-    command: &mut Command,
-    limit: Duration,
-) -> io::Result<(String, oneshot::Receiver<u32>)> {
+pub async fn run(command: &mut Command, limit: Duration) -> io::Result<(String, Spawned)> {
     let (mut child, status) = spawn(command.stdout(Stdio::piped()))?;
     let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let mut stdout = pipe::Receiver::from_owned_fd(stdout.into())?.take(1 << 16);

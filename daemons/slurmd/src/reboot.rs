@@ -216,15 +216,16 @@ async fn reboot_command(node: &Node, features: Option<&str>) -> Result<(String, 
 
 async fn run_reboot_program(node: &Node, title: &str, mut command: Command) -> bool {
     let status = match programs::spawn(command.env("SLURM_NODE_NAME", node.name())) {
-        Ok((_, status)) => timeout(node.setup().helpers.boot_time, status)
-            .await
-            .map_or(Ok(0), |status| status.map_err(|error| error.to_string())),
+        Ok((_, mut program)) => {
+            let exit = timeout(node.setup().helpers.boot_time, program.exit()).await;
+            Ok(exit.ok().and_then(|exit| exit.status.code()))
+        }
         Err(cause) => Err(cause.to_string()),
     };
     // A shutdown that is already under way kills it with a signal.
     match status {
-        Ok(status) if status >> 8 == 0 => return true,
-        Ok(status) => error!("{title} failed with exit code {}", status >> 8),
+        Ok(None | Some(0)) => return true,
+        Ok(Some(code)) => error!("{title} failed with exit code {code}"),
         Err(cause) => error!("cannot run {title}: {cause}"),
     }
     false

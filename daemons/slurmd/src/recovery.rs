@@ -147,6 +147,7 @@ pub fn progress(node: &Node, serial: Serial) -> Option<Progress> {
             stepd: Process { pid: u32::MAX, start_ticks: 0 },
             status: None,
             verdict: None,
+            step: None,
         };
         if matches!(unreadable.cause, Error::Damaged(_)) {
             node.spool.store(&serial, &unknown).unwrap_or_else(|cause| error!("{cause}"));

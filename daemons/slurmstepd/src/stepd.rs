@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use slurmd_link::{
-    Identity, Process, Progress, RecordError, Refusal, Serial, Settings, Spool, StepState, Verdict,
+    Identity, Process, Progress, RecordError, Refusal, Serial, Settings, Spool, StepProgress,
+    StepState, Verdict,
 };
+use slurmd_sys::children::Children;
 use slurmd_sys::processes::Status;
 use slurmd_sys::unix_milliseconds;
 use slurmd_wire::ReturnCode;
@@ -14,7 +16,6 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tracing::warn;
 
-use crate::children::Children;
 use crate::io_refusal;
 use crate::peers::Peers;
 
@@ -30,9 +31,13 @@ pub struct Stepd {
     pub verdict: watch::Sender<Option<Verdict>>,
     /// The controller answers again, or has moved.
     pub controller_news: Notify,
+    /// The last order came from a stock slurmd.
+    pub is_under_stock: Cell<bool>,
     settings: RefCell<Settings>,
     pub serial: Serial,
     pub spool: Spool,
+    /// The one that took the work up first, by whose session a successor finds what is left.
+    pub first: Process,
 }
 
 impl Stepd {
@@ -41,6 +46,7 @@ impl Stepd {
         serial: Serial,
         identity: Identity,
         settings: Settings,
+        dead: Option<&Progress>,
     ) -> Result<&'static Self, Refusal> {
         slurmd_log::always_about(identity);
         open_log(&identity, &settings);
@@ -58,10 +64,12 @@ impl Stepd {
             peers: Peers::new(&settings, &spool),
             state: watch::Sender::new(StepState::Starting),
             since: Cell::new(unix_milliseconds()),
-            verdict: watch::Sender::new(None),
+            verdict: watch::Sender::new(dead.and_then(|dead| dead.verdict.clone())),
             controller_news: Notify::new(),
+            is_under_stock: Cell::new(false),
             serial,
             spool,
+            first: dead.map_or_else(|| identify(process::id()), |dead| dead.stepd),
             settings: RefCell::new(settings),
         }));
         spawn_local(stepd.children.reap_on(exits));
@@ -99,16 +107,18 @@ impl Stepd {
         [0, auth.slurm_uid, auth.slurmd_uid].contains(&uid)
     }
 
-    pub fn record_progress(&self, status: Option<u32>) -> Result<(), RecordError> {
-        let pid = process::id();
-        let stepd = Process { pid, start_ticks: Status::of(pid).map_or(0, |own| own.start_ticks) };
+    pub fn record_progress(
+        &self,
+        status: Option<u32>,
+        step: Option<StepProgress>,
+    ) -> Result<(), RecordError> {
         let verdict = self.verdict.borrow().clone();
-        self.spool.store(&self.serial, &Progress { stepd, status, verdict })
+        self.spool.store(&self.serial, &Progress { stepd: self.first, status, verdict, step })
     }
 
-    /// Keeps the result for whoever has to deliver it, should this process die first.
-    pub fn keep_result(&self, status: u32) {
-        if let Err(error) = self.record_progress(Some(status)) {
+    /// Keeps a result for whoever has to deliver it, should this process die first.
+    pub fn keep_result(&self, status: Option<u32>, step: Option<StepProgress>) {
+        if let Err(error) = self.record_progress(status, step) {
             warn!("cannot record the result: {error}");
         }
     }
@@ -121,6 +131,10 @@ impl Stepd {
     pub fn leave_spool(&self) {
         self.spool.remove_work(self.serial);
     }
+}
+
+pub fn identify(pid: u32) -> Process {
+    Process { pid, start_ticks: Status::of(pid).map_or(0, |found| found.start_ticks) }
 }
 
 fn open_log(identity: &Identity, settings: &Settings) {

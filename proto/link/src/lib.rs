@@ -19,6 +19,7 @@ mod pmix;
 mod sections;
 mod settings;
 mod spool;
+mod step_progress;
 mod usage;
 mod variables;
 mod work;
@@ -48,6 +49,7 @@ pub use pmix::{FenceAlgorithm, Pmix};
 pub use sections::{decode_value, encode_value};
 pub use settings::{AuthSettings, ControllerSettings, LogSettings, Settings};
 pub use spool::{Record, RecordError, Serial, Spool, Survey};
+pub use step_progress::{StepOutcome, StepProgress};
 pub use usage::{Accounting, Allowance, Extreme, Gauge, Resource, Spread, Usage};
 pub use work::MemoryLock;
 pub use work::{

@@ -154,6 +154,11 @@ impl Spool {
         format!("/proc/self/fd/{}/{serial}.{SOCKET}", self.folder.as_raw_fd()).into()
     }
 
+    /// Where a step with PAM or plugins offers writers for broadcast files.
+    pub fn broadcast_socket(&self, serial: Serial) -> PathBuf {
+        self.socket(serial).with_extension("bcast")
+    }
+
     /// Where slurmd makes and checks its stepds' tokens, under auth/slurm.
     pub fn sack_socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/sack.socket", self.folder.as_raw_fd()).into()

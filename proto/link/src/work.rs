@@ -243,7 +243,7 @@ pub struct Policy {
     pub announces_kill: bool,
 }
 
-/// Which processes an ordinary signal reaches. At the end all descendants are killed either way.
+/// Which processes an ordinary signal reaches. Either way, none outlives its job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Tracking {
     #[default]
@@ -307,6 +307,7 @@ sections! {
         /// The wait status, once it is known and until it is delivered.
         2 binding status: Option<u32>,
         56 optional verdict: Option<Verdict>,
+        61 optional step: Option<crate::StepProgress>,
     }
 }
 

@@ -11,6 +11,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 pub use counters::Counters;
+pub use processes::{Member, enter};
 use rustix::fs::{FlockOperation, flock};
 use slurmd_link::{CgroupHome, Cgroups};
 use tokio::time::{Instant, sleep};

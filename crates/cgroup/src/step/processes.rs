@@ -1,5 +1,7 @@
 //! Putting processes in a step's groups, and reaching them there.
 
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use slurmd_link::CgroupTracking;
@@ -8,44 +10,67 @@ use slurmd_sys::processes;
 use super::StepCgroups;
 use crate::Error;
 use crate::group::Group;
-use crate::layout::{Branch, Controller};
+use crate::layout::Controller;
+
+/// Who is to be in a step's groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Member {
+    /// A forked child, by its task's place on this node.
+    Task(usize),
+    /// A forked child that joins the step at large.
+    Step,
+    /// The process that runs plugins. It has the step's limits, but is not measured, frozen or killed
+    /// with it. As under stock, on v2 it stays beside the slurmstepd, which has the job's limits.
+    Plugins { has_threads: bool },
+}
+
+/// Moves the caller through [`StepCgroups::entrances`]. This resets its CPU affinity.
+pub fn enter(entrances: &[impl AsFd]) -> io::Result<()> {
+    Ok(entrances.iter().try_for_each(|entrance| rustix::io::write(entrance, b"0").map(drop))?)
+}
 
 impl StepCgroups {
-    /// For a forked child, while it is root and before it sets its CPU affinity, which this resets.
-    /// With no task, it joins the step at large.
-    pub fn enter(&self, task: Option<usize>) -> Result<(), Error> {
-        self.place(task, if self.is_v1() { "tasks" } else { "cgroup.procs" }, 0)
+    /// Open files by which a process can [`enter`] the groups, whatever its root and mounts are.
+    pub fn entrances(&self, member: Member) -> Result<Vec<OwnedFd>, Error> {
+        let is_wanted = |controller: &Controller| {
+            !matches!(member, Member::Plugins { .. })
+                || ![Controller::Freezer, Controller::Cpuacct].contains(controller)
+        };
+        // A thread that moves itself takes microseconds, and a process 10 ms.
+        let by_thread = self.is_v1() && member != Member::Plugins { has_threads: true };
+        let file = if by_thread { "tasks" } else { "cgroup.procs" };
+        let groups = self.hierarchies().filter(is_wanted).map(|each| self.group_of(member, each));
+        groups.map(|group| Ok(group?.open_to_write(file)?.into())).collect()
     }
 
     /// Takes in a process from elsewhere. Where tasks are measured, it counts as part of the first.
     pub fn adopt(&self, pid: u32) -> Result<(), Error> {
         // To the kernel 0 would mean the caller.
         if pid <= 1 || pid == std::process::id() {
-            let cause = std::io::Error::from_raw_os_error(libc::EINVAL);
+            let cause = io::Error::from_raw_os_error(libc::EINVAL);
             return Err(self.members().failure(&format!("move process {pid} to"), cause));
         }
-        self.place(self.plan.measured.then_some(0), "cgroup.procs", pid)
+        let member = if self.plan.measured { Member::Task(0) } else { Member::Step };
+        self.hierarchies()
+            .try_for_each(|each| self.group_of(member, each)?.write("cgroup.procs", pid))
     }
 
-    fn place(&self, task: Option<usize>, file: &str, pid: u32) -> Result<(), Error> {
-        self.hierarchies().try_for_each(|controller| {
-            let branch = Branch::new(&self.plan, controller);
-            let group = match task.and_then(|task| self.plan.tasks.get(task)) {
-                Some(id) => branch.task(*id),
-                None if self.is_v1() => branch.user,
-                None => {
-                    let special = branch.user.child("task_special");
-                    special.make()?;
-                    special
-                }
-            };
-            group.write(file, pid)
-        })
+    fn group_of(&self, member: Member, controller: Controller) -> Result<Group, Error> {
+        let user = self.branch(controller).user;
+        match member {
+            Member::Task(task) => Ok(self.task_group(controller, task).unwrap_or(user)),
+            _ if self.is_v1() => Ok(user),
+            _ => {
+                let special = user.child("task_special");
+                special.make().map(|()| special)
+            }
+        }
     }
 
-    /// Never includes the caller.
+    /// Never includes the caller. Unless the groups [track](Self::is_tracking) the step, they may
+    /// hold its plugins' process too.
     pub fn pids(&self) -> Vec<u32> {
-        if self.holds_helpers() { Vec::new() } else { self.members().pids() }
+        self.members().pids()
     }
 
     /// As proctrack/cgroup does it: SIGSTOP freezes the step, SIGCONT also thaws it, and SIGKILL
@@ -66,9 +91,6 @@ impl StepCgroups {
 
     /// Sends SIGKILL to every process, frozen or being forked.
     pub fn kill(&self) {
-        if self.holds_helpers() {
-            return;
-        }
         let members = self.members();
         // Only v2 has the file, from Linux 5.14.
         if self.is_v1() || members.write("cgroup.kill", 1).is_err() {
@@ -109,12 +131,6 @@ impl StepCgroups {
         } else {
             user.write("cgroup.freeze", u8::from(frozen))
         }
-    }
-
-    /// Whether the only group is a v1 cpuset that the slurmstepd is in, with its plugins and its PAM
-    /// session. Those must outlive the tasks, so the group cannot say what belongs to the step.
-    fn holds_helpers(&self) -> bool {
-        self.inside.get() && self.hierarchies().next() == Some(Controller::Cpuset)
     }
 
     fn members(&self) -> Group {

@@ -72,7 +72,7 @@ fn v1_gets_its_limits_in_each_hierarchy() {
     };
     let step = StepCgroups::new(Cgroups { devices: Some(devices), ..tree.v1() });
     step.create().unwrap();
-    step.enter(Some(1)).unwrap();
+    enter(&step.entrances(Member::Task(1)).unwrap()).unwrap();
     for (controller, file, expected) in [
         ("cpuset", "../cpuset.cpus", "0-7"),
         ("cpuset", "cpuset.cpus", "2-3"),

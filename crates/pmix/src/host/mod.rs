@@ -1,6 +1,6 @@
 //! The process that holds libpmix: a fresh run of slurmstepd, with the channel as standard input.
 //!
-//! It runs as the job's user, outside the step's cgroups. So it outlives the tasks, even killed
+//! It runs as the job's user, but is none of the step's processes. So it outlives the tasks, even killed
 //! ones, and cleans up after them. It ends when the channel does.
 
 mod facts;
@@ -41,7 +41,6 @@ struct Host {
     requests: AtomicU64,
 }
 
-/// Returns at once, and leaves the work to a child, which is thus no child of the slurmstepd.
 /// With `--try`, it only says whether libpmix loads: `PMIx <major>`, or why not.
 pub fn main() -> ExitCode {
     if env::args_os().nth(2).is_some_and(|flag| flag == "--try") {
@@ -49,10 +48,7 @@ pub fn main() -> ExitCode {
         println!("{}", found.unwrap_or_else(|cause| cause));
         return ExitCode::SUCCESS;
     }
-    match child::fork(|child| serve(child).is_err().into()) {
-        Ok(_) => ExitCode::SUCCESS,
-        Err(_) => ExitCode::FAILURE,
-    }
+    child::stand_alone(|child| serve(child).is_err().into())
 }
 
 fn serve(child: &Child) -> io::Result<()> {

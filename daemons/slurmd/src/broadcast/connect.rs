@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use slurmd_broadcast::parent;
 use slurmd_broadcast::protocol::{Assignment, GREETING, frame};
-use slurmd_link::User;
+use slurmd_link::{Role, Serial, User};
 use slurmd_wire::ReturnCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -26,22 +26,39 @@ pub async fn connect(node: &Node, job: Option<u32>, user: &User) -> Result<UnixS
         groups: user.groups.clone(),
         namespace: namespace.map(|namespace| (namespace.base, namespace.job)),
     };
+    let greeted = async |mut socket: UnixStream| {
+        let mut greeting = [0; GREETING.len()];
+        socket.write_all(&frame(&assignment).ok()?).await.ok()?;
+        socket.read_exact(&mut greeting).await.ok()?;
+        (greeting == GREETING).then_some(socket)
+    };
+    for step in hosts(node, job) {
+        if let Ok(socket) = UnixStream::connect(node.spool.broadcast_socket(step)).await
+            && let Some(socket) = greeted(socket).await
+        {
+            return Ok(socket);
+        }
+    }
     node.stepd.refresh().await;
     // Before a downgrade's restart, the installed slurmstepd may be too old for this.
     for command in [Program::command, Program::first_command] {
-        let mut socket = start(command(&node.stepd), job.unwrap_or(0))
+        let socket = start(command(&node.stepd), job.unwrap_or(0))
             .map_err(|cause| io_failure("cannot start a process to write it", &cause))?;
-        let greeting = async {
-            socket.write_all(&frame(&assignment)?).await?;
-            let mut greeting = [0; GREETING.len()];
-            socket.read_exact(&mut greeting).await.map(|_| greeting)
-        };
-        if greeting.await.is_ok_and(|greeting| greeting == GREETING) {
+        if let Some(socket) = greeted(socket).await {
             return Ok(socket);
         }
     }
     let cause = "slurmstepd has started no writer; is it of the same release as slurmd?";
     Err(Failure::new(ReturnCode::NOT_SUPPORTED, cause))
+}
+
+/// The steps whose PAM session and plugins the writer should inherit, if they have any: the one that
+/// usually runs sbcast, and else the one that stands for the job.
+fn hosts(node: &Node, job: Option<u32>) -> Vec<Serial> {
+    let jobs = node.jobs.borrow();
+    let Some(job) = job.and_then(|job| jobs.get(job)) else { return Vec::new() };
+    let batch = job.steps().filter(|(_, step)| step.role == Role::Batch).map(|(serial, _)| serial);
+    batch.chain(job.extern_step()).collect()
 }
 
 fn start(mut slurmstepd: Command, job: u32) -> io::Result<UnixStream> {

@@ -50,8 +50,10 @@ impl Supervisor {
             ..Default::default()
         };
         let work = Work { identity: self.identity, payload: Payload::Step(Box::new(step)) };
-        let (spool, progress) =
-            (&self.node.spool, Progress { stepd: known.stepd, status: None, verdict: None });
+        let (spool, progress) = (
+            &self.node.spool,
+            Progress { stepd: known.stepd, status: None, verdict: None, step: None },
+        );
         if let Err(cause) =
             spool.store(&self.serial, &progress).and_then(|()| spool.store(&self.serial, &work))
         {

@@ -3,108 +3,96 @@
 use std::time::Duration;
 
 use slurmd_auth::Reader;
-use slurmd_link::{LoginFailure, StepState, Tree};
+use slurmd_link::{StepState, Tree};
 use slurmd_rpc::{Answer, Backoff, Peer};
 use slurmd_wire::{
-    CompleteBatchScript, JobAccounting, JobRequeue, KillFlags, Message, ReturnCode, StepComplete,
-    StepId, Version,
+    Cancel, CompleteBatchScript, JobAccounting, JobRequeue, KillFlags, Message, ReturnCode,
+    StepComplete, StepId, Version,
 };
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
-use super::ending::LAST_CALL;
-use super::{Outcome, Step, Urgency};
+use super::Step;
+use crate::lifecycle::{Event, Failure, Report};
 use crate::waiting::{self, Awaited};
 
 /// The parent's step may not have started yet, or its slurmd may be restarting.
 const PARENT_TRIES: u32 = 6;
+/// SIGKILL, as messages have it.
+pub const KILL: u16 = 9;
 
 impl Step {
-    pub(super) async fn report(&self, outcome: Outcome) {
-        if self.id.is_batch() {
+    pub(super) async fn report(&self, Report { outcome, ranks }: Report) {
+        let mut usage = self.final_usage();
+        let Some(tree) = self.spec.tree.as_ref().filter(|_| !ranks.is_empty()) else {
             let complete = CompleteBatchScript {
                 job_id: self.id,
                 status: outcome.status,
-                return_code: outcome.fault,
+                return_code: ReturnCode(outcome.fault),
                 uid: self.spec.user.uid,
                 node_name: self.stepd.node.clone(),
-                accounting: self.final_usage(),
+                accounting: usage,
             };
-            if !self.aborted.get() {
-                self.deliver(
-                    &Message::CompleteBatchScript(Box::new(complete)),
-                    Some(outcome.status),
-                )
-                .await;
-            }
-        } else if let Some(tree) = &self.spec.tree {
-            self.await_descendants(tree).await;
-            let mut closed = Default::default();
-            self.descendants.send_modify(|descendants| closed = descendants.close());
-            let (runs, status) = (closed.0, closed.1.max(outcome.status));
-            let mut usage = self.final_usage();
-            for ranks in runs {
-                let (first_rank, last_rank) = ranks.into_inner();
-                let complete = StepComplete {
-                    step_id: self.id,
-                    first_rank,
-                    last_rank,
-                    status,
-                    accounting: usage.take(),
-                    send_to_stepmgr: false,
-                };
-                let message = Message::StepComplete(Box::new(complete));
-                if !self.aborted.get() && !self.tell_parent(tree, &message).await {
-                    self.deliver(&message, Some(status)).await;
-                }
+            return drop(self.deliver(&Message::CompleteBatchScript(Box::new(complete))).await);
+        };
+        for (first_rank, last_rank) in ranks.into_iter().map(|run| run.into_inner()) {
+            let message = Message::StepComplete(Box::new(StepComplete {
+                step_id: self.id,
+                first_rank,
+                last_rank,
+                status: outcome.status,
+                accounting: usage.take(),
+                send_to_stepmgr: false,
+            }));
+            if !self.tell_parent(tree, &message).await {
+                self.deliver(&message).await;
             }
         }
     }
 
     /// Has the batch job requeued, or else cancelled, in place of a report of its end.
-    pub(super) async fn give_job_back(&self, plan: &LoginFailure, cause: &std::io::Error) {
-        if self.aborted.replace(true) {
-            return;
-        }
+    pub(super) async fn give_job_back(&self, failure: &Failure) {
+        let Some(plan) = &self.spec.login_failure else { return };
         let sluid = if plan.job == self.id.job { self.id.sluid } else { 0 };
         let job_id = StepId { sluid, ..StepId::whole_job(plan.job) };
         let requeue = JobRequeue { job_id, job_expression: None, flags: plan.requeue_flags };
         if let Answer::Reply(Message::ReturnCode(ReturnCode::DISABLED | ReturnCode::BATCH_ONLY)) =
-            self.deliver(&Message::JobRequeue(requeue), None).await
+            self.deliver(&Message::JobRequeue(requeue)).await
         {
             info!("the job cannot be requeued, so it is cancelled");
-            self.deliver(&slurmd_bridge::kill_job(job_id, KillFlags::empty()), None).await;
+            self.deliver(&slurmd_bridge::kill_job(job_id, KillFlags::empty())).await;
         }
         if plan.drains_node {
-            let reason = format!("Job env setup error: job {}: {cause}", self.id.job);
-            slurmd_bridge::drain_ahead(&self.stepd.peers.controller, &self.stepd.node, &reason)
-                .await
-                .unwrap_or_else(|cause| warn!("cannot drain the node: {cause}"));
+            self.drain_ahead(&format!(
+                "Job env setup error: job {}: {}",
+                self.id.job, failure.text
+            ))
+            .await;
         }
+    }
+
+    pub(super) async fn drain_ahead(&self, reason: &str) {
+        slurmd_bridge::drain_ahead(&self.stepd.peers.controller, &self.stepd.node, reason)
+            .await
+            .unwrap_or_else(|cause| warn!("cannot drain the node: {cause}"));
+    }
+
+    /// Has the controller kill the step on all of its nodes, and says whether it has been reached.
+    pub async fn kill_everywhere(&self, flags: KillFlags) -> bool {
+        self.signal_everywhere(self.id, KILL, flags).await
+    }
+
+    pub async fn signal_everywhere(&self, step_id: StepId, signal: u16, flags: KillFlags) -> bool {
+        let cancel = Cancel { step_id, job_expression: None, sibling: None, signal, flags };
+        self.stepd.peers.controller.call(&Message::CancelStep(cancel)).await.is_ok()
     }
 
     /// With that of the nodes that have reported to this one.
     fn final_usage(&self) -> Option<JobAccounting> {
-        let (meter, plan) = self.meter.as_ref().zip(self.spec.accounting.as_ref())?;
-        let mut usage = meter.borrow().total();
-        slurmd_usage::merge(&mut usage, &self.descendants.borrow().usage);
+        let (plan, record) = (self.spec.accounting.as_ref()?, self.record());
+        let mut usage = record.usage.unwrap_or_default();
+        slurmd_usage::merge(&mut usage, &record.ranks_usage.unwrap_or_default());
         Some(slurmd_usage::to_wire(&usage, &plan.resources))
-    }
-
-    async fn await_descendants(&self, tree: &Tree) {
-        let _waiting = waiting::on(Awaited::Nodes, "the step to end on other nodes");
-        let mut descendants = self.descendants.subscribe();
-        tokio::select! {
-            biased;
-            _ = descendants.wait_for(|descendants| descendants.all_done()) => {}
-            () = sleep(tree.wait) => debug!("some nodes below this one are late, and will report for themselves"),
-            () = self.out_of_patience() => {}
-        }
-    }
-
-    async fn out_of_patience(&self) {
-        self.urgent(Urgency::Terminated).await;
-        sleep(LAST_CALL).await;
     }
 
     /// In the launch's version, which every node of the step reads.
@@ -143,11 +131,7 @@ impl Step {
 
     /// Returns only once a controller in charge has answered. slurmd looks out for an absent one
     /// and wakes us, so the pauses here matter only while slurmd is away too.
-    pub(super) async fn deliver(
-        &self,
-        message: &Message,
-        mut result_to_keep: Option<u32>,
-    ) -> Answer {
+    pub async fn deliver(&self, message: &Message) -> Answer {
         let mut pauses = Backoff::new(Duration::from_secs(8), Duration::from_secs(64));
         let mut waited = false;
         let _waiting = waiting::on(Awaited::Controller, "the controller to take its result");
@@ -160,10 +144,8 @@ impl Step {
             if !std::mem::replace(&mut waited, true) {
                 warn!("{} waits for the controller: {error}", message.name());
             }
-            if let Some(status) = result_to_keep.take() {
-                self.stepd.keep_result(status);
-            }
-            self.enter(StepState::AwaitingController);
+            self.tell(Event::ControllerAway);
+            self.stepd.enter(StepState::AwaitingController);
             tokio::select! {
                 () = news => {}
                 () = sleep(pauses.next_delay()) => {}
@@ -171,6 +153,7 @@ impl Step {
         };
         if waited {
             info!("the controller has taken {}", message.name());
+            self.stepd.enter(self.machine().state());
         }
         answer
     }

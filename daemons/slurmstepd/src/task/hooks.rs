@@ -1,31 +1,39 @@
 //! Task prologs and epilogs: the site's and the user's scripts around each task.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::Pid;
-use rustix::fs::Access;
+use nix::unistd::{AccessFlags, access};
+use serde::{Deserialize, Serialize};
 use slurmd_release::HookOwner;
-use slurmd_sys::child::{self, Child};
-use slurmd_sys::error_text;
-use slurmd_sys::processes::signal_group;
+use slurmd_sys::child::Child;
+use slurmd_sys::script_runner::{Script, Streams};
+use slurmd_sys::{WaitStatus, error_text};
 
 use super::directive::Directive;
-use super::{Environment, TaskProcess, become_owner};
-use crate::children::{SIGKILL, set_group};
+use super::{Environment, TaskProcess, become_owner, exit_variables};
 
 /// The exit code of a script that cannot be started, as in a shell.
-const NOT_EXECUTED: i32 = 127;
+const NOT_EXECUTED: u8 = 127;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Epilog {
+    /// The task's place on this node, and the pid that it had.
+    pub index: usize,
+    pub pid: u32,
+    pub path: OsString,
+    pub is_users: bool,
+    pub limit: Option<Duration>,
+}
 
 impl TaskProcess<'_> {
     /// On failure, returns the task's exit code.
     pub(super) fn run_prologs(&self, environment: &mut Environment) -> Result<(), i32> {
-        let hooks = &self.step.hooks;
+        let hooks = &self.step.spec.hooks;
         for (owner, path) in
             [(HookOwner::Site, &hooks.site_prolog), (HookOwner::User, &hooks.user_prolog)]
         {
@@ -54,7 +62,7 @@ impl TaskProcess<'_> {
         environment: &mut Environment,
     ) -> Result<i32, OsString> {
         let complaint = if path.is_relative() {
-            Some(self.wording.release.relative_prolog_complaint(owner, path))
+            Some(self.step.release.relative_prolog_complaint(owner, path))
         } else {
             check_access(path).err().map(|error| {
                 let (name, path, error) = (owner.prolog_name(), path.display(), error_text(&error));
@@ -65,91 +73,70 @@ impl TaskProcess<'_> {
             self.say(complaint);
             return Err("Run command failed - configuration error".into());
         }
-        match output_of(path, environment) {
-            Ok((Some(code), output)) => {
-                follow(&output, environment);
-                Ok(code)
-            }
-            Ok((None, output)) => Err(OsStr::from_bytes(&output).into()),
-            Err(_) => Ok(NOT_EXECUTED),
-        }
+        let streams = Streams::Kept(usize::MAX);
+        let Ok(ended) =
+            Script { path, environment: &environment.0, limit: None, streams }.run(|| ())
+        else {
+            return Ok(NOT_EXECUTED.into());
+        };
+        let code = ended
+            .status
+            .and_then(WaitStatus::code)
+            .ok_or_else(|| OsStr::from_bytes(&ended.output))?;
+        follow(&ended.output, environment);
+        Ok(code)
     }
 
-    /// Becomes an epilog of the task, which had the process id `pid`.
+    /// As the user. Returns the wait status.
     pub fn run_epilog(
         &self,
         child: &Child,
-        streams: [BorrowedFd<'_>; 3],
-        (owner, path): (HookOwner, &Path),
-        pid: u32,
-    ) -> i32 {
-        set_group(None, None);
-        let entered = self.surroundings.enter(child, None);
-        let error = match child
-            .take_streams(streams)
-            .and(entered)
-            .and_then(|()| become_owner(child, self.step))
-        {
-            Ok(()) => {
-                if self.wording.release.checks_task_epilog_first
-                    && (path.is_relative() || check_access(path).is_err())
-                {
-                    // No wait status stands for -1, so the report is made here.
-                    self.say(owner.epilog_denial(path));
-                    self.say(owner.epilog_failure(-1));
-                    return 0;
-                }
-                let directory = Path::new(&self.step.program.folder);
-                if let Err(error) = std::env::set_current_dir(directory) {
-                    let (directory, error) = (directory.display(), error_text(&error));
-                    self.say(format!(
-                        "run_script_as_user: couldn't change working dir to {directory}: {error}"
-                    ));
-                }
-                let environment = self.environment(pid, self.exit_variables().iter());
-                child.exec(path.as_ref(), &[path.into()], &environment.0)
-            }
-            Err(error) => error,
-        };
-        self.say(format!("execve({}): {}", path.display(), error_text(&error)));
-        if error.raw_os_error() == Some(nix::libc::EACCES)
-            && !self.wording.release.checks_task_epilog_first
-        {
+        epilog: &Epilog,
+        errors: BorrowedFd<'_>,
+    ) -> io::Result<u32> {
+        let (path, null) = (Path::new(&epilog.path), io::stdin());
+        let owner = if epilog.is_users { HookOwner::User } else { HookOwner::Site };
+        child.set_streams([null.as_fd(), null.as_fd(), errors])?;
+        become_owner(child, &self.step.spec)?;
+        let checks_first = self.step.release.checks_task_epilog_first;
+        if checks_first && (path.is_relative() || check_access(path).is_err()) {
+            // No wait status stands for -1, so the report is made here.
             self.say(owner.epilog_denial(path));
+            self.say(owner.epilog_failure(-1));
+            return Ok(0);
         }
-        NOT_EXECUTED
+        let directory = Path::new(&self.step.spec.program.folder);
+        if let Err(error) = std::env::set_current_dir(directory) {
+            let (directory, error) = (directory.display(), error_text(&error));
+            self.say(format!(
+                "run_script_as_user: couldn't change working dir to {directory}: {error}"
+            ));
+        }
+        let environment = &self.environment(epilog.pid, &exit_variables(self.task())).0;
+        let streams = Streams::To([null.as_fd(), errors]);
+        let status = match (Script { path, environment, limit: epilog.limit, streams }).run(|| ()) {
+            Ok(ended) => ended.status.unwrap_or(WaitStatus::KILLED),
+            Err(error) => {
+                self.say(format!("execve({}): {}", path.display(), error_text(&error)));
+                if error.kind() == io::ErrorKind::PermissionDenied && !checks_first {
+                    self.say(owner.epilog_denial(path));
+                }
+                WaitStatus::exited(NOT_EXECUTED)
+            }
+        };
+        Ok(status.0)
     }
 }
 
 fn check_access(path: &Path) -> io::Result<()> {
-    Ok(rustix::fs::access(path, Access::READ_OK | Access::EXEC_OK)?)
-}
-
-/// With the exit code, unless it was killed.
-fn output_of(path: &Path, environment: &Environment) -> io::Result<(Option<i32>, Vec<u8>)> {
-    let (mut reader, writer) = io::pipe()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    // It gets none of the task's descriptors: not the PMI socket, nor what a plugin has opened.
-    let prolog = child::fork(|child| {
-        set_group(None, None);
-        if child.take_streams([null.as_fd(), writer.as_fd(), writer.as_fd()]).is_ok() {
-            child.exec(path.as_ref(), &[path.into()], &environment.0);
-        }
-        NOT_EXECUTED
-    })?;
-    drop(writer);
-    let mut output = Vec::new();
-    reader.read_to_end(&mut output)?;
-    let status = waitpid(Pid::from_raw(prolog.cast_signed()), None)?;
-    let _ = signal_group(prolog, SIGKILL);
-    Ok((if let WaitStatus::Exited(_, code) = status { Some(code) } else { None }, output))
+    Ok(access(path, AccessFlags::R_OK | AccessFlags::X_OK)?)
 }
 
 fn follow(output: &[u8], environment: &mut Environment) {
     for directive in output.split(|byte| *byte == b'\n').filter_map(Directive::parse) {
         match directive {
             Directive::Print(text) => {
-                let _ = rustix::io::write(io::stdout(), &[text, b"\n"].concat());
+                let _ = nix::unistd::write(io::stdout(), &[text, b"\n"].concat());
             }
             Directive::Export { name, value } => {
                 environment.set(OsStr::from_bytes(name), OsStr::from_bytes(value))

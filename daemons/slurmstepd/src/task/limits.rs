@@ -17,7 +17,7 @@ fn parse(text: &OsStr) -> Option<(u64, bool)> {
 impl TaskProcess<'_> {
     /// Removes the variables, so that a later srun passes on the limits that it then has.
     pub(super) fn apply_limits(&self, environment: &mut Environment) {
-        let program = &self.step.program;
+        let program = &self.step.spec.program;
         if let Ok(Limit { hard: seconds, .. }) = limits::get("CPU")
             && seconds != UNLIMITED
         {

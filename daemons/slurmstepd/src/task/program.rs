@@ -14,18 +14,16 @@ use super::{Environment, TaskProcess};
 impl TaskProcess<'_> {
     /// Returns only on failure, with the error's number as the exit code.
     pub(super) fn execute(&self, child: &Child, environment: &Environment) -> i32 {
-        let own = self.task.arguments.as_deref();
-        let mut arguments = match self.plugins {
-            Some(plugins) => plugins.command(own),
-            None => own.unwrap_or(&self.step.program.arguments).to_vec(),
-        };
+        let own = self.task().arguments.as_deref();
+        let mut arguments = own.unwrap_or(&self.step.spec.program.arguments).to_vec();
+        self.step.features.iter().for_each(|feature| feature.replace_command(own, &mut arguments));
         let Some(name) = arguments.first_mut() else {
             self.say("No executable program specified for this task");
             return 2;
         };
         let program = find(name, environment.get("PATH"));
         *name = program.clone().into();
-        if let Some(Err(error)) = self.step.stops_for_debugger.map(|()| child.stop_at_exec()) {
+        if let Some(Err(error)) = self.step.spec.stops_for_debugger.map(|()| child.stop_at_exec()) {
             self.say(format!("cannot stop the task for the debugger: {}", error_text(&error)));
             return 1;
         }

@@ -73,7 +73,12 @@ pub fn bare_job() -> JobRecord {
 }
 
 pub fn progress(status: Option<u32>) -> Progress {
-    Progress { stepd: Process { pid: 4_000_001, start_ticks: 19 << 32 }, status, verdict: None }
+    Progress {
+        stepd: Process { pid: 4_000_001, start_ticks: 19 << 32 },
+        status,
+        verdict: None,
+        step: None,
+    }
 }
 
 pub fn verdict() -> Verdict {

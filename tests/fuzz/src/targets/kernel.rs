@@ -6,7 +6,6 @@ mod cpus;
 use slurmd_cgroup::text::{Table, is_subset, path_in};
 use slurmd_conf::Config;
 use slurmd_placement::{Counting, SocketKind};
-use slurmd_sys::connections;
 use slurmd_sys::processes::Status;
 use slurmd_usage::process::sum_of;
 use slurmd_wire::Version;
@@ -20,10 +19,6 @@ pub const TARGET: Target = Target {
     sources: &["crates/gres/src/discovery/nvidia.rs"],
     parsers: &[
         Parser { read: process_name, seeds: || samples::of(&["a) R 1 (b"]) },
-        Parser {
-            read: connection,
-            seeds: || samples::of(&["0: 0100007F:1F90 00000000:0000 0A 0:0 0:0 0 0 0 77 1"]),
-        },
         Parser {
             read: tables,
             seeds: || samples::of(&["anon 5\nPss: 4 kB\n", "0::/a\n3:cpu,memory:/b\n"]),
@@ -52,10 +47,6 @@ fn process_name(name: &[u8]) {
     let text = String::from_utf8_lossy(&stat_line(name)).into_owned();
     let status = Status::parse(7, &text).expect("any name will do");
     assert_eq!((status.state, status.parent, status.start_ticks), ('S', 4, 22));
-}
-
-fn connection(line: &[u8]) {
-    connections::row(&String::from_utf8_lossy(line));
 }
 
 fn tables(bytes: &[u8]) {

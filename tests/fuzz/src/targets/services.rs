@@ -6,7 +6,7 @@ mod directive;
 mod head;
 
 use slurmd_broadcast::Block;
-use slurmd_spank::{Note, Request};
+use slurmd_spank::Note;
 use slurmd_wire::FileBlock;
 
 use self::directive::Directive;
@@ -26,10 +26,7 @@ pub const TARGET: Target = Target {
             seeds: || samples::of(&["GET /readyz?verbose HTTP/1.1\r\nHost: x\r\n\r\n"]),
         },
         Parser { read: file_block, seeds: file_blocks },
-        Parser {
-            read: spank,
-            seeds: || vec![Request::Release.encode(), b"\x04\0\0\0\0A=b".into()],
-        },
+        Parser { read: spank, seeds: || vec![b"\x03\0\0\0\0init()".into()] },
         Parser { read: directive, seeds: || samples::of(&["print a", "export A=b", "unset A"]) },
         Parser { read: login, seeds: || samples::of(&[LOGIN]) },
         Parser { read: log_line, seeds: || samples::of(&["a\nb\x1b[0m\u{202e}"]) },
@@ -61,9 +58,6 @@ fn file_blocks() -> Vec<Vec<u8>> {
 }
 
 fn spank(bytes: &[u8]) {
-    if let Some(request) = Request::decode(bytes) {
-        assert_eq!(Request::decode(&request.encode()), Some(request));
-    }
     if let Some(note) = Note::decode(bytes) {
         assert_eq!(Note::decode(&note.encode()), Some(note));
     }

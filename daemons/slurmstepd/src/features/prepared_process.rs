@@ -1,0 +1,49 @@
+//! The life of the [prepared process](crate::process::Prepared), in a step with PAM or plugins.
+
+use async_trait::async_trait;
+use slurmd_sys::processes;
+use slurmd_wire::ReturnCode;
+use tokio::time::timeout;
+use tracing::error;
+
+use super::{Feature, namespace};
+use crate::lifecycle::Failure;
+use crate::process::orphans;
+use crate::step::Step;
+use crate::waiting::{self, Awaited};
+
+#[derive(Default)]
+pub struct Process;
+
+#[async_trait(?Send)]
+impl Feature for Process {
+    fn name(&self) -> &'static str {
+        "prepared process"
+    }
+
+    async fn prepare(&'static self, step: &'static Step) -> Result<(), Failure> {
+        let mounts = step.namespace.get().filter(|_| namespace::holds_whole_step(step));
+        let started = step.prepared.start(step, mounts.map(std::os::fd::AsFd::as_fd)).await;
+        started.map_err(|fault| Failure::new(ReturnCode::EXECVE_FAILED, fault))
+    }
+
+    async fn clean_up(&'static self, step: &'static Step) {
+        step.prepared.end().await;
+    }
+
+    /// It ends the plugins by itself, once the tasks are gone.
+    async fn salvage(&'static self, step: &'static Step) {
+        let Some(orphan) = step.machine().record().prepared.filter(|it| orphans::is_alive(*it))
+        else {
+            return;
+        };
+        let _waiting = waiting::on(Awaited::Setup, "its SPANK plugins to clean up");
+        if timeout(step.spec.policy.unkillable_timeout, processes::exited(orphan.pid))
+            .await
+            .is_err()
+        {
+            error!("the SPANK plugins have not returned in time, and are killed");
+            processes::kill_family(orphan.pid);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The way of the tasks' output to srun, and how far srun has taken it.
+
+use std::cell::{Cell, OnceCell};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use nix::sys::socket::{setsockopt, sockopt};
+use slurmd_sys::descriptors::unacknowledged;
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedWriteHalf;
+use tokio::sync::{Mutex, watch};
+use tracing::warn;
+
+use super::pacing::PacedStream;
+
+/// What may lie unread in the socket of an srun that was stopped before a flood, with room to spare.
+const UNREAD: usize = 256 << 10;
+/// Room for all that the pipes of a large node hold.
+const LAST_BUFFER: usize = 128 << 20;
+
+#[derive(Default)]
+pub struct Connection {
+    /// Absent once srun has gone. Output is then dropped, so that the tasks can finish.
+    stream: Mutex<Option<PacedStream>>,
+    socket: OnceCell<OwnedFd>,
+    /// Bytes that wait for the socket, and bytes that it has had.
+    queued: Cell<usize>,
+    sent: Cell<u64>,
+    /// srun closes the connection once it has read the end of every stream.
+    owes_hang_up: watch::Sender<bool>,
+}
+
+impl Connection {
+    pub fn open(&self, stream: OwnedWriteHalf, has_streams: bool) -> io::Result<()> {
+        let _ = self.socket.set(stream.as_ref().as_fd().try_clone_to_owned()?);
+        *self.stream.try_lock().map_err(io::Error::other)? = Some(PacedStream::new(stream));
+        self.owes_hang_up.send_replace(has_streams);
+        Ok(())
+    }
+
+    /// The bytes count as untaken from now on, and are sent by the future.
+    pub fn queue(&self, bytes: &[u8]) -> impl Future<Output = ()> {
+        self.queued.update(|queued| queued + bytes.len());
+        async {
+            let mut stream = self.stream.lock().await;
+            if let Some(srun) = stream.as_mut()
+                && let Err(error) = srun.write_all(bytes).await
+            {
+                warn!("srun has gone, so further output is dropped: {error}");
+                *stream = None;
+            }
+            self.queued.update(|queued| queued - bytes.len());
+            self.sent.update(|sent| sent + bytes.len() as u64);
+        }
+    }
+
+    /// How much of the latest output srun may not have read.
+    pub fn untaken(&self) -> usize {
+        let socket = self.socket.get().filter(|_| !self.has_hung_up());
+        socket.map_or(0, |socket| self.queued.get() + unacknowledged(socket) + UNREAD)
+    }
+
+    /// It changes when srun's host takes something.
+    pub fn progress(&self) -> (u64, usize) {
+        (self.sent.get(), self.socket.get().map_or(0, unacknowledged))
+    }
+
+    pub fn note_hang_up(&self) {
+        self.owes_hang_up.send_replace(false);
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        !*self.owes_hang_up.borrow()
+    }
+
+    pub async fn hang_up(&self) {
+        let _ = self.owes_hang_up.subscribe().wait_for(|owes| !owes).await;
+    }
+
+    pub fn leave_to_kernel(&self) {
+        self.socket.get().inspect(|socket| leave_to_kernel(socket));
+    }
+}
+
+/// No write waits any more. The kernel goes on delivering for a while after this process has gone.
+pub fn leave_to_kernel(socket: &OwnedFd) {
+    let _ = setsockopt(socket, sockopt::SndBufForce, &LAST_BUFFER);
+}
+
+pub async fn connect(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+    let attempt = tokio::time::timeout(patience, TcpStream::connect(address)).await;
+    let stream =
+        attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot reach srun at {address}: {error}"))
+        })?;
+    stream.set_nodelay(true)?;
+    setsockopt(&stream, sockopt::KeepAlive, &true)?;
+    Ok(stream)
+}

@@ -1,0 +1,91 @@
+//! What srun and sattach send to the tasks: their input, and the size of their terminal.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use slurmd_sys::descriptors::Watched;
+use slurmd_wire::stdio::{IoHeader, IoKind, WindowSize};
+use tokio::io::{AsyncReadExt, BufReader};
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tracing::warn;
+
+use super::connection::{Connection, connect};
+
+/// How far a task may fall behind the others in reading its input, in frames.
+const INPUT_FRAMES: usize = 1024;
+
+/// The writing end of a task's input.
+pub struct Sink {
+    pub descriptor: OwnedFd,
+    pub task: u16,
+}
+
+pub type Input = (u16, mpsc::Sender<Rc<[u8]>>);
+
+pub fn feed(sink: Sink) -> io::Result<Input> {
+    let stdin = Watched::new(sink.descriptor)?;
+    let (sender, mut frames) = mpsc::channel::<Rc<[u8]>>(INPUT_FRAMES);
+    spawn_local(async move {
+        // Only srun's empty frame ends the input. Lost input must not pass for complete.
+        loop {
+            let Some(frame) = frames.recv().await else { return std::future::pending().await };
+            if frame.is_empty() || stdin.write_all(&frame).await.is_err() {
+                break;
+            }
+        }
+    });
+    Ok((sink.task, sender))
+}
+
+/// Until the client hangs up.
+pub async fn listen(srun: OwnedReadHalf, inputs: &[Input], answers: Option<&Connection>) {
+    // The buffer is made only for an srun that has something to say.
+    if srun.readable().await.is_err() {
+        return;
+    }
+    let mut srun = BufReader::new(srun);
+    let mut header = [0; IoHeader::SIZE];
+    while srun.read_exact(&mut header).await.is_ok() {
+        let header = match IoHeader::decode(header) {
+            Ok(header) => header,
+            Err(error) => {
+                return warn!(
+                    "srun sent a bad input frame, so its input is no longer read: {error}"
+                );
+            }
+        };
+        let mut data = vec![0; header.length as usize];
+        if srun.read_exact(&mut data).await.is_err() {
+            return;
+        }
+        if let Some(connection) = answers.filter(|_| header.kind == IoKind::ConnectionTest) {
+            connection.queue(&IoHeader { length: 0, ..header }.encode()).await;
+        }
+        let data = Rc::from(data);
+        for (task, input) in inputs {
+            if header.kind == IoKind::AllStdin
+                || (header.kind == IoKind::Stdin && header.global_task == *task)
+            {
+                let _ = input.send(Rc::clone(&data)).await;
+            }
+        }
+    }
+}
+
+/// Gives the terminal each new size that `srun --pty` sends.
+pub async fn follow_resizes(srun: SocketAddr, master: OwnedFd, patience: Duration) {
+    let mut stream = match connect(srun, patience).await {
+        Ok(stream) => stream,
+        Err(error) => return warn!("the terminal will keep its size: {error}"),
+    };
+    let mut size = [0; WindowSize::SIZE];
+    while stream.read_exact(&mut size).await.is_ok() {
+        let WindowSize { columns, rows } = WindowSize::decode(size);
+        let _ = slurmd_sys::terminal::resize(&master, columns, rows);
+    }
+}
