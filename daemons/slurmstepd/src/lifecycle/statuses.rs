@@ -96,7 +96,7 @@ fn step_status(tasks: &[(WaitStatus, bool)], excused: bool) -> WaitStatus {
             statuses(true).find(|status| !status.is_success() && !excused).unwrap_or_default()
         }
         Some(status) => status,
-        None => tasks.first().map_or(WaitStatus::KILLED, |task| task.0),
+        None => statuses(true).find(|status| !status.is_success()).unwrap_or_default(),
     }
 }
 
@@ -114,6 +114,7 @@ mod tests {
         assert_eq!(status([(3 << 8, false), (11, false)]), 11);
         assert_eq!(status([(15, true), (2 << 8, false)]), 2 << 8);
         assert_eq!(status([(15, true), (9, true)]), 15);
+        assert_eq!(status([(0, true), (9, true)]), 9);
         assert_eq!(status([(0, false), (0, true), (9, true)]), 9);
     }
 }
