@@ -88,6 +88,8 @@ fn goes_around_dead_children() {
     for node in ["n2", "n3"] {
         cluster.start_node(node, "");
     }
+    // By itself, the controller sends the order again only after a minute or two.
+    root("scontrol reconfigure");
     until_eq(nodes_still_held, "");
 }
 

@@ -20,6 +20,7 @@ pub const TESTS: &[Test] = &[
     test!(sbcast_works_between_the_two_halves_of_an_upgrade),
     test!(the_oldest_spool_is_read_by_a_new_slurmd),
     test!(a_new_spool_is_read_by_the_oldest_slurmd),
+    test!(the_oldest_build_finishes_what_a_new_stepd_has_stored_or_kept_alive),
 ];
 
 fn start_on(daemons: Daemons, size: u16) -> Cluster {
@@ -177,4 +178,22 @@ fn the_oldest_spool_is_read_by_a_new_slurmd() {
 
 fn a_new_spool_is_read_by_the_oldest_slurmd() {
     spool_passes(Daemons::Tested, Daemons::Oldest);
+}
+
+fn the_oldest_build_finishes_what_a_new_stepd_has_stored_or_kept_alive() {
+    oldest::needed();
+    let epilog = script("/opt/after", "[ $SLURM_JOB_ID = 1 ] || { touch after; exec sleep 701; }");
+    let cluster = Cluster::new(1).without_cgroups().traced().set("TaskEpilog", epilog).start();
+    let detaching = Job::submit("", "srun setsid -f sleep 702 &>/dev/null; echo gave $?; await go");
+    detaching.wait_output("gave 0");
+    let ending = Job::submit("", "exit 4");
+    until("its task epilog runs", || exists("after"));
+    restart_into(&cluster, Daemons::Oldest);
+
+    kill(stepd_of("2.batch"), Signal::KILL);
+    ending.ends_once("FAILED", "4:0");
+    assert_eq!(processes("sleep 702").len(), 1);
+    write("go", "");
+    cluster.wait_idle();
+    assert_eq!(processes("sleep 702"), []);
 }

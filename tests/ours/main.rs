@@ -10,6 +10,7 @@ mod client_tools;
 mod core_dumps;
 mod crowds;
 mod elastic;
+mod endings;
 mod generations;
 mod gres;
 mod interrupted_broadcast;
@@ -18,6 +19,7 @@ mod killed_controller;
 mod moved_controller;
 mod pmi2;
 mod pmix;
+mod prepared;
 mod protocol;
 mod reboot;
 mod reconfigure;
@@ -55,6 +57,7 @@ fn main() -> std::process::ExitCode {
             results::TESTS,
             switch::TESTS,
             slurm_auth::TESTS,
+            endings::TESTS,
             generations::TESTS,
             spool::TESTS,
             step_options::TESTS,
@@ -63,6 +66,7 @@ fn main() -> std::process::ExitCode {
             reconfigure::TESTS,
             pmi2::TESTS,
             pmix::TESTS,
+            prepared::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
             core_dumps::TESTS,

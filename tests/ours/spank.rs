@@ -160,7 +160,11 @@ fn a_crash_costs_only_its_step() {
 fn a_cancel_ends_a_step_whose_plugin_hangs() {
     spank::build("actor", ACTOR, "");
     spank::stack("required /plugins/actor.so");
-    let cluster = Cluster::new(2).set("KillWait", "1").set("PrologEpilogTimeout", "2").start();
+    let cluster = Cluster::new(2)
+        .set("KillWait", "1")
+        .set("PrologEpilogTimeout", "2")
+        .set("UnkillableStepTimeout", "5")
+        .start();
     // They hang side by side, since the last two get five seconds.
     let callbacks = ["init", "user_init", "task_post_fork", "task_init", "task_exit", "exit"];
     let jobs = callbacks.map(|callback| {

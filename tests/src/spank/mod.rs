@@ -8,6 +8,8 @@ pub const TRACER: &str = include_str!("tracer.c");
 pub const ACTOR: &str = include_str!("actor.c");
 /// Changes its processes as container plugins do.
 pub const CONTAINER: &str = include_str!("container.c");
+/// Sets its process up as site plugins do, and runs `/opt/callback` in `task_exit` and `exit`.
+pub const PREPARER: &str = include_str!("preparer.c");
 /// Asks the controller about its job, and notes the answer in [`TRACE`].
 pub const ASKER: &str = include_str!("asker.c");
 

@@ -137,10 +137,15 @@ impl Supervisor {
                     let text = format!("its slurmstepd (pid {}) has died", dead.stepd.pid);
                     history::mishap(self.node, &self.identity, Failure::StepdDied, &text);
                     sleep(RETRY_PAUSE * salvages).await;
+                    // To give up would lose the statuses that it has stored.
+                    while let Err(failure) = self.launch(work.clone(), Some(dead.clone())).await {
+                        if !failure.is_shortage() {
+                            error!("{}: {failure}", self.identity);
+                            break;
+                        }
+                        self.sit_out(failure.cause).await;
+                    }
                     salvages += 1;
-                    self.launch(work, Some(dead))
-                        .await
-                        .unwrap_or_else(|failure| error!("{}: {failure}", self.identity));
                 }
             }
             launched = true;

@@ -33,6 +33,10 @@ impl Machine {
         !self.record.ranks_done.contains(&false)
     }
 
+    pub fn awaits_ranks(&self) -> bool {
+        self.stage == Stage::Gathering
+    }
+
     /// `None` if none is owed.
     pub(super) fn report(&self) -> Option<Report> {
         let outcome = Some(self.outcome()).filter(|_| !self.record.reported)?;

@@ -35,8 +35,9 @@ impl Machine {
         self.record.statuses.iter().all(Option::is_some)
     }
 
+    /// The tasks of a stock slurmstepd are not known at all.
     pub(super) fn has_lost_tasks(&self) -> bool {
-        self.record.outcome.is_none() && !self.have_all_exited()
+        self.record.outcome.is_none() && (self.plan.tasks == 0 || !self.have_all_exited())
     }
 
     pub(super) fn has_ended_normally(&self) -> bool {
@@ -96,6 +97,7 @@ fn step_status(tasks: &[(WaitStatus, bool)], excused: bool) -> WaitStatus {
             statuses(true).find(|status| !status.is_success() && !excused).unwrap_or_default()
         }
         Some(status) => status,
+        None if tasks.is_empty() => WaitStatus::KILLED,
         None => statuses(true).find(|status| !status.is_success()).unwrap_or_default(),
     }
 }

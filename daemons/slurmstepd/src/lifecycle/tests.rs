@@ -188,6 +188,13 @@ fn the_first_release_s_record_is_taken_up() {
 }
 
 #[test]
+fn a_stock_step_whose_tasks_are_unknown_has_failed() {
+    let rest =
+        Bench::of(Machine::salvage(plan(Kind::Batch, 0), None, None)).finish_until(|_| false);
+    assert_eq!((&rest[0], reported(&rest)[0].outcome.status), (&Sweep { lost_tasks: true }, 9));
+}
+
+#[test]
 fn leftovers_are_killed_before_a_batch_job_is_reported() {
     let mut step = Bench::launched(plan(Kind::Batch, 1));
     step.exit(0, PASSED);

@@ -64,6 +64,8 @@ impl Step {
             if self.driver.has_left.get() {
                 return;
             }
+            let text = "the step to end on other nodes";
+            let _waiting = self.machine().awaits_ranks().then(|| waiting::on(Awaited::Nodes, text));
             let (deadline, news) = (self.machine().deadline(), self.driver.wake.notified());
             match deadline.and_then(|deadline| self.driver.start.checked_add(deadline)) {
                 Some(deadline) => drop(timeout_at(deadline, news).await),

@@ -171,6 +171,10 @@ fn progress_is_frozen() {
     let judged = Progress { verdict: Some(records::verdict()), ..records::progress(Some(256)) };
     let samples = [
         ("progress-verdict", judged),
+        (
+            "progress-step",
+            Progress { step: Some(records::step_progress()), ..records::progress(None) },
+        ),
         ("progress", records::progress(Some(256))),
         ("progress-bare", records::progress(None)),
     ];

@@ -84,3 +84,22 @@ pub fn progress(status: Option<u32>) -> Progress {
 pub fn verdict() -> Verdict {
     Verdict { passed: false, text: "failed".into(), output: Some("output".into()) }
 }
+
+pub fn step_progress() -> slurmd_link::StepProgress {
+    slurmd_link::StepProgress {
+        statuses: vec![Some(3 << 8), None],
+        ordered_to_end: vec![false, true],
+        told: vec![true, false],
+        launch_told: true,
+        out_of_memory: false,
+        excused: true,
+        outcome: Some(slurmd_link::StepOutcome { status: 9, fault: 4002, launch_code: 4020 }),
+        cleaned_up: vec!["MPI".into()],
+        reported: false,
+        ranks_done: vec![true, false, true],
+        ranks_status: 11,
+        ranks_usage: Some(Default::default()),
+        usage: Some(Default::default()),
+        prepared: Some(Process { pid: 77, start_ticks: 1234 }),
+    }
+}
