@@ -3,6 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use slurmd_sys::scripts::{glob, literal};
+
 use crate::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Allowance, MAX_DEPTH};
@@ -111,28 +113,14 @@ impl Stack<'_> {
         if depth > MAX_DEPTH {
             return Err(fail(format!("nested more than {MAX_DEPTH} deep")));
         }
-        let folder = glob::Pattern::escape(&at.file.with_file_name("").to_string_lossy());
-        let pattern = Path::new(&folder).join(like_glob(pattern));
-        let like_the_shell =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = |pattern: &Path| glob::glob_with(&pattern.to_string_lossy(), like_the_shell);
+        let pattern = literal(&at.file.with_file_name("")).join(pattern);
         // A file that comes to match changes one of the folders on the way to it.
-        let folders = pattern.ancestors().skip(1).flat_map(matches).flatten().flatten();
-        self.found.sources.extend(folders);
-        for path in matches(&pattern).map_err(|e| fail(e.to_string()))? {
-            let path = path.map_err(|e| fail(e.to_string()))?;
+        self.found.sources.extend(pattern.ancestors().skip(1).flat_map(glob).flatten());
+        for path in glob(&pattern).map_err(|e| fail(e.to_string()))? {
             if !path.is_dir() {
                 self.read(&path, depth)?;
             }
         }
         Ok(())
     }
-}
-
-/// The C library's `glob` knows no `**`, negates with `^` too, and takes what is malformed as a name.
-fn like_glob(pattern: &str) -> String {
-    let mut chars: Vec<char> = pattern.replace("[^", "[!").chars().collect();
-    chars.dedup_by(|next, earlier| (*earlier, *next) == ('*', '*'));
-    let plain: String = chars.into_iter().collect();
-    if glob::Pattern::new(&plain).is_ok() { plain } else { glob::Pattern::escape(pattern) }
 }

@@ -1,33 +1,55 @@
-//! The files that a `Prolog` or `Epilog` pattern stands for.
+//! The files that a pattern stands for, such as that of a `Prolog` or of plugstack.conf's `include`.
 
 use std::ffi::{CStr, CString, OsStr};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// By the C library's rules, and in reverse alphabetical order, as Slurm's manual promises.
+/// A prolog's or epilog's files, in reverse alphabetical order, as Slurm's manual promises.
 pub fn matches(pattern: &OsStr) -> Result<Vec<PathBuf>, String> {
     let text = pattern.to_string_lossy();
     if !text.starts_with('/') {
         return Err(format!("{text} is not an absolute path"));
     }
-    let pattern = CString::new(pattern.as_bytes()).map_err(|error| format!("{text}: {error}"))?;
+    match glob(Path::new(pattern)) {
+        Ok(paths) if paths.is_empty() => Err(format!("no file matches {text}")),
+        Ok(paths) => Ok(paths.into_iter().rev().collect()),
+        Err(error) => Err(format!("no file matches {text}: {error}")),
+    }
+}
+
+/// By the C library's rules, in alphabetical order. A missing folder has no files.
+pub fn glob(pattern: &Path) -> io::Result<Vec<PathBuf>> {
+    let pattern = CString::new(pattern.as_os_str().as_bytes())?;
     // SAFETY: all zeros is an empty `glob_t`.
     let mut found: libc::glob_t = unsafe { std::mem::zeroed() };
     // SAFETY: both pointers outlive the call.
     let paths = match unsafe { libc::glob(pattern.as_ptr(), libc::GLOB_ERR, None, &raw mut found) }
     {
         0 => Ok((0..found.gl_pathc)
-            .rev()
             // SAFETY: the list has `gl_pathc` strings, which are copied before it is freed.
             .map(|index| unsafe { CStr::from_ptr(*found.gl_pathv.add(index)) })
             .map(|path| OsStr::from_bytes(path.to_bytes()).into())
             .collect()),
-        libc::GLOB_NOMATCH => Err(format!("no file matches {text}")),
-        _ => Err(format!("no file matches {text}: {}", std::io::Error::last_os_error())),
+        libc::GLOB_NOMATCH => Ok(Vec::new()),
+        _ => match io::Error::last_os_error() {
+            error if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            error => Err(error),
+        },
     };
     // SAFETY: `glob` has filled it in, and nothing points into it any more.
     unsafe { libc::globfree(&raw mut found) };
     paths
+}
+
+/// The pattern that stands for just this path.
+pub fn literal(path: &Path) -> PathBuf {
+    let mut pattern = Vec::new();
+    for byte in path.as_os_str().as_bytes() {
+        pattern.extend(br"\*?[".contains(byte).then_some(b'\\'));
+        pattern.push(*byte);
+    }
+    OsStr::from_bytes(&pattern).into()
 }
 
 #[cfg(test)]
@@ -53,6 +75,19 @@ mod tests {
         }
         for pattern in ["x*", "missing", "missing/*"] {
             assert!(found(pattern).unwrap_err().starts_with("no file matches"), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_literal_folder_is_no_pattern() {
+        let directory = tempfile::tempdir().unwrap();
+        let files = [r"[a]\*", "a*", "[a]*"].map(|name| directory.path().join(name).join("file"));
+        for file in &files {
+            std::fs::create_dir(file.parent().unwrap()).unwrap();
+            std::fs::write(file, "").unwrap();
+        }
+        for file in files {
+            assert_eq!(glob(&literal(file.parent().unwrap()).join("f*")).unwrap(), [file]);
         }
     }
 }
