@@ -7,7 +7,6 @@ use std::time::Duration;
 use crate::config::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Reader, Sink};
-use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 const KEYS: &str = "\
@@ -66,18 +65,48 @@ impl CgroupConf {
     /// Reads the file beside slurm.conf. Without one, every key has its default.
     pub fn load(config: &Config) -> Result<(Self, Vec<Warning>), Error> {
         let path = config.path.with_file_name("cgroup.conf");
-        let mut file = File::new(config);
+        let (mut keys, mut warnings) = (Keys::default(), Vec::new());
         if !matches!(path.try_exists(), Ok(false)) {
-            Reader::read(&path, &mut file)?;
+            Reader::new(&path, &config.settings, &mut warnings).read(&mut keys)?;
         }
-        file.finish()
+        File { config, settings: keys.0, warnings }.finish()
     }
 
     /// Like `load`, as if the file held `text`.
     pub fn parse(text: &str, config: &Config) -> Result<(Self, Vec<Warning>), Error> {
-        let mut file = File::new(config);
-        Reader::read_bytes(text.as_bytes(), &config.path.with_file_name("cgroup.conf"), &mut file)?;
-        file.finish()
+        let path = config.path.with_file_name("cgroup.conf");
+        let (mut keys, mut warnings) = (Keys::default(), Vec::new());
+        Reader::new(&path, &config.settings, &mut warnings)
+            .read_bytes(text.as_bytes(), &mut keys)?;
+        File { config, settings: keys.0, warnings }.finish()
+    }
+}
+
+#[derive(Default)]
+struct Keys(BTreeMap<&'static str, Setting>);
+
+impl Sink for Keys {
+    fn line(
+        &mut self,
+        mut rest: &str,
+        at: &Location,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
+        while let Some((written, value)) = next_pair(&mut rest, at)? {
+            let find =
+                |keys: &'static str| keys.split(' ').find(|k| k.eq_ignore_ascii_case(written));
+            if let Some(key) = find(KEYS) {
+                self.0.insert(key, Setting::new(key, value, at)?);
+            } else if let Some(key) = find(RETIRED) {
+                warnings.push(at.warning(format!("{key} is retired and ignored")));
+            } else if written.to_ascii_lowercase().starts_with("constrain") {
+                // Most likely a misspelt limit, which must not be dropped.
+                return Err(at.error(format!("unknown limit {}", excerpt(written))));
+            } else {
+                warnings.push(at.warning(format!("unknown key {}", excerpt(written))));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -87,39 +116,7 @@ struct File<'a> {
     warnings: Vec<Warning>,
 }
 
-impl Sink for File<'_> {
-    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
-        while let Some((written, value)) = next_pair(&mut rest, at)? {
-            let find =
-                |keys: &'static str| keys.split(' ').find(|k| k.eq_ignore_ascii_case(written));
-            if let Some(key) = find(KEYS) {
-                self.settings.insert(key, Setting::new(key, value, at)?);
-            } else if let Some(key) = find(RETIRED) {
-                self.warnings.push(at.warning(format!("{key} is retired and ignored")));
-            } else if written.to_ascii_lowercase().starts_with("constrain") {
-                // Most likely a misspelt limit, which must not be dropped.
-                return Err(at.error(format!("unknown limit {}", excerpt(written))));
-            } else {
-                self.warnings.push(at.warning(format!("unknown key {}", excerpt(written))));
-            }
-        }
-        Ok(())
-    }
-
-    fn settings(&self) -> &Settings {
-        &self.config.settings
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        self.warnings.push(warning);
-    }
-}
-
-impl<'a> File<'a> {
-    fn new(config: &'a Config) -> Self {
-        Self { config, settings: BTreeMap::new(), warnings: Vec::new() }
-    }
-
+impl File<'_> {
     fn finish(mut self) -> Result<(CgroupConf, Vec<Warning>), Error> {
         let conf = CgroupConf {
             plugin: self.read("CgroupPlugin", CgroupPlugin::Autodetect, plugin)?,

@@ -49,6 +49,13 @@ pub struct Error {
     pub message: String,
 }
 
+impl Error {
+    /// For a fault that is passed over, with what comes of that.
+    pub(crate) fn into_warning(self, outcome: &str) -> Warning {
+        self.location.warning(format!("{}; {outcome}", self.message))
+    }
+}
+
 /// Something that was ignored or repaired.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {

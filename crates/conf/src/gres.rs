@@ -171,9 +171,9 @@ fn amounts(
         let count = match number.map_or(Ok(1), |number| count(setting, number)) {
             Ok(_) if given_up.contains(&name) => continue,
             Ok(count) => count,
-            Err(Error { location, message }) => {
-                let message = format!("{message}; ignoring {name} from `{}` on", excerpt(item));
-                warnings.push(Warning { location, message });
+            Err(error) => {
+                let outcome = format!("ignoring {name} from `{}` on", excerpt(item));
+                warnings.push(error.into_warning(&outcome));
                 given_up.push(name);
                 continue;
             }
@@ -330,21 +330,20 @@ pub(crate) fn read(
     settings: &Settings,
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<GresLine>, Error> {
-    let mut file = GresFile { settings, warnings, lines: Vec::new() };
+    let mut lines = Vec::new();
     if !matches!(path.try_exists(), Ok(false)) {
-        Reader::read(path, &mut file)?;
+        Reader::new(path, settings, warnings).read(&mut lines)?;
     }
-    Ok(file.lines)
+    Ok(lines)
 }
 
-struct GresFile<'a> {
-    settings: &'a Settings,
-    warnings: &'a mut Vec<Warning>,
-    lines: Vec<GresLine>,
-}
-
-impl Sink for GresFile<'_> {
-    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
+impl Sink for Vec<GresLine> {
+    fn line(
+        &mut self,
+        mut rest: &str,
+        at: &Location,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
         let mut line = GresLine {
             nodes: None,
             settings: Vec::new(),
@@ -358,25 +357,14 @@ impl Sink for GresFile<'_> {
                 None => line.unknown_key = Some(excerpt(key)),
             }
         }
-        match line.get("NodeName").map(Setting::hosts).transpose() {
-            Ok(nodes) => line.nodes = nodes,
-            Err(error) => {
-                self.warn(at.warning(format!("{}; the line is ignored", error.message)));
-                return Ok(());
-            }
+        if let Some(names) = line.get("NodeName") {
+            let Some(nodes) = names.nodes_of_line(warnings) else { return Ok(()) };
+            line.nodes = Some(nodes);
         }
         line.names_files = line.get("File Files MultipleFiles").is_some();
         if !line.settings.is_empty() || line.unknown_key.is_some() {
-            self.lines.push(line);
+            self.push(line);
         }
         Ok(())
-    }
-
-    fn settings(&self) -> &Settings {
-        self.settings
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        self.warnings.push(warning);
     }
 }

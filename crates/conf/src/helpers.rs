@@ -6,7 +6,6 @@ use std::time::Duration;
 use crate::Config;
 use crate::diagnostic::{Error, Location, Warning};
 use crate::reader::{Reader, Sink};
-use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,29 +35,33 @@ impl Helpers {
             exec_time: Duration::from_secs(10),
             boot_time: Duration::from_secs(300),
         };
-        let mut file = HelpersFile { config, node, helpers, warnings };
+        let mut file = HelpersFile { node, helpers };
         if config.plugins.node_features.iter().any(|plugin| plugin == "helpers") {
-            Reader::read(&config.path.with_file_name("helpers.conf"), &mut file)?;
+            let path = config.path.with_file_name("helpers.conf");
+            Reader::new(&path, &config.settings, warnings).read(&mut file)?;
         }
         Ok(file.helpers)
     }
 }
 
 struct HelpersFile<'a> {
-    config: &'a Config,
     node: &'a str,
     helpers: Helpers,
-    warnings: &'a mut Vec<Warning>,
 }
 
 impl Sink for HelpersFile<'_> {
-    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
+    fn line(
+        &mut self,
+        mut rest: &str,
+        at: &Location,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
         let (mut names, mut helper, mut needs_reboot, mut ours) = (None, None, true, true);
         while let Some((key, value)) = next_pair(&mut rest, at)? {
             let seconds = |key| Setting::new(key, value, at)?.number::<u32>();
             match key.to_ascii_lowercase().as_str() {
                 "nodename" => {
-                    ours = Setting::new("NodeName", value, at)?.names_node(self.node, self.warnings)
+                    ours = Setting::new("NodeName", value, at)?.names_node(self.node, warnings)
                 }
                 "feature" => names = Some(Setting::new("Feature", value, at)?),
                 "helper" => helper = Some(PathBuf::from(value)),
@@ -75,7 +78,7 @@ impl Sink for HelpersFile<'_> {
         }
         let Some(names) = names.filter(|_| ours) else { return Ok(()) };
         if helper.is_none() {
-            self.warn(names.warning("has no Helper, so it is never active"));
+            warnings.push(names.warning("has no Helper, so it is never active"));
         }
         let helper = helper.unwrap_or_default();
         for name in names.words() {
@@ -89,14 +92,6 @@ impl Sink for HelpersFile<'_> {
             }
         }
         Ok(())
-    }
-
-    fn settings(&self) -> &Settings {
-        &self.config.settings
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        self.warnings.push(warning);
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use crate::config::{Config, PathPattern};
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Reader, Sink};
-use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 const KEYS: [&str; 11] = [
@@ -62,12 +61,12 @@ impl JobContainer {
         if !config.prolog_flags.contain {
             return Err(config.location(key).error(format!("{key} needs PrologFlags=Contain")));
         }
-        let (settings, general, specific) = (&config.settings, Vec::new(), Vec::new());
-        let mut file = File { node, settings, general, specific, warnings };
-        Reader::read(&config.path.with_file_name("job_container.conf"), &mut file)?;
+        let path = config.path.with_file_name("job_container.conf");
+        let mut file = File { node, general: Vec::new(), specific: Vec::new() };
+        Reader::new(&path, &config.settings, warnings).read(&mut file)?;
         let container = file.build(host)?;
         if container.is_some() {
-            file.warn_of_relative_paths();
+            file.warn_of_relative_paths(warnings);
         }
         Ok(container)
     }
@@ -75,15 +74,18 @@ impl JobContainer {
 
 struct File<'a> {
     node: &'a str,
-    settings: &'a Settings,
-    warnings: &'a mut Vec<Warning>,
     general: Vec<Setting>,
     /// What a `BasePath` or this node's `NodeName` leads on its line. It overrides the rest.
     specific: Vec<Setting>,
 }
 
 impl Sink for File<'_> {
-    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
+    fn line(
+        &mut self,
+        mut rest: &str,
+        at: &Location,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
         let (mut specific, mut ours) = (false, true);
         while let Some((written, value)) = next_pair(&mut rest, at)? {
             // A misspelt key could leave a folder shared that was meant to be private.
@@ -92,21 +94,13 @@ impl Sink for File<'_> {
             let setting = Setting::new(key, value, at)?;
             specific |= matches!(key, "NodeName" | "BasePath");
             match key {
-                "NodeName" => ours = setting.names_node(self.node, self.warnings),
+                "NodeName" => ours = setting.names_node(self.node, warnings),
                 _ if !ours => {}
                 _ if specific => self.specific.push(setting),
                 _ => self.general.push(setting),
             }
         }
         Ok(())
-    }
-
-    fn settings(&self) -> &Settings {
-        self.settings
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        self.warnings.push(warning);
     }
 }
 
@@ -136,7 +130,7 @@ impl File<'_> {
         }))
     }
 
-    fn warn_of_relative_paths(&mut self) {
+    fn warn_of_relative_paths(&self, warnings: &mut Vec<Warning>) {
         for key in ["BasePath", "Dirs", "InitScript", "CloneNSScript", "CloneNSEpilog"] {
             let Some(setting) = self.get(key) else { continue };
             let is_relative = match key {
@@ -145,7 +139,7 @@ impl File<'_> {
             };
             let result = if key == "CloneNSEpilog" { "it is not run" } else { "no job can start" };
             let warning = setting.warning(format!("paths must be absolute, so {result}"));
-            self.warnings.extend(is_relative.then_some(warning));
+            warnings.extend(is_relative.then_some(warning));
         }
     }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::reader::{Reader, Sink};
-use crate::settings::Settings;
 use crate::syntax::{Setting, next_pair};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +24,7 @@ pub struct MpiConf {
 impl MpiConf {
     /// The file is optional.
     pub fn load(config: &Config) -> Result<(Self, Vec<Warning>), Error> {
-        let conf = Self {
+        let mut conf = Self {
             scratch_base: None,
             fence: None,
             debug: 0,
@@ -36,21 +35,12 @@ impl MpiConf {
             environment: Vec::new(),
             timeout: Duration::from_secs(300),
         };
-        let (mut file, path) = (
-            MpiFile { config, conf, warnings: Vec::new() },
-            config.path.with_file_name("mpi.conf"),
-        );
+        let (path, mut warnings) = (config.path.with_file_name("mpi.conf"), Vec::new());
         if path.exists() {
-            Reader::read(&path, &mut file)?;
+            Reader::new(&path, &config.settings, &mut warnings).read(&mut conf)?;
         }
-        Ok((file.conf, file.warnings))
+        Ok((conf, warnings))
     }
-}
-
-struct MpiFile<'a> {
-    config: &'a Config,
-    conf: MpiConf,
-    warnings: Vec<Warning>,
 }
 
 const KEYS: [&str; 13] = [
@@ -69,8 +59,13 @@ const KEYS: [&str; 13] = [
     "PMIxTlsUCX",
 ];
 
-impl Sink for MpiFile<'_> {
-    fn line(&mut self, text: &str, at: &Location) -> Result<(), Error> {
+impl Sink for MpiConf {
+    fn line(
+        &mut self,
+        text: &str,
+        at: &Location,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
         let mut rest = text;
         // Any MPI plugin may own keys here, so Slurm takes a line's first pair if it knows the key,
         // and passes over all else.
@@ -79,46 +74,40 @@ impl Sink for MpiFile<'_> {
             Some((KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key))?, value))
         });
         let Some((key, value)) = known else {
-            self.warn(at.warning(format!("ignoring `{}`: not a known Key=Value", excerpt(text))));
+            warnings
+                .push(at.warning(format!("ignoring `{}`: not a known Key=Value", excerpt(text))));
             return Ok(());
         };
         if !rest.is_empty() {
             let rest = excerpt(rest.trim_start());
-            self.warn(at.warning(format!("ignoring `{rest}`: each key needs a line of its own")));
+            warnings
+                .push(at.warning(format!("ignoring `{rest}`: each key needs a line of its own")));
         }
-        let (setting, conf) = (Setting::new(key, value, at)?, &mut self.conf);
+        let setting = Setting::new(key, value, at)?;
         match key {
-            "PMIxCliTmpDirBase" => conf.scratch_base = Some(value.to_owned()),
+            "PMIxCliTmpDirBase" => self.scratch_base = Some(value.to_owned()),
             "PMIxCollFence" => {
-                conf.fence = ["mixed", "tree", "ring"].into_iter().find(|name| *name == value);
+                self.fence = ["mixed", "tree", "ring"].into_iter().find(|name| *name == value);
                 let unknown = || setting.warning("is not mixed, tree or ring; using mixed");
-                self.warnings.extend(conf.fence.is_none().then(unknown));
+                warnings.extend(self.fence.is_none().then(unknown));
             }
-            "PMIxDebug" => conf.debug = setting.number()?,
-            "PMIxDirectConn" => conf.direct = setting.boolean()?,
-            "PMIxDirectConnEarly" => conf.connects_early = setting.boolean()?,
-            "PMIxDirectConnUCX" if setting.boolean()? => self.warnings.push(setting.warning(
+            "PMIxDebug" => self.debug = setting.number()?,
+            "PMIxDirectConn" => self.direct = setting.boolean()?,
+            "PMIxDirectConnEarly" => self.connects_early = setting.boolean()?,
+            "PMIxDirectConnUCX" if setting.boolean()? => warnings.push(setting.warning(
                 "this node connects by TCP, and a step shared with a node that uses UCX fails",
             )),
-            "PMIxDirectSameArch" => conf.same_architecture = setting.boolean()?,
+            "PMIxDirectSameArch" => self.same_architecture = setting.boolean()?,
             "PMIxEnv" => {
                 let pairs = value.split(';').filter_map(|entry| entry.split_once('='));
-                conf.environment = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+                self.environment = pairs.map(|(name, value)| (name.into(), value.into())).collect();
             }
-            "PMIxShareServerTopology" => conf.shares_topology = setting.boolean()?,
-            "PMIxTimeout" => conf.timeout = Duration::from_secs(setting.number::<u32>()?.into()),
+            "PMIxShareServerTopology" => self.shares_topology = setting.boolean()?,
+            "PMIxTimeout" => self.timeout = Duration::from_secs(setting.number::<u32>()?.into()),
             // For UCX, and for a benchmark in stock's developer builds.
             _ => {}
         }
         Ok(())
-    }
-
-    fn settings(&self) -> &Settings {
-        &self.config.settings
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        self.warnings.push(warning);
     }
 }
 

@@ -16,16 +16,12 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// Receives the lines of a file and of all that it includes, in order.
 pub(crate) trait Sink {
-    fn line(&mut self, text: &str, at: &Location) -> Result<(), Error>;
+    fn line(&mut self, text: &str, at: &Location, warnings: &mut Vec<Warning>)
+    -> Result<(), Error>;
 
-    /// Those of slurm.conf, as far as it has been read.
-    fn settings(&self) -> &Settings;
-
-    fn warn(&mut self, warning: Warning);
-
-    /// Whether an `Include` with a wildcard is passed over. Otherwise it is an error.
-    fn skips_wildcards(&self) -> bool {
-        self.settings().has_word("DebugFlags", "GLOB_SILENCE")
+    /// For slurm.conf itself, whose `Include` may use a `ClusterName` from an earlier line.
+    fn cluster_name(&self) -> Option<String> {
+        None
     }
 }
 
@@ -52,35 +48,41 @@ impl Allowance {
     }
 }
 
-pub(crate) struct Reader {
-    /// The folder of the outermost file.
-    folder: PathBuf,
+pub(crate) struct Reader<'a> {
+    /// The outermost file.
+    path: &'a Path,
+    /// Those of slurm.conf. While that is being read there are none.
+    settings: &'a Settings,
+    warnings: &'a mut Vec<Warning>,
     /// The files being read, outermost first, by their real paths.
     open: Vec<PathBuf>,
     allowance: Allowance,
     hash: u32,
 }
 
-impl Reader {
-    /// Gives `sink` every line of the file at `path`. Returns the hash of all that was read.
-    pub fn read(path: &Path, sink: &mut impl Sink) -> Result<u32, Error> {
-        let mut reader = Self::beside(path);
-        let bytes = reader.allowance.read(path);
-        let bytes = bytes.map_err(|e| Location::whole(path).error(format!("cannot read: {e}")))?;
-        reader.feed(&bytes, path, sink)?;
-        Ok(reader.hash)
+impl<'a> Reader<'a> {
+    pub fn new(path: &'a Path, settings: &'a Settings, warnings: &'a mut Vec<Warning>) -> Self {
+        Self {
+            path,
+            settings,
+            warnings,
+            open: Vec::new(),
+            allowance: Allowance::default(),
+            hash: 0,
+        }
+    }
+
+    /// Gives `sink` every line of the file. Returns the hash of all that was read.
+    pub fn read(mut self, sink: &mut impl Sink) -> Result<u32, Error> {
+        let fail = |e| Location::whole(self.path).error(format!("cannot read: {e}"));
+        let bytes = self.allowance.read(self.path).map_err(fail)?;
+        self.read_bytes(&bytes, sink)
     }
 
     /// Like `read`, with the file's content in hand.
-    pub fn read_bytes(bytes: &[u8], path: &Path, sink: &mut impl Sink) -> Result<u32, Error> {
-        let mut reader = Self::beside(path);
-        reader.feed(bytes, path, sink)?;
-        Ok(reader.hash)
-    }
-
-    fn beside(path: &Path) -> Self {
-        let folder = path.with_file_name("");
-        Self { folder, open: Vec::new(), allowance: Allowance::default(), hash: 0 }
+    pub fn read_bytes(mut self, bytes: &[u8], sink: &mut impl Sink) -> Result<u32, Error> {
+        self.feed(bytes, self.path, sink)?;
+        Ok(self.hash)
     }
 
     fn feed(&mut self, bytes: &[u8], path: &Path, sink: &mut impl Sink) -> Result<(), Error> {
@@ -107,7 +109,7 @@ impl Reader {
             match include_target(&text) {
                 Some(target) => self.include(target, &at, sink)?,
                 None if text.is_empty() => {}
-                None => sink.line(&text, &at)?,
+                None => sink.line(&text, &at, self.warnings)?,
             }
         }
         self.open.pop();
@@ -123,27 +125,27 @@ impl Reader {
             }
             None => target.to_owned(),
         };
-        if name.contains('*') && sink.skips_wildcards() {
+        if name.contains('*') && self.settings.has_word("DebugFlags", "GLOB_SILENCE") {
             return Ok(());
         }
         if name.contains('*') {
             return Err(fail("Slurm allows no wildcard here; name each file"));
         }
         if name.contains("%c") {
-            let cluster = sink.settings().cluster_name();
+            let cluster = sink.cluster_name().or_else(|| self.settings.cluster_name());
             let cluster = cluster.ok_or_else(|| fail("%c comes before ClusterName"))?;
             name = name.replace("%c", &cluster);
         }
 
         // From 23.02 a name is relative to slurm.conf, and in 22.05 to the file that holds it.
-        let mut path = self.folder.join(&name);
+        let mut path = self.path.with_file_name("").join(&name);
         let neighbour = at.file.with_file_name("").join(&name);
         if !path.exists() && neighbour.exists() {
             path = neighbour;
         }
         if path.is_dir() {
-            let name = excerpt(target);
-            sink.warn(at.warning(format!("Include {name}: Slurm reads nothing from a directory")));
+            let why = format!("Include {}: Slurm reads nothing from a directory", excerpt(target));
+            self.warnings.push(at.warning(why));
             return Ok(());
         }
         if self.open.contains(&real_path(&path)) {

@@ -64,11 +64,15 @@ pub(crate) struct Collector {
     pub settings: Settings,
     pub nodes: NodeLines,
     pub power_actions: Vec<PowerAction>,
-    pub warnings: Vec<Warning>,
 }
 
 impl Sink for Collector {
-    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
+    fn line(
+        &mut self,
+        mut rest: &str,
+        at: &Location,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
         while let Some((written, value)) = next_pair(&mut rest, at)? {
             let Some((key, role)) = keys::find(written) else {
                 // A warning would let a whole file go missing.
@@ -77,13 +81,15 @@ impl Sink for Collector {
                 }
                 // The rest may be the keys of a kind of record that is newer than we are.
                 let message = format!("unknown key {}; the line is ignored", excerpt(written));
-                self.warnings.push(at.warning(message));
+                warnings.push(at.warning(message));
                 break;
             };
             match role {
-                Role::Single | Role::Repeated => self.add(Setting::new(key, value, at)?, role),
+                Role::Single | Role::Repeated => {
+                    self.add(Setting::new(key, value, at)?, role, warnings)
+                }
                 Role::Node => {
-                    return self.nodes.add(Setting::new(key, value, at)?, rest, &mut self.warnings);
+                    return self.nodes.add(Setting::new(key, value, at)?, rest, warnings);
                 }
                 Role::PowerAction => {
                     self.power_actions
@@ -93,34 +99,26 @@ impl Sink for Collector {
                 Role::Foreign => {}
                 Role::ForeignRecord => break,
                 Role::Retired => {
-                    self.warnings.push(at.warning(format!("{key} is retired and ignored")));
+                    warnings.push(at.warning(format!("{key} is retired and ignored")));
                 }
             }
         }
         Ok(())
     }
 
-    fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        self.warnings.push(warning);
-    }
-
-    fn skips_wildcards(&self) -> bool {
-        false
+    fn cluster_name(&self) -> Option<String> {
+        self.settings.cluster_name()
     }
 }
 
 impl Collector {
-    fn add(&mut self, setting: Setting, role: Role) {
-        self.warnings.extend(setting.open_quote());
+    fn add(&mut self, setting: Setting, role: Role, warnings: &mut Vec<Warning>) {
+        warnings.extend(setting.open_quote());
         let values = self.settings.0.entry(setting.key).or_default();
         if role == Role::Single
             && let Some(earlier) = values.pop()
         {
-            self.warnings.push(setting.warning(format!("replaces the value at {}", earlier.at)));
+            warnings.push(setting.warning(format!("replaces the value at {}", earlier.at)));
         }
         values.push(setting);
     }

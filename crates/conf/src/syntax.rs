@@ -134,10 +134,13 @@ impl Setting {
         HostList::parse(&self.value).map_err(|why| self.error(why))
     }
 
-    /// Whether a sibling file's `NodeName` covers `node`. A malformed one covers none.
+    /// The nodes that a sibling file's `NodeName` covers. A malformed one covers none.
+    pub fn nodes_of_line(&self, warnings: &mut Vec<Warning>) -> Option<HostList> {
+        self.hosts().map_err(|error| warnings.push(error.into_warning("the line is ignored"))).ok()
+    }
+
     pub fn names_node(&self, node: &str, warnings: &mut Vec<Warning>) -> bool {
-        let ignored = |why| warnings.push(self.warning(format!("{why}; the line is ignored")));
-        HostList::parse(&self.value).map_err(ignored).is_ok_and(|all| all.position(node).is_some())
+        self.nodes_of_line(warnings).is_some_and(|all| all.position(node).is_some())
     }
 
     /// A number as Slurm reads it: `0x` is hexadecimal, a leading zero octal, a final `k` 1024,

@@ -7,9 +7,14 @@ use super::*;
 use crate::syntax::Setting;
 use crate::{gres, plugstack};
 
-pub(super) fn build(path: &Path, hash: u32, lines: Collector) -> Result<Loaded, Error> {
+pub(super) fn build(
+    path: &Path,
+    hash: u32,
+    lines: Collector,
+    mut warnings: Vec<Warning>,
+) -> Result<Loaded, Error> {
     let whole = Location::whole(path);
-    let Collector { settings, nodes, power_actions, mut warnings } = lines;
+    let Collector { settings, nodes, power_actions } = lines;
     let s = &settings;
     let cluster_name = s.cluster_name().ok_or_else(|| whole.error("ClusterName is not set"))?;
     let text = |key, default: &str| s.text(key).unwrap_or_else(|| default.to_owned());

@@ -148,16 +148,18 @@ pub struct Config {
 impl Config {
     /// Reads slurm.conf, the files that it includes, and plugstack.conf and gres.conf if present.
     pub fn load(path: impl AsRef<Path>) -> Result<Loaded, Error> {
-        let mut lines = Collector::default();
-        let hash = Reader::read(path.as_ref(), &mut lines)?;
-        build::build(path.as_ref(), hash, lines)
+        let (mut lines, mut warnings) = (Collector::default(), Vec::new());
+        let hash =
+            Reader::new(path.as_ref(), &Settings::default(), &mut warnings).read(&mut lines)?;
+        build::build(path.as_ref(), hash, lines, warnings)
     }
 
     /// Like `load`, as if the file at `path` held `text`.
     pub fn parse(text: impl AsRef<[u8]>, path: impl AsRef<Path>) -> Result<Loaded, Error> {
-        let mut lines = Collector::default();
-        let hash = Reader::read_bytes(text.as_ref(), path.as_ref(), &mut lines)?;
-        build::build(path.as_ref(), hash, lines)
+        let (mut lines, mut warnings) = (Collector::default(), Vec::new());
+        let hash = Reader::new(path.as_ref(), &Settings::default(), &mut warnings)
+            .read_bytes(text.as_ref(), &mut lines)?;
+        build::build(path.as_ref(), hash, lines, warnings)
     }
 
     /// Where `key` (in the manual's spelling) was set, or else slurm.conf as a whole.

@@ -37,8 +37,8 @@ pub(super) fn read(
     settings: &Settings,
     warnings: &mut Vec<Warning>,
 ) -> Result<Shape, Error> {
-    let mut file = File { key: record.key, settings, warnings, records: Vec::new() };
-    Reader::read(path, &mut file)?;
+    let mut file = File { key: record.key, records: Vec::new() };
+    Reader::new(path, settings, warnings).read(&mut file)?;
     let Some(kind) = record.group else {
         return Switches::new(&file.records, routes).map(Shape::Tree);
     };
@@ -46,15 +46,13 @@ pub(super) fn read(
     Ok(Shape::Groups(file.records.into_iter().map(group).collect()))
 }
 
-struct File<'a> {
+struct File {
     key: &'static str,
-    settings: &'a Settings,
-    warnings: &'a mut Vec<Warning>,
     records: Vec<Declared>,
 }
 
-impl Sink for File<'_> {
-    fn line(&mut self, mut rest: &str, at: &Location) -> Result<(), Error> {
+impl Sink for File {
+    fn line(&mut self, mut rest: &str, at: &Location, _: &mut Vec<Warning>) -> Result<(), Error> {
         let Some((first, name)) = next_pair(&mut rest, at)? else { return Ok(()) };
         // For the controller. The second is 23.11's name.
         if ["BlockSizes", "BlockLevels"].iter().any(|key| first.eq_ignore_ascii_case(key)) {
@@ -76,13 +74,5 @@ impl Sink for File<'_> {
         }
         self.records.push(Declared { name: name.to_owned(), nodes, children, at: at.clone() });
         Ok(())
-    }
-
-    fn settings(&self) -> &Settings {
-        self.settings
-    }
-
-    fn warn(&mut self, warning: Warning) {
-        self.warnings.push(warning);
     }
 }

@@ -70,6 +70,7 @@ impl Networks {
             Some(slurm_conf.with_file_name(name))
                 .filter(|path| !matches!(path.try_exists(), Ok(false)))
         };
+        let ignored = |error: Error| error.into_warning("the file is ignored");
         let mut networks = Self::default();
         match present("topology.yaml").map(|path| yaml::read(&path, routes, warnings)) {
             Some(Ok(shape)) => networks.from_yaml = Some(Network(shape)),
@@ -97,10 +98,6 @@ impl Networks {
     pub fn in_force(&self, yaml_counts: bool) -> &Network {
         self.from_yaml.as_ref().filter(|_| yaml_counts).unwrap_or(&self.from_conf)
     }
-}
-
-fn ignored(Error { location, message }: Error) -> Warning {
-    location.warning(format!("{message}; the file is ignored"))
 }
 
 impl Network {
