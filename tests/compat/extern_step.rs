@@ -104,7 +104,8 @@ fn survives_a_restart_and_a_switch_either_way() {
         assert!(has_extern_step(job, "n1"));
         out(&format!("scancel {job}"));
         cluster.wait_idle();
-        assert_eq!(read(TRACE), "n1 prolog without\nn1 epilog without\n");
+        // After a cancel, stock's extern step may still have its socket as the epilog starts.
+        assert_matches(&read(TRACE), r"\An1 prolog without\nn1 epilog with(out)?\n\z");
     });
 }
 
