@@ -80,7 +80,7 @@ fn a_third_of_1000_cases_has_every_pair() -> Result<(), Failed> {
         // Reading it back checks what its levels need.
         assert_eq!(case.to_string().parse::<Case>()?, case);
     }
-    assert_eq!(pairs.covered(), pairs.possible);
+    assert_eq!(pairs.uncovered(), [""; 0]);
     Ok(())
 }
 
@@ -116,7 +116,7 @@ fn only_known_differences_show() -> Result<(), Failed> {
     cases.extend(FOUND.map(|case| case.parse::<Case>().expect("a case")));
     survey.add(&BENCH, &cases);
     compare::try_jobs(&BENCH, &mut survey, 12, 1);
-    if compare::verdict(&survey) {
+    if compare::verdict(&BENCH, &mut survey) {
         return Ok(());
     }
     compare::print(&survey, None);

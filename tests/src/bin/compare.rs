@@ -75,8 +75,9 @@ fn outside() -> Result<ExitCode> {
         survey.add(&bench, &compare::examples(&bench));
     }
 
+    let passes =
+        if has(Kind::Examples) { compare::verdict(&bench, &mut survey) } else { survey.is_clean() };
     compare::print(&survey, (!quick && !no_shrink).then_some(&bench));
-    let passes = if has(Kind::Examples) { compare::verdict(&survey) } else { survey.is_clean() };
     for debian in compare::debians(&bench).into_iter().filter(|_| has(Kind::Jobs)) {
         let (release, pairs) = (bench.release(debian), compare::tried(&bench, &survey, debian));
         println!("Slurm {release}: {} of {} pairs tried", pairs.covered(), pairs.possible);

@@ -24,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 
 pub use self::case::Case;
+use self::known::Rule;
 pub use self::known::{Entry, KNOWN};
 pub use self::pairs::Pairs;
 pub use self::report::print;
@@ -88,12 +89,35 @@ pub fn examples(bench: &Bench) -> Vec<Case> {
 }
 
 /// Prints what fails a run that had the [`examples`] among its cases, and says whether nothing does.
-pub fn verdict(survey: &Survey) -> bool {
-    let mut stale = survey.stale();
-    stale.retain(|(entry, _)| entry.examples().all(|case| survey.ran.contains(&case)));
-    for (entry, rule) in &stale {
+///
+/// Stock may have failed to start, or won a race, by chance. So such cases are first run again.
+pub fn verdict(bench: &Bench, survey: &mut Survey) -> bool {
+    const MORE_TRIES: usize = 5;
+    for _ in 0..MORE_TRIES {
+        let examples = stale(survey).into_iter().flat_map(|(entry, _)| entry.examples());
+        let doubtful: BTreeSet<Case> = examples.chain(misspelt(survey).cloned()).collect();
+        doubtful.iter().for_each(|case| eprintln!("Again: {case}"));
+        survey.add(bench, &Vec::from_iter(doubtful));
+    }
+    for (entry, rule) in survey.unmet().iter().filter(|(_, rule)| rule.at_times) {
+        println!("Takes a race, and did not come: {}, in {}", entry.subject, rule.pattern());
+    }
+    for (entry, rule) in stale(survey) {
         println!("No longer differs: {}, in {}", entry.subject, rule.pattern());
     }
-    let is_spelt_wrongly = survey.void.keys().any(|case| !case.spellings().is_empty());
-    stale.is_empty() && !is_spelt_wrongly && survey.is_clean()
+    stale(survey).is_empty() && misspelt(survey).next().is_none() && survey.is_clean()
+}
+
+/// The rules that their examples should have shown.
+fn stale(survey: &Survey) -> Vec<(&'static Entry, &'static Rule)> {
+    let mut unmet = survey.unmet();
+    unmet.retain(|(entry, rule)| {
+        !rule.at_times && entry.examples().all(|case| survey.ran.contains(&case))
+    });
+    unmet
+}
+
+/// The configurations that stock has refused.
+fn misspelt(survey: &Survey) -> impl Iterator<Item = &Case> {
+    survey.void.keys().filter(|case| !case.spellings().is_empty())
 }

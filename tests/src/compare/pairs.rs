@@ -120,6 +120,17 @@ impl Pairs {
         }
     }
 
+    /// The pairs that no case has had yet, in a case's words.
+    pub fn uncovered(&self) -> Vec<String> {
+        let of_one = |one: Choice| {
+            let others = choices_in(&self.missing[one.factor][one.level]);
+            others
+                .filter(move |other| one < *other)
+                .map(move |other| format!("{} {}", one.word(), other.word()))
+        };
+        choices_in(&self.of_the_release).flat_map(of_one).collect()
+    }
+
     pub fn covered(&self) -> u32 {
         let missing = self.missing.iter().flatten().flatten().map(|bits| bits.count_ones());
         self.possible - missing.sum::<u32>() / 2

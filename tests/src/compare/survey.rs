@@ -93,10 +93,10 @@ impl Survey {
     }
 
     /// The rules of the list that explained nothing.
-    pub fn stale(&self) -> Vec<(&'static Entry, &'static Rule)> {
+    pub fn unmet(&self) -> Vec<(&'static Entry, &'static Rule)> {
         let all =
             KNOWN.entries().flat_map(|entry| entry.rules.iter().map(move |rule| (entry, rule)));
-        all.filter(|(_, rule)| !rule.at_times && self.cases_with(rule) == 0).collect()
+        all.filter(|(_, rule)| self.cases_with(rule) == 0).collect()
     }
 }
 
@@ -114,15 +114,18 @@ pub fn sort_out(trial: &Trial, case: &Case) -> (Vec<(Difference, bool)>, BTreeSe
 fn try_case(bench: &Bench, case: &Case, survey: &Mutex<&mut Survey>) -> Result<()> {
     let survey = || survey.lock().expect("no panic");
     let (mut trial, mut rounds) = (Trial::default(), ROUNDS.into_iter());
-    let (differences, used) = loop {
+    // A later run of stock may hide what an earlier one has shown.
+    let mut used = BTreeSet::new();
+    let differences = loop {
         trial.run(bench, case, rounds.next().unwrap_or(1))?;
-        let (differences, used) = sort_out(&trial, case);
+        let (differences, rules) = sort_out(&trial, case);
+        used.extend(rules);
         let is_settled = |(found, is_steady): &(Difference, bool)| {
             let sightings = survey().unexplained.get(&found.kind()).map_or(0, BTreeMap::len);
             !is_steady || sightings >= ENOUGH_SIGHTINGS
         };
         if rounds.len() == 0 || survey().is_quick || differences.iter().all(is_settled) {
-            break (differences, used);
+            break differences;
         }
     };
 
@@ -134,7 +137,10 @@ fn try_case(bench: &Bench, case: &Case, survey: &Mutex<&mut Survey>) -> Result<(
     }
     match trial.void() {
         Some(said) => drop(survey.void.insert(case.clone(), said)),
-        None => survey.ran.push(case.clone()),
+        None => {
+            survey.void.remove(case);
+            survey.ran.push(case.clone());
+        }
     }
     Ok(())
 }

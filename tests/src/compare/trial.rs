@@ -53,7 +53,9 @@ impl Difference {
     pub fn kind(&self) -> String {
         let place = self.place.split(' ').next().unwrap_or_default();
         let place = if self.name.starts_with("line ") { "output" } else { place };
-        let mut kind: Vec<char> = format!("{place}: {}", self.name).chars().collect();
+        // To run what stock does not is another fault than the reverse.
+        let side = if self.ours == "no" { " (no)" } else { "" };
+        let mut kind: Vec<char> = format!("{place}: {}{side}", self.name).chars().collect();
         kind.iter_mut().filter(|c| c.is_ascii_digit()).for_each(|digit| *digit = 'N');
         kind.dedup_by(|one, other| (*one, *other) == ('N', 'N'));
         kind.into_iter().collect()
@@ -101,7 +103,12 @@ impl Trial {
     /// Runs each side this many more times, all at once.
     pub fn run(&mut self, bench: &Bench, case: &Case, times: usize) -> Result<()> {
         std::thread::scope(|scope| {
-            let start = |is_stock| (is_stock, scope.spawn(move || bench.observe(case, is_stock)));
+            let observe = move |is_stock| match bench.observe(case, is_stock) {
+                // An accident of stock's says nothing of ours.
+                Err(_) if is_stock => bench.observe(case, is_stock),
+                observed => observed,
+            };
+            let start = |is_stock| (is_stock, scope.spawn(move || observe(is_stock)));
             let runs: Vec<_> = [true, false].repeat(times).into_iter().map(start).collect();
             for (is_stock, run) in runs {
                 let side = if is_stock { &mut self.stock } else { &mut self.ours };
