@@ -6,7 +6,7 @@ use regex_lite::Regex;
 
 use super::{Facts, ORDER};
 use crate::shell::without_queue_notices;
-use crate::{cpufreq, job_cgroups, processes, read, run, sh};
+use crate::{cpufreq, exists, job_cgroups, processes, read, run, sh};
 
 const JOB_FIELDS: [&str; 6] =
     ["JobState", "ExitCode", "DerivedExitCode", "Restarts", "Requeue", "Reason"];
@@ -26,6 +26,8 @@ static VARYING: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"\[\d+\]", "[PID]"),
         (r"(task \d+) \(\d+\)", "$1 (PID)"),
         (r"\bs[0-9A-Z]{13}\b", "SLUID"),
+        (r"\.Xauthority-\w+", ".Xauthority-RANDOM"),
+        (r"^localhost:\d+\.0$", "localhost:DISPLAY.0"),
     ];
     parts.map(|(part, name)| (Regex::new(part).expect("a valid pattern"), name)).into()
 });
@@ -134,6 +136,9 @@ pub fn note_ended(facts: &mut Facts, output: Output) {
     }
     note_clocks(facts, "after the job");
     note_files(facts, output);
+    if exists("/home/alice/.Xauthority") {
+        facts.insert(("left".into(), "X11 cookies".into()), steady(&run("xauth -i list").stdout));
+    }
     for group in job_cgroups() {
         facts.insert(("left".into(), format!("cgroup {}", steady(&group))), "yes".into());
     }
@@ -147,6 +152,10 @@ fn note_files(facts: &mut Facts, output: Output) {
     let find = format!(r"find {DIRECTORIES} -mindepth 1 -printf '%p\t%y %u:%g %m\0'");
     let listed = sh(&find).user("root").run().stdout;
     for (path, kind) in listed.split('\0').filter_map(|entry| entry.rsplit_once('\t')) {
+        // srun may crash as a heterogeneous step is killed.
+        if output.srun_races && path.ends_with("/core") && read(path).contains("/usr/bin/srun ") {
+            continue;
+        }
         facts.insert(("left".into(), format!("file {}", steady(path))), kind.into());
         let text =
             if kind.starts_with('f') && !path.contains("/.") { read(path) } else { continue };

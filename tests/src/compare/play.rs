@@ -2,9 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use regex_lite::Regex;
+
 use super::aftermath::{Output, TIMED_OUT};
 use super::case::Case;
-use super::factors::{Action, Effect};
+use super::factors::{Action, Effect, Launcher};
 use super::stage::Stage;
 use super::{ASIDE, Facts, aftermath, records};
 use crate::wait::within;
@@ -72,7 +74,24 @@ pub fn observe(case: &Case) -> Facts {
     let has_one_task = read("/records/up").lines().count() == 1;
     let mut facts = play.finish(Output { srun_races, has_one_task });
     settle_races(&mut facts, kills_race);
+    for effect in case.effects() {
+        match effect {
+            Effect::Chance(left) => facts.retain(|(_, name), _| !name.ends_with(left)),
+            Effect::Launch(Launcher::NoAllocate) => facts = with_usual_ids(&facts),
+            _ => {}
+        }
+    }
     facts
+}
+
+/// Without a controller, srun makes up the ids of its job and step. The job's may be unknown to a probe, or
+/// be printed as a negative number.
+fn with_usual_ids(facts: &Facts) -> Facts {
+    let up = read("/records/up");
+    let Some(step) = up.split(' ').nth(5) else { return facts.clone() };
+    let job = Regex::new(r"42949\d{5}|(job |[-.])(\?|-\d+)").expect("a valid pattern");
+    let usual = |text: &str| job.replace_all(text, "${1}1").replace(step, "0");
+    facts.iter().map(|((place, name), value)| ((usual(place), usual(name)), usual(value))).collect()
 }
 
 /// Takes out what is left to chance, given how the job has ended.

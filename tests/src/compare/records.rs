@@ -109,6 +109,8 @@ fn variable(name: &str, value: &str, pid: &str) -> String {
         "(its own)".into()
     } else if VARYING.iter().any(|end| bare.ends_with(end)) && !["", "0"].contains(&value) {
         "(varies)".into()
+    } else if ["$DISPLAY", "$XAUTHORITY"].iter().any(|end| name.ends_with(end)) {
+        steady(value)
     } else {
         value.into()
     }

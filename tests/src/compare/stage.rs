@@ -143,6 +143,7 @@ impl Submission {
             Launcher::Interactive => (format!("salloc{job}"), None),
             Launcher::Nested => (format!("srun{job} -n1 {srun} --overlap {program}"), None),
             Launcher::HetSrun => (format!("srun{both}{step} {program} {second} {TASK}"), None),
+            Launcher::NoAllocate => (format!("srun --no-allocate{both}{step} {program}"), None),
             Launcher::HetSbatch => (
                 format!("sbatch{both} {second} /probe/script"),
                 Some(format!(": -N1 -n1 -c1 {TASK}")),

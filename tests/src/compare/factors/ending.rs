@@ -51,8 +51,9 @@ pub fn factors() -> Vec<Factor> {
                 run("scontrol suspend $JOB"), Then(Action::Stopped(true)),
                 run("scontrol resume $JOB"), Then(Action::Stopped(false)),
             ]).needs(RUNS).needs("launcher!=het-srun|het-sbatch"),
-            // Nothing tells when stock's daemons take orders again, or have called their plugins.
-            level("reconfigure", [run("scontrol reconfigure")])
+            // Nothing tells when stock's daemons take orders again, have called their plugins, or have
+            // told a new controller their version.
+            level("reconfigure", [Chance("Version"), run("scontrol reconfigure")])
                 .needs("spank=none ending=success|failure|crash|one-fails|orphan|overuse|out-of-memory"),
             level("restart", [Then(Action::RestartSlurmd)]).needs(RUNS),
         ]),
@@ -86,6 +87,12 @@ pub fn factors() -> Vec<Factor> {
             level("passes", []),
             level("fails", [Order("epilog fails")]).needs("scripts!=none"),
             level("of-task-fails", [Order("task-epilog fails")]).needs("scripts=all"),
+        ]),
+        // For the examples of known differences: each makes stock lose a race.
+        factor("late", [
+            level("none", []),
+            level("user-epilog", [Order("user-epilog is late")]).only_by_name(),
+            level("exit", [Order("exit is late")]).only_by_name(),
         ]),
     ]
 }

@@ -74,6 +74,8 @@ pub enum Effect {
     SrunRaces,
     /// So does what the tasks hear and die of: the node's SIGTERM, or the SIGKILL that srun sends.
     KillsRace,
+    /// The facts whose names end so are left to chance.
+    Chance(&'static str),
     /// What is done once the tasks are up.
     Then(Action),
 }
@@ -99,6 +101,11 @@ impl Level {
 
     fn until(self, year: u32, month: u32) -> Self {
         Self { releases: *self.releases.start()..=Release(year, month), ..self }
+    }
+
+    /// No release has it, so it is in no generated case.
+    fn only_by_name(self) -> Self {
+        self.since(100, 0)
     }
 
     fn slow(self) -> Self {

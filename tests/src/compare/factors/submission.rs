@@ -1,7 +1,7 @@
 //! Who submits what, and how: the options of srun and sbatch that reach a node.
 
 use super::Effect::*;
-use super::{Factor, factor, level};
+use super::{Effect, Factor, factor, level};
 
 /// The commands that make the job and its step.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub enum Launcher {
     Nested,
     HetSrun,
     HetSbatch,
+    /// A step that the controller knows nothing of.
+    NoAllocate,
 }
 
 const BATCH: &str = "launcher=sbatch|sbatch-srun|het-sbatch";
@@ -26,8 +28,17 @@ const NO_SALLOC: &str = "launcher!=salloc-srun|interactive";
 const ONE_STEP: &str = "launcher=srun|sbatch-srun|salloc-srun";
 /// The components of a heterogeneous step race for srun's input.
 const ONE_READER: &str = "launcher!=het-srun|het-sbatch";
+/// They also set these in one environment, from a thread each.
+const SHARED: [Effect; 2] = [Chance("$SLURM_DISTRIBUTION"), Chance("$SLURM_CPUS_PER_TASK")];
 const GPUS: &str = "gres=gpus|typed|shards select!=linear";
 const SEVERAL_NODES: &str = "shape=two-nodes|uneven|per-node";
+/// The controller refuses X11 to a batch job.
+const X11: &str = "prolog-flags=x11 launcher=srun|salloc-srun|interactive|nested|het-srun";
+/// No probe connects, so a cookie and a file in the socket's place will do for a server.
+const DISPLAY: Effect = Before(
+    "mkdir /tmp/.X11-unix; touch /tmp/.X11-unix/X1; export DISPLAY=:1
+    xauth add :1 . 00c0ffee00c0ffee00c0ffee00c0ffee 2>/dev/null",
+);
 
 #[rustfmt::skip]
 pub fn factors() -> Vec<Factor> {
@@ -42,13 +53,16 @@ pub fn factors() -> Vec<Factor> {
                 Set("InteractiveStepOptions", "\"--interactive --preserve-env /probe/task\""),
             ]),
             level("nested", [Launch(Launcher::Nested)]).needs("shape=one export=all|odd"),
-            level("het-srun", [Launch(Launcher::HetSrun)]),
-            level("het-sbatch", [Launch(Launcher::HetSbatch)]),
+            level("het-srun", [Launch(Launcher::HetSrun), SHARED[0], SHARED[1]]),
+            level("het-sbatch", [Launch(Launcher::HetSbatch), SHARED[0], SHARED[1]]),
+            level("no-allocate", [Launch(Launcher::NoAllocate)])
+                .needs("user=root gpus=none mounts=none meanwhile=nothing|restart ending=success|failure|crash|one-fails|orphan|overuse"),
         ]),
         factor("user", [
             level("alice", []),
             level("project", [Identity("--reuid alice --regid project --init-groups")]),
             level("root", [Identity("--reuid root --regid root --init-groups")]),
+            level("for-alice", [Identity("--reuid root --regid root --init-groups"), Job("--uid=alice --gid=project")]).needs(BATCH),
         ]),
         factor("shape", [
             level("one", [Nodes(1)]),
@@ -121,6 +135,7 @@ pub fn factors() -> Vec<Factor> {
             level("count", [Job("--gres=seat:2")]).needs("gres=count"),
             level("gres", [Job("--gres=gpu:2")]).needs("gres=gpus|typed|shards"),
             level("per-node", [Job("--gpus-per-node=2")]).needs(GPUS),
+            level("per-job", [Job("--gpus=3")]).needs(GPUS).needs("part=whole"),
             level("per-task", [Job("--gpus-per-task=1")]).needs(GPUS).needs("shape=two-tasks|uneven|per-node"),
             level("tasks-per-gpu", [Job("--ntasks-per-gpu=2")]).needs(GPUS).needs("shape=two-tasks part=whole gpu-bind=default cpus!=two"),
             level("typed", [Job("--gres=gpu:b:1")]).needs("gres=typed"),
@@ -130,12 +145,12 @@ pub fn factors() -> Vec<Factor> {
         ]),
         factor("gpu-bind", [
             level("default", []),
-            level("closest", [Step("--gpu-bind=verbose,closest")]).needs(SRUN).needs("gpus=gres|per-node"),
+            level("closest", [Step("--gpu-bind=verbose,closest")]).needs(SRUN).needs("gpus=gres|per-node|per-job"),
             level("single", [Step("--gpu-bind=single:1")]).needs(SRUN).needs("gpus=gres|per-node"),
             level("map", [Step("--gpu-bind=verbose,map_gpu:1,0")]).needs(SRUN).needs("gpus=gres|per-node"),
-            level("accel", [Step("--accel-bind=g")]).needs(SRUN).needs("gpus=gres|per-node"),
+            level("accel", [Step("--accel-bind=g")]).needs(SRUN).needs("gpus=gres|per-node|per-job"),
             level("tres", [Step("--tres-bind=gres/gpu:per_task:1")]).since(23, 11).needs(SRUN).needs("gpus=gres|per-node"),
-            level("frequency", [Job("--gpu-freq=high")]).needs("gpus=gres|per-node"),
+            level("frequency", [Job("--gpu-freq=high")]).needs("gpus=gres|per-node|per-job"),
         ]),
         factor("output", [
             level("default", []),
@@ -164,8 +179,8 @@ pub fn factors() -> Vec<Factor> {
         factor("batch-files", [
             level("default", []),
             level("named", [Job("-i /etc/hostname -o %x-%A-%a.out -e ~/%5j.err")]).needs(BATCH),
-            level("append", [Before("echo earlier >old"), Job("-o ~/old --open-mode=append")]).needs(BATCH),
-            level("truncate", [Before("echo earlier >old"), Job("-o ~/old --open-mode=truncate")]).needs(BATCH),
+            level("append", [Before("echo earlier >old; chown alice old"), Job("-o ~/old --open-mode=append")]).needs(BATCH),
+            level("truncate", [Before("echo earlier >old; chown alice old"), Job("-o ~/old --open-mode=truncate")]).needs(BATCH),
             level("new-directory", [Job("-o ~/logs/%j/out")]).since(23, 2).needs(BATCH),
             level("array", [Job("--array=7")]).needs("launcher=sbatch|sbatch-srun"),
         ]),
@@ -199,6 +214,11 @@ pub fn factors() -> Vec<Factor> {
             level("broadcast", [Program("--bcast=/tmp/ --compress /probe/task")]).needs(ONE_STEP).needs("shape=one|two-tasks"),
             level("send-libs", [Program("--bcast=/tmp/bcast --send-libs --bcast-exclude=none /probe/task")]).needs(ONE_STEP).needs("shape=one|two-tasks"),
         ]),
+        factor("display", [
+            level("none", []),
+            level("all", [DISPLAY, Job("--x11")]).needs(X11),
+            level("last", [DISPLAY, Set("X11Parameters", "home_xauthority"), Job("--x11=last")]).needs(X11).needs("part=whole user!=root"),
+        ]),
         factor("user-scripts", [
             level("none", []),
             level("both", [Step("--task-prolog=/probe/user-prolog --task-epilog=/probe/user-epilog")]).needs(SRUN),
@@ -220,6 +240,7 @@ pub fn factors() -> Vec<Factor> {
             level("none", []),
             level("cpu-freq", [Job("--cpu-freq=high")]).needs("shape=one|two-tasks launcher!=het-srun|het-sbatch|nested"),
             level("acctg-freq", [Job("--acctg-freq=task=1")]),
+            level("quiet", [Step("--quiet")]).needs(SRUN),
             level("no-kill", [Job("--no-kill")]),
             level("resv-ports", [Set("MpiParams", "ports=12000-12099"), Step("--resv-ports")]).needs(ONE_STEP),
             level("tree-width", [Step("--treewidth=2 --msg-timeout=20")]).since(24, 5).needs(SRUN),

@@ -76,6 +76,8 @@ static int record(spank_t spank, const char *callback, int count)
         length += sprintf(place + length, " step %s", step_name(number));
     if (context == S_CTX_REMOTE && !spank_get_item(spank, S_TASK_GLOBAL_ID, &number))
         sprintf(place + length, " rank %d", (int) number);
+    if (context == S_CTX_REMOTE)
+        linger_if_ordered(callback);
     begin_record();
     note_items(spank);
     end_record(place);

@@ -19,6 +19,31 @@ static void note_streams(void)
     }
 }
 
+/* The X11 authority file, and its entries for this display. Other nodes may share the file. */
+static void note_authority(void)
+{
+    const char *display = strchr(variable("DISPLAY", ""), ':');
+    if (!display)
+        return;
+    FILE *file = fopen(variable("XAUTHORITY", "/home/alice/.Xauthority"), "re");
+    struct stat status;
+    if (!file || fstat(fileno(file), &status))
+        return fact("authority file", "%s", strerror(errno));
+    fact("authority file", "%d:%d %o", status.st_uid, status.st_gid, status.st_mode);
+    for (unsigned char family[2]; fread(family, 2, 1, file);) {
+        /* Host, display, method and cookie, each after two bytes of length. */
+        char fields[4][256] = { "" }, cookie[512] = "";
+        unsigned char length[2] = { 0 };
+        for (int each = 0; each < 4 && fread(length, 2, 1, file); each++)
+            length[1] = fread(fields[each], 1, length[1], file);
+        for (int at = 0; at < length[1]; at++)
+            sprintf(cookie + 2 * at, "%02hhx", fields[3][at]);
+        if (atoi(fields[1]) == atoi(display + 1))
+            fact("authority", "%d %s %s %s", family[0] << 8 | family[1], fields[0], fields[2], cookie);
+    }
+    fclose(file);
+}
+
 static void leave_files(const char *name)
 {
     const char *directories[] = { "/tmp", "/dev/shm", "/var/tmp", variable("TMPDIR", "/tmp") };
@@ -107,10 +132,13 @@ int main(int count, char **words)
     if (is_of_task)
         snprintf(place + length, sizeof place - length, " step %s rank %s", step, rank);
 
+    linger_if_ordered(kind);
     begin_record();
     for (int word = 0; word < count; word++)
         fact("arguments", "%s", words[word]);
     note_streams();
+    if (works)
+        note_authority();
     if (works && !isatty(0) && ordered("read")) {
         char input[256];
         size_t size = fread(input, 1, sizeof input, stdin);

@@ -73,6 +73,14 @@ static int ordered(const char *order)
     return strstr(text_of("/probe/orders"), line) != NULL;
 }
 
+static void linger_if_ordered(const char *kind)
+{
+    char order[48];
+    snprintf(order, sizeof order, "%s is late", kind);
+    if (ordered(order))
+        sleep(1);
+}
+
 static void note_variables(const char *prefix, char **variables)
 {
     for (; variables && *variables; variables++) {
