@@ -111,11 +111,12 @@ fn a_difference_is_shrunk() -> Result<(), Failed> {
 
 fn only_known_differences_show() -> Result<(), Failed> {
     let mut survey = Survey::new(false);
+    // First, or the jobs would depend on which of the other cases stock happens to run.
+    compare::try_jobs(&BENCH, &mut survey, 12, 1);
     let mut cases = compare::examples(&BENCH);
     cases.extend(compare::configurations(&BENCH, 1).into_iter().step_by(8));
     cases.extend(FOUND.map(|case| case.parse::<Case>().expect("a case")));
     survey.add(&BENCH, &cases);
-    compare::try_jobs(&BENCH, &mut survey, 12, 1);
     if compare::verdict(&BENCH, &mut survey) {
         return Ok(());
     }
