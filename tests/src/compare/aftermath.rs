@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 
 use super::{Facts, ORDER};
 use crate::shell::without_queue_notices;
@@ -36,6 +36,21 @@ pub fn steady(text: &str) -> String {
     VARYING.iter().fold(text.into(), |text, (part, name)| part.replace_all(&text, *name).into())
 }
 
+/// Gives each failed task a line. srun joins those whose news happens to come together.
+fn exits_apart(text: &str) -> String {
+    static JOINED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^(srun: error: n\d+: task)s ([\d,-]+)(: .*)$").expect("a valid pattern")
+    });
+    let apart = |found: &Captures| {
+        let number = |digits: &str| digits.parse::<u32>().expect("a rank");
+        let ranges =
+            found[2].split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
+        let ranks = ranges.flat_map(|(first, last)| number(first)..=number(last));
+        Vec::from_iter(ranks.map(|rank| format!("{} {rank}{}", &found[1], &found[3]))).join("\n")
+    };
+    JOINED.replace_all(text, apart).into()
+}
+
 /// Which of a job's output is the same in every run.
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -48,7 +63,7 @@ pub struct Output {
 impl Output {
     /// How often each line comes, and in which order.
     pub fn note(self, facts: &mut Facts, place: &str, text: &str) {
-        let text = steady(&without_queue_notices(text)).replace('\r', "");
+        let text = exits_apart(&steady(&without_queue_notices(text)).replace('\r', ""));
         let is_chance = |line: &str| {
             line.starts_with("salloc: ") && !line.contains("error")
                 || self.srun_races
