@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 
 use super::{Facts, ORDER};
 use crate::shell::without_queue_notices;
-use crate::{cpufreq, job_cgroups, processes, read, run, sh};
+use crate::{cpufreq, exists, job_cgroups, processes, read, run, sh};
 
 const JOB_FIELDS: [&str; 6] =
     ["JobState", "ExitCode", "DerivedExitCode", "Restarts", "Requeue", "Reason"];
@@ -26,12 +26,29 @@ static VARYING: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"\[\d+\]", "[PID]"),
         (r"(task \d+) \(\d+\)", "$1 (PID)"),
         (r"\bs[0-9A-Z]{13}\b", "SLUID"),
+        (r"\.Xauthority-\w+", ".Xauthority-RANDOM"),
+        (r"^localhost:\d+\.0$", "localhost:DISPLAY.0"),
     ];
     parts.map(|(part, name)| (Regex::new(part).expect("a valid pattern"), name)).into()
 });
 
 pub fn steady(text: &str) -> String {
     VARYING.iter().fold(text.into(), |text, (part, name)| part.replace_all(&text, *name).into())
+}
+
+/// Gives each failed task a line. srun joins those whose news happens to come together.
+fn exits_apart(text: &str) -> String {
+    static JOINED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^(srun: error: n\d+: task)s ([\d,-]+)(: .*)$").expect("a valid pattern")
+    });
+    let apart = |found: &Captures| {
+        let number = |digits: &str| digits.parse::<u32>().expect("a rank");
+        let ranges =
+            found[2].split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
+        let ranks = ranges.flat_map(|(first, last)| number(first)..=number(last));
+        Vec::from_iter(ranks.map(|rank| format!("{} {rank}{}", &found[1], &found[3]))).join("\n")
+    };
+    JOINED.replace_all(text, apart).into()
 }
 
 /// Which of a job's output is the same in every run.
@@ -46,7 +63,7 @@ pub struct Output {
 impl Output {
     /// How often each line comes, and in which order.
     pub fn note(self, facts: &mut Facts, place: &str, text: &str) {
-        let text = steady(&without_queue_notices(text)).replace('\r', "");
+        let text = exits_apart(&steady(&without_queue_notices(text)).replace('\r', ""));
         let is_chance = |line: &str| {
             line.starts_with("salloc: ") && !line.contains("error")
                 || self.srun_races
@@ -134,6 +151,9 @@ pub fn note_ended(facts: &mut Facts, output: Output) {
     }
     note_clocks(facts, "after the job");
     note_files(facts, output);
+    if exists("/home/alice/.Xauthority") {
+        facts.insert(("left".into(), "X11 cookies".into()), steady(&run("xauth -i list").stdout));
+    }
     for group in job_cgroups() {
         facts.insert(("left".into(), format!("cgroup {}", steady(&group))), "yes".into());
     }
@@ -147,6 +167,10 @@ fn note_files(facts: &mut Facts, output: Output) {
     let find = format!(r"find {DIRECTORIES} -mindepth 1 -printf '%p\t%y %u:%g %m\0'");
     let listed = sh(&find).user("root").run().stdout;
     for (path, kind) in listed.split('\0').filter_map(|entry| entry.rsplit_once('\t')) {
+        // srun may crash as a heterogeneous step is killed.
+        if output.srun_races && path.ends_with("/core") && read(path).contains("/usr/bin/srun ") {
+            continue;
+        }
         facts.insert(("left".into(), format!("file {}", steady(path))), kind.into());
         let text =
             if kind.starts_with('f') && !path.contains("/.") { read(path) } else { continue };
