@@ -10,6 +10,10 @@ pub const TESTS: &[Test] = &[
     test!(a_plugin_s_mounts_token_and_variables_reach_every_helper).with(COMPILER),
     test!(a_plugin_s_root_holds_without_proc_or_cgroups_in_sight).with(COMPILER),
     test!(a_plugin_s_private_tmp_holds_the_x11_cookie).on(COMPILER),
+    test!(no_descriptor_leads_a_task_out_of_its_mounts),
+    test!(a_plugin_s_daemon_outlives_a_quiet_end).with(COMPILER),
+    test!(every_task_of_a_killed_step_gets_its_epilog).with(COMPILER),
+    test!(plugins_end_after_a_dead_extern_step_without_cgroups).with(COMPILER),
     test!(later_callbacks_have_only_the_step_s_devices).with(COMPILER),
     test!(task_exit_outlasts_kill_wait).with(COMPILER),
     test!(plugins_end_once_after_the_tasks_of_a_dead_stepd).with(COMPILER),
@@ -74,6 +78,45 @@ fn a_plugin_s_private_tmp_holds_the_x11_cookie() {
     assert_contains(&out("DISPLAY=:1 srun --x11 xdpyinfo"), Screen::SIZE);
     cluster.wait_no_steps();
     assert_eq!(root("find /tmp /var/private -name '.Xauthority*'"), "");
+}
+
+fn no_descriptor_leads_a_task_out_of_its_mounts() {
+    write("/tmp/the-host-s", "");
+    let _cluster = private_mounts(Cluster::new(1), "").start();
+    script("tries", "for n in {3..24}; do srun -D /proc/self/fd/$n/.. ls . tmp; done; echo tried");
+    let output = run("salloc ./tries").stdout;
+    assert!(output.contains("tried") && !output.contains("the-host-s"), "{output}");
+}
+
+fn a_plugin_s_daemon_outlives_a_quiet_end() {
+    let callback = "[ $1 = task_exit ] || setsid -f sleep 703 &>/dev/null";
+    let cluster = prepared(Cluster::new(1).without_cgroups(), "", callback).start();
+    out("srun true");
+    cluster.wait_no_steps();
+    assert!(!cluster.log("n1").contains("error"), "{}", cluster.log("n1"));
+    until_eq(|| processes("sleep 703").len(), 1);
+}
+
+fn every_task_of_a_killed_step_gets_its_epilog() {
+    let epilog = script("/opt/after", "echo $SLURM_PROCID >>after");
+    let cluster = prepared(Cluster::new(1), "", "true").set("TaskEpilog", epilog).start();
+    let srun = spawn("srun -O -n24 sh -c 'echo up; exec sleep 700'");
+    until_eq(|| srun.stdout().lines().count(), 24);
+    out("scancel -s KILL 1.0");
+    cluster.wait_no_steps();
+    assert_eq!(read("after").lines().count(), 24);
+}
+
+fn plugins_end_after_a_dead_extern_step_without_cgroups() {
+    let cluster = prepared(Cluster::new(1).without_cgroups(), "", &format!("echo $* >>{TRACE}"));
+    let cluster = cluster.set("PrologFlags", "Contain").set("UnkillableStepTimeout", "600").start();
+    out("salloc --no-shell");
+    until_eq(|| processes("sleep 100000000").len(), 1);
+    kill(stepd_of("1.extern"), Signal::KILL);
+    until_contains(|| cluster.log("n1"), "goes on under a new slurmstepd");
+    out("scancel 1");
+    cluster.wait_idle();
+    assert_eq!((read(TRACE).as_str(), processes("sleep 100000000")), ("exit -4\n", vec![]));
 }
 
 fn later_callbacks_have_only_the_step_s_devices() {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use crate::log::LONGEST_LINE;
-use crate::packet::{LONGEST_PACKET, Note, Refusal};
+use crate::packet::{CARRIER, LONGEST_PACKET, Note, Refusal};
 
 /// More lines than a socket holds.
 const LOG_BACKLOG: usize = 1024;
@@ -93,7 +93,7 @@ impl Host {
     /// Each request gets one answer.
     pub async fn ask(&self, request: &[u8], enclosed: &[BorrowedFd<'_>]) -> Result<u32, Fault> {
         let send = |bytes: &[u8], descriptor| descriptors::send(&self.control, bytes, descriptor);
-        let sent = enclosed.iter().try_for_each(|descriptor| send(&[0], Some(*descriptor)));
+        let sent = enclosed.iter().try_for_each(|descriptor| send(&[CARRIER], Some(*descriptor)));
         match sent.and_then(|()| send(request, None)) {
             // A process that has died is reported with its status.
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {

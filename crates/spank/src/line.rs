@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use slurmd_sys::descriptors;
 
 use crate::log;
-use crate::packet::{LONGEST_PACKET, Note, Refusal};
+use crate::packet::{CARRIER, LONGEST_PACKET, Note, Refusal};
 
 pub struct Line(RefCell<Option<OwnedFd>>);
 
@@ -34,8 +34,8 @@ impl Line {
         loop {
             let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], None);
             match descriptors::receive(socket, &mut bytes) {
-                Ok((1, descriptor)) => enclosed.extend(descriptor),
-                Ok((length @ 2.., _)) => return Some((bytes[..length].into(), enclosed)),
+                Ok((1, descriptor)) if bytes[0] == CARRIER => enclosed.extend(descriptor),
+                Ok((length @ 1.., _)) => return Some((bytes[..length].into(), enclosed)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 _ => return None,
             }

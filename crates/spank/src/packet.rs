@@ -3,6 +3,8 @@
 
 /// Room for the longest request or note.
 pub(crate) const LONGEST_PACKET: usize = 132 << 10;
+/// A packet of only this byte brings a descriptor for the request that follows.
+pub const CARRIER: u8 = 0;
 const NONE: u32 = u32::MAX;
 
 /// The only request to the host of slurmd's context: it ends the plugins, and then the process.

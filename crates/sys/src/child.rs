@@ -107,9 +107,9 @@ impl Child {
         }
     }
 
-    /// Closes those that were open at an earlier time.
-    pub fn close(&self, earlier: &descriptors::Snapshot) {
-        for &descriptor in earlier.0.iter().filter(|descriptor| **descriptor > 2) {
+    /// Spares the standard streams.
+    pub fn close(&self, descriptors: &[impl AsRawFd]) {
+        for descriptor in descriptors.iter().map(AsRawFd::as_raw_fd).filter(|it| *it > 2) {
             // SAFETY: as above.
             unsafe { libc::close(descriptor) };
         }

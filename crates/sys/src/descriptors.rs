@@ -78,7 +78,7 @@ pub(crate) unsafe fn close(range: Range<RawFd>) {
 }
 
 /// The descriptors that were open at one time.
-pub struct Snapshot(pub(crate) Vec<RawFd>);
+pub struct Snapshot(pub Vec<RawFd>);
 
 impl Snapshot {
     pub fn take() -> Self {

@@ -1,6 +1,7 @@
 //! Measuring a step, and ending one that takes more memory than it was given.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use slurmd_link::{Command, Measurement, Reply, StepProgress, Usage};
@@ -18,6 +19,7 @@ use crate::step::Step;
 #[derive(Default)]
 pub struct Accounting {
     meter: RefCell<Option<Meter>>,
+    total: Cell<Option<(Instant, Usage)>>,
     /// The job's memory, if that has been lowered.
     lowered_mib: Cell<Option<u64>>,
     /// It has been found above its `OverMemoryKill` limit.
@@ -66,9 +68,15 @@ impl Feature for Accounting {
 
     /// A successor has measured nothing, and keeps what is there.
     fn add_to_record(&self, step: &Step, record: &mut StepProgress) {
-        if record.usage.is_none() {
-            record.usage = self.meter(step).map(|meter| meter.total());
-        }
+        let Some(meter) = self.meter(step).filter(|_| record.usage.is_none()) else { return };
+        // Or else each exit of a wide step would add up all of its tasks again.
+        let is_fresh = |(time, _): &(Instant, _)| {
+            record.statuses.contains(&None) && time.elapsed() < Duration::from_secs(1)
+        };
+        let total = self.total.take().filter(is_fresh);
+        let total = total.unwrap_or_else(|| (Instant::now(), meter.total()));
+        record.usage = Some(total.1.clone());
+        self.total.set(Some(total));
     }
 
     fn obey(&self, step: &Step, command: &Command) -> Option<Reply> {

@@ -112,7 +112,7 @@ impl Feature for Session {
     ) -> i32 {
         // Neither a salvage nor the lack of memory must end it, and no plugin wait for its descriptors.
         let _ = (unistd::setsid(), set_oom_score(-1000));
-        self.open.borrow().iter().for_each(|(_, earlier)| child.close(earlier));
+        self.open.borrow().iter().for_each(|(_, earlier)| child.close(&earlier.0));
         parent.wait();
         parent.report(self.close());
         0

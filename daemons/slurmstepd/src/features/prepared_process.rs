@@ -6,8 +6,8 @@ use slurmd_wire::ReturnCode;
 use tokio::time::timeout;
 use tracing::error;
 
-use super::{Feature, namespace};
-use crate::lifecycle::Failure;
+use super::{Feature, namespace, usual_plan};
+use crate::lifecycle::{Failure, FeaturePlan, LAST_CALL};
 use crate::process::orphans;
 use crate::step::Step;
 use crate::waiting::{self, Awaited};
@@ -19,6 +19,12 @@ pub struct Process;
 impl Feature for Process {
     fn name(&self) -> &'static str {
         "prepared process"
+    }
+
+    /// Longer than `salvage` waits, so that it gets to kill.
+    fn plan(&self, spec: &slurmd_link::Step) -> FeaturePlan {
+        let usual = usual_plan(self.name(), spec);
+        FeaturePlan { patience: usual.patience + LAST_CALL, ..usual }
     }
 
     async fn prepare(&'static self, step: &'static Step) -> Result<(), Failure> {

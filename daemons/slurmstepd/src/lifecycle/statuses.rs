@@ -5,7 +5,7 @@ use slurmd_sys::WaitStatus;
 use slurmd_wire::signal;
 
 use super::stages::Stage;
-use super::{Action, Exits, Kind, Machine, Urgency};
+use super::{Action, Detached, Exits, Kind, Machine, Urgency};
 
 impl Machine {
     pub(super) fn note_exit(&mut self, task: usize, status: WaitStatus) {
@@ -61,8 +61,12 @@ impl Machine {
             .unwrap_or(StepOutcome { status: self.reported(status).0, ..Default::default() })
     }
 
-    /// What the first release would report if it had to finish the step. It tells srun nothing more.
+    /// What the first release would report if it had to finish the step. With a status, it tells
+    /// srun nothing more and kills nothing.
     pub fn status_to_report(&self) -> Option<u32> {
+        if self.detached == Detached::Spared && self.record.reported {
+            return None;
+        }
         let is_told = !self.plan.has_srun || !self.record.told.contains(&false);
         (!self.has_lost_tasks() && is_told).then(|| self.outcome().status)
     }

@@ -106,6 +106,7 @@ pub async fn start_helper(
     (duty, place): (Duty, Place),
     descriptors: &[BorrowedFd<'_>],
 ) -> io::Result<Helper> {
+    let _birth = step.processes.births.subscribe();
     let ((ours, theirs), (gate, mut opener)) = (descriptors::packet_pair()?, io::pipe()?);
     let descriptors = [descriptors, &[theirs.as_fd()]].concat();
     let process = start_task(step, (duty, place), &descriptors, gate.as_fd()).await?;
@@ -129,6 +130,8 @@ impl Assignment {
             let Some(own) = rest.split_off(..count) else { return 1 };
             entered = entered.and_then(|()| feature.enter(child, own));
         }
+        // A path through /proc/self/fd would lead out of the job's mounts and root.
+        child.close(&descriptors[..descriptors.len() - rest.len()]);
         let task = |index| TaskProcess { step, index, variables: &self.variables };
         let (descriptors, parent) = match (&self.duty, rest) {
             (&Duty::Task { index, leader }, &[input, output, errors, first_errors]) => {

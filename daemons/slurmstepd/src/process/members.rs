@@ -10,6 +10,7 @@ use slurmd_cgroup::StepCgroups;
 use slurmd_link::{SignalScope, Step, Tracking};
 use slurmd_sys::children::Children;
 use slurmd_sys::processes::{self, Status, signal, signal_group};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::error;
 
@@ -31,6 +32,8 @@ pub struct Members {
     pub tasks: RefCell<Vec<u32>>,
     /// The helper of the task epilog that is running. Killing the tasks does not end it.
     pub task_epilog: Cell<Option<u32>>,
+    /// Has a receiver for each helper that may be a child already, and is not yet set apart.
+    pub(super) births: watch::Sender<()>,
     kind: Kind,
     /// Under proctrack/pgid.
     is_one_group: bool,
@@ -45,6 +48,7 @@ impl Members {
             cgroups: step.cgroups.clone().map(StepCgroups::new),
             tasks: vec![0; step.tasks.len()].into(),
             task_epilog: Cell::new(None),
+            births: watch::Sender::new(()),
             kind,
             is_one_group: step.policy.tracking == Tracking::ProcessGroup,
             has_terminal: step.terminal.is_some(),
@@ -85,6 +89,7 @@ impl Members {
         if number == SIGKILL {
             self.outlast_core_dumps().await;
         }
+        self.outlast_births().await;
         let (first, running) = (self.tasks.borrow().first().copied().unwrap_or(0), running());
         match (scope, self.kind, self.tracker()) {
             (SignalScope::BatchShell, Kind::Batch, _) => {
@@ -105,16 +110,19 @@ impl Members {
             }
             // As under stock, another signal passes by what has detached itself.
             _ => {
-                let family = |task| {
-                    [task]
-                        .into_iter()
-                        .chain(processes::descendants(task, &[]).into_iter().map(|it| it.pid))
-                };
-                Vec::from_iter(running.into_iter().flat_map(family))
-                    .into_iter()
-                    .for_each(|pid| drop(signal(pid, number)));
+                let mut family = BTreeSet::from_iter(running);
+                for process in self.children.alive() {
+                    if family.contains(&process.pid) || family.contains(&process.parent) {
+                        family.insert(process.pid);
+                        let _ = signal(process.pid, number);
+                    }
+                }
             }
         }
+    }
+
+    async fn outlast_births(&self) {
+        let _ = timeout(LAST_CALL, self.births.closed()).await;
     }
 
     pub async fn outlast_core_dumps(&self) {
@@ -126,6 +134,7 @@ impl Members {
     pub async fn keep_killing(&self) {
         let _waiting = waiting::on(Awaited::Processes, "its processes to die of SIGKILL");
         loop {
+            self.outlast_births().await;
             // This also reaches what is frozen or was adopted.
             self.tracker().filter(|_| self.task_epilog.get().is_none()).inspect(|it| it.kill());
             self.children.signal(SIGKILL);

@@ -43,7 +43,7 @@ pub enum Phase {
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    /// With the gate, and then the assignment's descriptors. The answer is the pid.
+    /// With the gate, and then the assignment's descriptors. The answer is the pid, or an errno.
     Spawn(Assignment),
     Serve {
         feature: String,
@@ -145,7 +145,12 @@ impl Prepared {
         descriptors: &[BorrowedFd<'_>],
     ) -> io::Result<Spawned> {
         let pid = self.ask(Request::Spawn(assignment), &[&[gate], descriptors].concat()).await;
-        let pid = pid.map_err(io::Error::other)?;
+        let pid = pid.map_err(|fault| match fault {
+            Fault::Refused(Refusal { code: errno @ 1.., .. }) => {
+                io::Error::from_raw_os_error(errno)
+            }
+            fault => io::Error::other(fault),
+        })?;
         let pid =
             pid.ok_or_else(|| io::Error::other("the process of PAM and the plugins has ended"))?;
         step.stepd.children.adopt(pid).ok_or_else(|| io::Error::other("it died"))
@@ -198,9 +203,12 @@ impl PreparedProcess<'_> {
         self.line.answer(ready.map(|()| 0).map_err(Refusal::from));
         while let Some((request, descriptors)) = self.line.request() {
             let answer = match decode_value(&request) {
-                Ok(Request::Spawn(assignment)) => self
-                    .spawn(step, &assignment, &descriptors)
-                    .map_err(|cause| Refusal { code: -1, text: slurmd_sys::error_text(&cause) }),
+                Ok(Request::Spawn(assignment)) => {
+                    self.spawn(step, &assignment, &descriptors).map_err(|cause| Refusal {
+                        code: cause.raw_os_error().unwrap_or(-1),
+                        text: slurmd_sys::error_text(&cause),
+                    })
+                }
                 Ok(Request::Serve { feature: name, phase }) => {
                     let mut named = step.features.iter().filter(|feature| feature.name() == name);
                     named.try_for_each(|it| it.serve(step, self, &phase, &descriptors)).map(|()| 0)

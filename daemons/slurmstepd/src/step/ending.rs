@@ -19,13 +19,11 @@ use crate::io::log_echo;
 use crate::lifecycle::{LAST_CALL, Operation, Urgency};
 use crate::process::{self, Duty, Place, start_helper};
 use crate::script;
-use crate::task::Epilog;
+use crate::task::{Epilog, FORK_RETRY};
 use crate::waiting::{self, Awaited};
 
 const USER_EPILOG_LIMIT: Duration = Duration::from_secs(5);
 const UNKILLABLE_PROGRAM_LIMIT: Duration = Duration::from_secs(300);
-/// On a node that has no pid to spare.
-const FORK_RETRY: Duration = Duration::from_millis(200);
 
 impl Step {
     pub(super) async fn see_task_off(&'static self, index: usize, status: WaitStatus) {

@@ -18,6 +18,7 @@ const TRIES: u32 = 6;
 
 impl Step {
     pub(super) async fn tell_launch(&self, return_code: ReturnCode) {
+        let _waiting = waiting::on(Awaited::Srun, "srun to hear that its tasks have started");
         // srun has its debugger attach as soon as it hears of the tasks.
         while self.stepd.children.is_any_due_to_stop() {
             self.stepd.children.next_exit().await;

@@ -23,7 +23,7 @@ use slurmd_sys::child::{Child, set_group};
 use slurmd_sys::{affinity, error_text};
 
 pub use self::environment::{Environment, exit_variables};
-pub use self::hooks::Epilog;
+pub use self::hooks::{Epilog, FORK_RETRY};
 use crate::step::Step;
 
 pub struct TaskProcess<'a> {
@@ -43,7 +43,8 @@ pub fn become_owner(child: &Child, step: &slurmd_link::Step) -> io::Result<()> {
 /// Becomes the process that keeps an extern step's cgroups in use. It stays root's, so that the
 /// job's user cannot end it.
 pub fn hold_place(child: &Child) -> i32 {
-    let _ = unistd::setsid();
+    // It stays in the slurmstepd's session, where a salvage finds it without cgroups.
+    set_group(None, None);
     child.keep_only(&[]);
     child.exec("/bin/sleep".as_ref(), &["sleep".into(), "100000000".into()], &[]);
     1

@@ -21,8 +21,9 @@ use tracing::{error, info};
 use self::tunnel::Listeners;
 use super::Feature;
 use crate::lifecycle::Failure;
-use crate::process::{Parent, Place, Provision};
+use crate::process::Parent;
 use crate::step::Step;
+use crate::task::Environment;
 use crate::waiting::{self, Awaited};
 
 const NAME: &str = "X11 display";
@@ -132,11 +133,8 @@ impl Feature for DisplayVariables {
         Ok(())
     }
 
-    async fn provide(&'static self, _: &'static Step, _: Place) -> io::Result<Provision> {
-        Ok(Provision {
-            variables: self.0.get().cloned().unwrap_or_default(),
-            ..Provision::default()
-        })
+    fn set_variables(&self, environment: &mut Environment) {
+        self.0.get().inspect(|changes| environment.change(changes));
     }
 }
 
