@@ -105,9 +105,9 @@ fn every_block_is_checked() {
     assert_eq!(send("alice", &credential, "/tmp/program", 1, EXECUTABLE), DONE);
     assert_eq!(send("alice", &credential, "/tmp/program", 2, EXECUTABLE), DONE);
     assert_eq!(send("alice", &credential, "lib.so", 1, LIBRARY), DONE);
-    assert_eq!(read("/tmp/program_libs/lib.so"), "x");
+    until_eq(|| root("find /tmp/program_libs -type f -exec cat {} + || true"), "x");
     assert_eq!(send("alice", &credential, "lib.so", 3, LIBRARY), INVALID);
-    assert!(exists("/tmp/program") && !exists("/tmp/program_libs/lib.so"));
+    assert!(exists("/tmp/program") && root("ls -A /tmp/program_libs").is_empty());
     until_eq(|| processes("slurmd-bcast"), []);
 }
 

@@ -1,5 +1,6 @@
 //! However an sbcast is cut short, it leaves no partial file and no process.
 
+use slurmd_tests::trace::stepd_of;
 use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
@@ -13,8 +14,15 @@ pub const TESTS: &[Test] = &[
     test!(when_libraries_were_to_follow),
     test!(a_later_file_of_that_name_stays),
     test!(force_keeps_links_owners_and_mounts),
+    test!(a_second_try_needs_no_force),
+    test!(a_stalled_transfer_hides_its_file_and_goes_on),
+    test!(a_stalled_transfer_replaces_a_later_file_only_by_force),
+    test!(the_writer_inherits_from_a_plugin).with(COMPILER),
+    test!(the_writer_inherits_from_a_plugin_inside_private_mounts).with(COMPILER),
+    test!(the_writer_inherits_from_pam),
 ];
 
+const COMPILER: &[Debian] = &[Debian::Trixie];
 const FOLDER: &str = "/tmp/in";
 const WRITER: &str = "slurmd-bcast";
 
@@ -33,14 +41,19 @@ fn allocate() -> Job {
 
 /// Starts an sbcast, and kills it once it has written something. Returns the writer.
 fn cut_short(job: Job, arguments: &str) -> Process {
+    let (sbcast, writer) = under_way(job, arguments);
+    kill(sbcast.pid(), Signal::KILL);
+    sbcast.wait().fails();
+    writer
+}
+
+fn under_way(job: Job, arguments: &str) -> (Running, Process) {
     until_eq(|| processes(WRITER), []);
     let sbcast = spawn(&format!("exec sbcast -j{job} --compress=none -s 512 {arguments}"));
     let writer = retry(|| processes(WRITER).pop().ok_or("no writer".into()));
     let has_data = format!("find -L /proc/{}/fd -type f -size +1024c", writer.pid);
     until("it has written some blocks", || !sh(&has_data).user("root").run().stdout.is_empty());
-    processes("sbcast").iter().for_each(|sbcast| kill(sbcast.pid, Signal::KILL));
-    sbcast.wait().fails();
-    writer
+    (sbcast, writer)
 }
 
 fn stop(writer: &Process) {
@@ -116,7 +129,7 @@ fn when_the_writer_is_killed_inside_private_folders() {
     let job = allocate();
     let writer = cut_short(job, "big /tmp/copy");
     let private = || out(&format!("srun --jobid={job} --overlap ls -A /tmp"));
-    assert_eq!(private(), "copy");
+    until_contains(private, ".sbcast-");
     kill(writer.pid, Signal::KILL);
     until_eq(private, "");
 }
@@ -193,4 +206,136 @@ fn force_keeps_links_owners_and_mounts() {
     out(&format!("scancel {job}"));
     wait_writer_gone(&writer);
     assert_eq!(listing(), "hard 0\nlinked 0\nmounted 4\nroots 4\nsource 4\nsymbolic 6\ntarget 4");
+}
+
+fn a_second_try_needs_no_force() {
+    let cluster = start(Cluster::new(1));
+    let job = allocate();
+    cut_short(job, &format!("big {FOLDER}/copy"));
+    out(&format!("sbcast -j{job} small {FOLDER}/copy"));
+    out(&format!("scancel {job}"));
+    cluster.wait_no_steps();
+    assert_eq!(listing(), "copy 4");
+}
+
+/// Stops an sbcast of `data` until its part has a hidden name, and `meanwhile` has run.
+fn stall(job: Job, flags: &str, meanwhile: impl FnOnce()) -> Finished {
+    let (sbcast, _) = under_way(job, &format!("{flags} data {FOLDER}/copy"));
+    kill(sbcast.pid(), Signal::STOP);
+    until_contains(|| sh(&format!("ls -A {FOLDER}")).out(), ".sbcast-");
+    until("the part is hidden", || {
+        std::fs::metadata(format!("{FOLDER}/copy")).map_or(0, |file| file.len()) == 0
+    });
+    meanwhile();
+    kill(sbcast.pid(), Signal::CONT);
+    sbcast.wait()
+}
+
+fn with_data() -> Job {
+    start(Cluster::new(1));
+    out("head -c 500k /dev/urandom >data");
+    allocate()
+}
+
+fn a_stalled_transfer_hides_its_file_and_goes_on() {
+    let (job, copy) = (with_data(), format!("{FOLDER}/copy"));
+    // The second time there is an old file, as mktemp makes one.
+    for (flags, has_old) in [("", false), ("-f", true)] {
+        stall(job, flags, || assert_eq!(exists(&copy), has_old)).exits(0);
+        assert_eq!(listing(), "copy 512000");
+        out(&format!("cmp data {copy}; : >{copy}"));
+    }
+}
+
+fn a_stalled_transfer_replaces_a_later_file_only_by_force() {
+    let job = with_data();
+    let overtake = || drop(out(&format!("sbcast -j{job} small {FOLDER}/copy")));
+    assert_contains(&stall(job, "", overtake).fails().stderr, "File exists");
+    assert_eq!(listing(), "copy 4");
+    out(&format!("rm {FOLDER}/copy"));
+    stall(job, "-f", overtake).exits(0);
+    assert_eq!(listing(), "copy 512000");
+}
+
+/// Gives each step a `/tmp` of its own, as site plugins do.
+const PRIVATE_TMP: &str = r#"
+#define _GNU_SOURCE
+#include <sched.h>
+#include <stdint.h>
+#include <sys/mount.h>
+#include <slurm/spank.h>
+SPANK_PLUGIN(NAME, 1);
+int slurm_spank_init_post_opt(spank_t spank, int count, char **words)
+{
+    return spank_remote(spank) && (unshare(CLONE_NEWNS) || mount("none", "/", 0, MS_REC | MS_SLAVE, 0)
+        || mount("private", "/tmp", "tmpfs", 0, "mode=1777")) ? -1 : 0;
+}
+"#;
+
+fn with_private_tmp(cluster: Cluster) -> Cluster {
+    spank::build("tmp", PRIVATE_TMP, "");
+    spank::stack("required /plugins/tmp.so");
+    cluster
+}
+
+/// A whole file arrives in the `/tmp` that the process `inside` sees, and an interrupted one goes.
+fn expect_written_by(step: &str, job: Job, inside: i32) {
+    let seen = || root(&format!("ls -A /proc/{inside}/root/tmp"));
+    out(&format!("sbcast -j{job} small /tmp/whole"));
+    for victim in [0, 1] {
+        let writer = cut_short(job, "big /tmp/part");
+        let parent = Process::get(writer.parent).expect("a parent");
+        assert_eq!(parent.parent, stepd_of(&format!("{job}.{step}")));
+        until("the part is hidden", || seen().contains(".sbcast-") && !seen().contains("part"));
+        kill([writer.pid, parent.pid][victim], Signal::KILL);
+        until_eq(seen, "whole");
+    }
+    assert_eq!(root("ls -A /tmp | grep 'whole\\|part\\|sbcast' || true"), "");
+}
+
+fn expect_written_by_batch_step() -> Job {
+    let job = Job::submit("", "echo $$; exec sleep 600");
+    expect_written_by("batch", job, job.wait_output("\n").trim().parse().expect("a pid"));
+    job
+}
+
+fn the_writer_inherits_from_a_plugin() {
+    start(with_private_tmp(Cluster::new(1)).set("PrologFlags", "Contain"));
+    let job = expect_written_by_batch_step();
+    // Without a batch step, the extern step stands for the job.
+    out(&format!("scancel {job}; salloc --no-shell"));
+    let extern_step = stepd_of("2.extern");
+    let placeholder = || root(&format!("pgrep -n -P {extern_step} -x sleep || true")).parse();
+    expect_written_by("extern", Job(2), retry(|| placeholder().map_err(|_| "no sleep".into())));
+}
+
+fn the_writer_inherits_from_a_plugin_inside_private_mounts() {
+    needs_release(Release(24, 11)..);
+    for entire in [false, true] {
+        let keys = format!("EntireStepInNS={entire}");
+        let cluster = with_private_tmp(private_mounts(Cluster::new(1), &keys)).start();
+        out("truncate -s 100M big; echo new >small");
+        let job = expect_written_by_batch_step();
+        cut_short(job, "big /tmp/part");
+        out(&format!("scancel {job}"));
+        cluster.wait_idle();
+        cluster.wait_no_steps();
+        assert_eq!(root("find /tmp /var/scratch -name part -o -name '.sbcast-*'"), "");
+        cluster.wipe();
+        root("rm slurm-1.out");
+    }
+}
+
+fn the_writer_inherits_from_pam() {
+    write("/etc/pam.d/slurm", "auth required pam_permit.so\nsession required pam_namespace.so\n");
+    write("/etc/security/namespace.conf", "/tmp /var/instances/ user:noinit root\n");
+    root("mkdir -m 0 /var/instances");
+    let cluster = start(Cluster::new(1).set("UsePAM", "yes"));
+    let job = expect_written_by_batch_step();
+    // This directory outlives the job.
+    cut_short(job, "big /tmp/part");
+    out(&format!("scancel {job}"));
+    cluster.wait_idle();
+    cluster.wait_no_steps();
+    assert_eq!(root("ls -A /var/instances/alice"), "whole");
 }

@@ -5,13 +5,15 @@ use std::fs::{self, DirBuilder, File, FileTimes, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
-use nix::libc::O_NOCTTY;
+use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::sys::statfs::{self, FsType, fstatfs};
 use nix::unistd::{close, getegid};
+use rustix::fs::{FlockOperation, flock};
+use tempfile::NamedTempFile;
 
 use crate::partial::{Partial, is_replaceable};
 use crate::protocol::{Fault, Header, cannot};
@@ -29,6 +31,10 @@ const LOCAL: [FsType; 7] = [
 ];
 const ZFS: FsType = FsType(0x2fc1_2fc1);
 
+/// A node cannot see sbcast die. After this long without a block, it may have.
+pub(crate) const STALL: Duration = Duration::from_secs(1);
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+
 pub fn library_folder(executable: &OsStr) -> OsString {
     [executable, OsStr::new("_libs")].into_iter().collect()
 }
@@ -40,6 +46,8 @@ pub(crate) struct Destination {
     partial: Option<Partial>,
     /// The old file, if this is a draft that will take its place.
     replaces: Option<PathBuf>,
+    /// Its own name, while a stalled transfer has it under a hidden one.
+    hidden_from: Option<PathBuf>,
 }
 
 impl Destination {
@@ -48,21 +56,28 @@ impl Destination {
     }
 
     fn open(header: &Header) -> io::Result<Self> {
+        if !header.force {
+            outwait_stalled_transfer(header.path.as_ref());
+        }
+        let existed = fs::metadata(&header.path).is_ok();
         // Even a file that will be replaced is opened, since the user must be allowed to write it.
         let mut options = File::options();
         options.write(true).create(true).truncate(false).create_new(!header.force);
         let file = options.mode(0o700).custom_flags(O_NOCTTY).open(&header.path)?;
         let old = file.metadata()?;
         if !old.is_file() {
-            return Ok(Self { file, written: 0, partial: None, replaces: None });
+            return Ok(Self { file, written: 0, partial: None, replaces: None, hidden_from: None });
         }
         // A symbolic link stays, and leads to the new content.
         let path = fs::canonicalize(&header.path).unwrap_or_else(|_| header.path.clone().into());
-        if old.len() > 0 {
+        if existed {
             if let Some(draft) = Self::draft(&file, &old, &path, header.size)? {
                 return Ok(draft);
             }
             file.set_len(0)?;
+        }
+        if is_local(&file) {
+            let _ = flock(&file, FlockOperation::NonBlockingLockExclusive);
         }
         Self::regular(file, path, None)
     }
@@ -71,16 +86,13 @@ impl Destination {
         let found = file.metadata()?;
         let (device, inode) = (found.dev(), found.ino());
         let partial = Some(Partial { path: path.into(), device, inode, least: 0, most: 0 });
-        Ok(Self { file, written: 0, partial, replaces })
+        Ok(Self { file, written: 0, partial, replaces, hidden_from: None })
     }
 
     /// A file beside the old one, which thus survives an interruption. `None` where only
     /// overwriting can succeed.
     fn draft(file: &File, old: &Metadata, path: &Path, size: u64) -> io::Result<Option<Self>> {
-        let is_local = fstatfs(file).is_ok_and(|found| LOCAL.contains(&found.filesystem_type()));
-        let folder = path.parent().filter(|_| is_local && is_replaceable(old));
-        let make = |folder| tempfile::Builder::new().prefix(".sbcast-").tempfile_in(folder).ok();
-        let Some(draft) = folder.and_then(make) else { return Ok(None) };
+        let Some(draft) = hidden_beside(file, old, path) else { return Ok(None) };
         let length = size.try_into().unwrap_or(nix::libc::off_t::MAX);
         let reserved = fallocate(&draft, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length);
         if let Err(full @ (Errno::ENOSPC | Errno::EDQUOT)) = reserved {
@@ -102,6 +114,34 @@ impl Destination {
     pub(crate) fn partial(&self, coming: usize) -> Option<Partial> {
         let (least, most) = (self.written, self.written + coming as u64);
         self.partial.clone().map(|partial| Partial { least, most, ..partial })
+    }
+
+    /// Frees the name for a second try. Returns what an interruption now leaves, if it has moved.
+    pub(crate) fn hide(&mut self) -> Option<Partial> {
+        let partial = self.partial(0).filter(|_| self.replaces.is_none())?;
+        let name = PathBuf::from(&partial.path);
+        let found = fs::symlink_metadata(&name).ok().filter(|found| partial.is(found))?;
+        let hidden = hidden_beside(&self.file, &found, &name)?;
+        fs::rename(&name, &hidden).ok()?;
+        self.partial.as_mut()?.path = hidden.keep().ok()?.1.into();
+        self.hidden_from = Some(name);
+        self.partial(0)
+    }
+
+    /// Takes the name back. If another file has it by now, only `force` replaces that, at the end.
+    pub(crate) fn reveal(&mut self, force: bool) -> io::Result<()> {
+        let Some((name, partial)) = self.hidden_from.take().zip(self.partial.as_mut()) else {
+            return Ok(());
+        };
+        // Unlike a rename, this replaces nothing.
+        match fs::hard_link(&partial.path, &name) {
+            Ok(()) => fs::remove_file(std::mem::replace(&mut partial.path, name.into())),
+            Err(error) if force && error.kind() == ErrorKind::AlreadyExists => {
+                self.replaces = Some(name);
+                Ok(())
+            }
+            failed => failed,
+        }
     }
 
     pub(crate) fn append(&mut self, data: &[u8]) -> io::Result<()> {
@@ -145,6 +185,30 @@ impl Drop for Destination {
         if let Some(partial) = self.partial(0) {
             let _ = partial.discard();
         }
+    }
+}
+
+fn is_local(file: &File) -> bool {
+    fstatfs(file).is_ok_and(|found| LOCAL.contains(&found.filesystem_type()))
+}
+
+/// A new, empty file. `None` where the two could not change places unnoticed.
+fn hidden_beside(file: &File, found: &Metadata, path: &Path) -> Option<NamedTempFile> {
+    let folder = path.parent().filter(|_| is_local(file) && is_replaceable(found))?;
+    tempfile::Builder::new().prefix(".sbcast-").tempfile_in(folder).ok()
+}
+
+/// A writer locks a partial file that is under its own name. If its sbcast has just died, it is
+/// about to hide that file.
+fn outwait_stalled_transfer(path: &Path) {
+    let is_being_written = || {
+        let open = || File::options().read(true).custom_flags(O_NOCTTY | O_NONBLOCK).open(path);
+        let is_locked = |file| flock(file, FlockOperation::NonBlockingLockShared).is_err();
+        path.is_file() && open().is_ok_and(|file| is_local(&file) && is_locked(file))
+    };
+    let start = Instant::now();
+    while is_being_written() && start.elapsed() < 3 * STALL {
+        std::thread::sleep(LOOK_AGAIN);
     }
 }
 

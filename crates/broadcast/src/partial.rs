@@ -27,15 +27,18 @@ pub(crate) fn is_replaceable(file: &Metadata) -> bool {
 }
 
 impl Partial {
+    pub(crate) fn is(&self, found: &Metadata) -> bool {
+        (found.dev(), found.ino()) == (self.device, self.inode)
+            && (self.least..=self.most).contains(&found.len())
+    }
+
     /// Removes the file, or empties one that must or can only stay.
     pub(crate) fn discard(&self) -> io::Result<()> {
         let found = match fs::symlink_metadata(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             found => found?,
         };
-        let is_ours = (found.dev(), found.ino()) == (self.device, self.inode)
-            && (self.least..=self.most).contains(&found.len());
-        if !is_ours || is_replaceable(&found) && fs::remove_file(&self.path).is_ok() {
+        if !self.is(&found) || is_replaceable(&found) && fs::remove_file(&self.path).is_ok() {
             return Ok(());
         }
         File::options()

@@ -46,7 +46,7 @@ pub struct Header {
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
-    /// Precedes the answer to a block, in case the writer is killed over it.
+    /// Precedes the answer to a block, in case the writer is killed over it. Also comes when the file has moved.
     Writing(Partial),
     /// With what an interruption would now leave.
     Done(Option<Partial>),

@@ -1,13 +1,14 @@
 //! One transfer, from its header to its last block.
 
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
 
-use crate::destination::Destination;
+use crate::destination::{Destination, STALL};
 use crate::protocol::{self, Fault, GREETING, Header, Reply, Request, cannot, invalid};
 
 /// Serves slurmd on a stream socket, and returns the exit code.
@@ -44,6 +45,7 @@ fn transfer(slurmd: &UnixStream, header: &Header) -> Result<(), Fault> {
     loop {
         let Request::Write(block) = request else { return Err(invalid("a block was due")) };
         let data = block.plain_data(file.written(), header.size).map_err(invalid)?;
+        file.reveal(header.force).map_err(cannot("give the file its name back"))?;
         if let Some(partial) = file.partial(data.len()) {
             answer(Reply::Writing(partial))?;
         }
@@ -52,8 +54,18 @@ fn transfer(slurmd: &UnixStream, header: &Header) -> Result<(), Fault> {
             return file.finish(header);
         }
         answer(Reply::Done(file.partial(0)))?;
+        if has_stalled(slurmd)
+            && let Some(hidden) = file.hide()
+        {
+            answer(Reply::Writing(hidden))?;
+        }
         request = hear(slurmd)?;
     }
+}
+
+fn has_stalled(slurmd: &UnixStream) -> bool {
+    let patience = PollTimeout::try_from(STALL).unwrap_or(PollTimeout::MAX);
+    poll(&mut [PollFd::new(slurmd.as_fd(), PollFlags::POLLIN)], patience) == Ok(0)
 }
 
 fn hear(slurmd: &UnixStream) -> Result<Request, Fault> {
