@@ -1,7 +1,7 @@
 //! Crowds of idle and dribbling connections at each door, beside honest callers.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use slurmd_tests::frame::*;
@@ -12,7 +12,7 @@ pub const TESTS: &[Test] = &[
     test!(idle_strangers_make_way_for_a_ping_and_a_job),
     test!(half_sent_requests_share_a_bounded_memory),
     test!(no_crowd_of_users_locks_a_steps_owner_out),
-    test!(strangers_at_a_display_make_way_for_its_user).on(&[Debian::Trixie]),
+    test!(only_its_user_and_root_get_through_a_display).on(&[Debian::Trixie]),
     test!(strangers_at_a_pmix_port_make_way_for_its_peers).on(&[Debian::Trixie]),
 ];
 
@@ -36,11 +36,6 @@ fn crowd(port: u16, count: usize, starts: &[&[u8]]) -> Vec<TcpStream> {
 fn assert_closed(mut stream: impl Read) {
     let read = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
     assert!(matches!(read, Ok(_) | Err(ErrorKind::ConnectionReset)), "{read:?}");
-}
-
-fn is_open(mut stream: &TcpStream) -> bool {
-    stream.set_nonblocking(true).expect("stop blocking");
-    stream.read_to_end(&mut Vec::new()).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 fn descriptors(pid: i32) -> usize {
@@ -105,16 +100,35 @@ fn no_crowd_of_users_locks_a_steps_owner_out() {
     job.wait_state("COMPLETED");
 }
 
-fn strangers_at_a_display_make_way_for_its_user() {
+fn only_its_user_and_root_get_through_a_display() {
     let screen = Screen::start();
-    let _cluster = Cluster::new(1).with_x11().start();
+    let cluster = Cluster::new(1).with_x11().start();
     let step = spawn("DISPLAY=:1 srun --x11 sh -c 'echo $DISPLAY $XAUTHORITY; await go'");
     let said = until_contains(|| step.stdout(), "\n");
     let (display, authority) = said.trim().split_once(' ').expect("a display and a file");
     let number: u16 = display["localhost:".len()..][..2].parse().expect("a display's number");
-    let strangers = crowd(6000 + number, 300, &[b"", b"l"]);
-    // While tunnels close, srun 24.11 cuts others at random, so the oldest may be among those left.
-    until("at most 64 are left", || strangers.iter().filter(|&s| is_open(s)).count() <= 64);
+    let port = 6000 + number;
+    let has_v6 = TcpListener::bind("[::1]:0").is_ok();
+    let hosts = &["127.0.0.1", "::1", "::ffff:127.0.0.1"][..if has_v6 { 3 } else { 1 }];
+    // The X server's refusal of a client without a cookie shows that it was reached.
+    let reaches = |user, host| {
+        let greet = r"printf 'l\0\13\0\0\0\0\0\0\0\0\0' >&3; cat <&3";
+        let said = sh(&format!("exec 3<>/dev/tcp/{host}/{port}; {greet}")).user(user).run().stdout;
+        said.contains("Authorization required")
+    };
+    assert!(hosts.iter().all(|host| !reaches("bob", host)));
+    until_contains(|| cluster.log("n1"), &format!("uid {} is refused", uid_of("bob")));
+
+    let floods = Vec::from_iter(hosts.iter().take(2).map(|host| {
+        let connect = format!("<>/dev/tcp/{host}/{port}");
+        let idle = format!("for n in {{1..400}}; do exec {{held}}{connect}; done; echo up");
+        sh(&format!("{idle}; until [ -e go ]; do : {connect}; done")).user("bob").spawn()
+    }));
+    floods.iter().for_each(|flood| until_eq(|| flood.stdout(), "up\n"));
+    // While tunnels close, srun 24.11 cuts others at random.
+    for host in hosts {
+        until("alice and root get through", || reaches("alice", host) && reaches("root", host));
+    }
     until("the user is admitted", || screen.admits(display, authority));
     write("go", "");
     step.wait().exits(0);

@@ -22,6 +22,7 @@ pub mod processes;
 pub mod script_runner;
 pub mod scripts;
 pub mod socket;
+mod socket_diag;
 pub mod terminal;
 pub mod ticker;
 mod wait_status;

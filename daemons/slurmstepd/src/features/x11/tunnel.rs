@@ -23,8 +23,9 @@ const PORT_OF_DISPLAY_ZERO: u16 = 6000;
 const NUMBERS: Range<u16> = 20..100;
 /// An X server takes no more clients by default.
 const MOST_TUNNELS: usize = 256;
-/// How many connections wait in the kernel, and are looked up together.
-const BACKLOG: u32 = 128;
+/// Enough that another user's burst of connections leaves room for the owner's.
+const BACKLOG: u32 = 4096;
+const LOOKED_UP_TOGETHER: usize = 128;
 const BUFFER: usize = 32 << 10;
 
 pub struct Listeners {
@@ -67,7 +68,7 @@ impl Listeners {
     /// Those that are waiting, each with the user at its other end.
     async fn accept_all(&self, first: (TcpStream, SocketAddr)) -> Vec<(TcpStream, Option<u32>)> {
         let mut clients = vec![first];
-        while clients.len() < BACKLOG as usize
+        while clients.len() < LOOKED_UP_TOGETHER
             && let Ok(Ok(client)) = timeout(Duration::ZERO, self.accept()).await
         {
             clients.push(client);
