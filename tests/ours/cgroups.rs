@@ -17,10 +17,10 @@ pub const TESTS: &[Test] = &[
 ];
 
 /// A file system that takes one request and never answers. Dropping it frees the process that asked.
-struct DeafMount(File);
+pub struct DeafMount(File);
 
 impl DeafMount {
-    fn new(path: &str) -> Self {
+    pub fn new(path: &str) -> Self {
         root(&format!("mkdir {path}; [ -e /dev/fuse ] || mknod /dev/fuse c 10 229"));
         let Ok(device) = File::options().read(true).write(true).open("/dev/fuse") else {
             skip("this machine has no FUSE");
@@ -39,7 +39,7 @@ impl DeafMount {
     }
 
     /// Returns its id. From here on not even SIGKILL ends the asker's wait.
-    fn take_request(&mut self) -> Vec<u8> {
+    pub fn take_request(&mut self) -> Vec<u8> {
         let mut request = vec![0; 1 << 16];
         assert!(self.0.read(&mut request).expect("read a request") >= 16);
         request[8..16].to_vec()

@@ -23,6 +23,7 @@ mod reboot;
 mod reconfigure;
 mod restart;
 mod results;
+mod script_timeouts;
 mod shrink;
 mod slurm_auth;
 mod soak;
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
             moved_controller::TESTS,
             killed_controller::TESTS,
             stopped_srun::TESTS,
+            script_timeouts::TESTS,
             client_tools::TESTS,
             broadcast::TESTS,
             interrupted_broadcast::TESTS,

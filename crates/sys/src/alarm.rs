@@ -7,7 +7,9 @@ use nix::sys::signal::{SigEvent, SigevNotify, Signal};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 
-/// The kernel sends SIGCONT, unless this is dropped first.
+const REPEAT: Duration = Duration::from_secs(1);
+
+/// From the deadline on, the kernel keeps sending SIGCONT until this is dropped.
 pub struct Alarm {
     _timer: Timer,
 }
@@ -17,7 +19,12 @@ impl Alarm {
         let event =
             SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
         let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-        timer.set(Expiration::OneShot(delay.into()), TimerSetTimeFlags::empty())?;
+        // A delay of zero would disarm it.
+        let first = delay.max(Duration::from_nanos(1));
+        timer.set(
+            Expiration::IntervalDelayed(first.into(), REPEAT.into()),
+            TimerSetTimeFlags::empty(),
+        )?;
         Ok(Self { _timer: timer })
     }
 }

@@ -1,6 +1,7 @@
 //! The site's prolog or epilog. It runs here so that it outlives slurmd, which finds the result
 //! in the spool.
 
+mod deadline;
 mod plugins;
 mod programs;
 

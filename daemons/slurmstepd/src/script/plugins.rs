@@ -1,14 +1,13 @@
 //! `job_prolog` and `job_epilog` of SPANK plugins, which run before the site's scripts.
 
 use std::os::fd::OwnedFd;
-use std::time::Duration;
 
 use slurmd_link::{Script, ScriptPlugins};
 use slurmd_spank::{Fault, Refusal};
-use slurmd_sys::alarm::Alarm;
 use slurmd_sys::children::Children;
 use tokio::time::timeout;
 
+use super::deadline::Deadline;
 use crate::lifecycle::LAST_CALL;
 use crate::process::{PreparedProcess, start_host};
 use crate::waiting::{self, Awaited};
@@ -20,6 +19,7 @@ pub async fn run(
     plugins: &ScriptPlugins,
     entrances: &[OwnedFd],
 ) -> Result<(), Fault> {
+    let deadline = Deadline::after(script.timeout);
     let host = start_host(
         children,
         |_| slurmd_cgroup::enter(entrances),
@@ -30,10 +30,9 @@ pub async fn run(
     );
     let host = host.map_err(Refusal::from)?;
     let _waiting = waiting::on(Awaited::Script, "SPANK plugins");
-    let (_alarm, limit) =
-        (script.timeout.map(Alarm::after), script.timeout.unwrap_or(Duration::MAX));
-    let answer = timeout(limit, host.answer()).await.unwrap_or_else(|_| {
-        Err(host.kill(&format!("is still running after its {} s, and is killed", limit.as_secs())))
+    let answer = deadline.wait_for(host.answer()).await.unwrap_or_else(|| {
+        let seconds = script.timeout.unwrap_or_default().as_secs();
+        Err(host.kill(&format!("is still running after its {seconds} s, and is killed")))
     });
     // The process only has to exit, and to leave its cgroups.
     let _ = timeout(LAST_CALL, host.ended()).await;

@@ -15,13 +15,13 @@ use slurmd_sys::script_runner::{Script, Streams};
 use tokio::time::timeout;
 use tracing::{debug, error};
 
+use super::deadline::Deadline;
 use crate::process::{Helper, Parent};
 use crate::waiting::{self, Awaited};
 
 const OUTPUT_KEPT: usize = 2048;
 /// What the helper gets beyond the limit, to end a program and say so.
 const SLACK: Duration = Duration::from_secs(2);
-const SECOND_LOOK: Duration = Duration::from_millis(100);
 
 /// Why a program did not pass. It has been logged.
 pub struct Failure {
@@ -55,7 +55,7 @@ enum Note {
     /// There is no status if its time ran out.
     Ended {
         status: Option<u32>,
-        output: String,
+        output: Option<String>,
         was_outlasted: bool,
     },
     NotRun(String),
@@ -78,6 +78,7 @@ impl Programs<'_> {
         name: &str,
         find: impl FnOnce() -> Result<Vec<PathBuf>, String>,
     ) -> Result<(), Failure> {
+        let mut deadline = self.deadline();
         let entrances = Vec::from_iter(self.entrances.iter().map(AsFd::as_fd));
         let helper = Helper::start(children, &entrances, |_, parent| {
             parent.tell(
@@ -91,18 +92,10 @@ impl Programs<'_> {
         let seconds = self.limit.unwrap_or_default().as_secs();
         let limit = self.limit.map(|_| format!(", for at most {seconds} s")).unwrap_or_default();
         let (mut path, mut awaited) = (name.to_owned(), format!("{name}{limit}"));
-        let mut deadline = self.deadline();
         loop {
             let _waiting = waiting::on(Awaited::Script, awaited.clone());
-            let late = || Note::Ended { status: None, output: String::new(), was_outlasted: false };
-            let note = match timeout(deadline.0.saturating_sub(deadline.1.elapsed()), helper.next())
-                .await
-            {
-                // A slurmstepd that has just been woken has yet to look at what came meanwhile.
-                Err(_) => timeout(SECOND_LOOK, helper.next()).await,
-                timely => timely,
-            };
-            let note = note.map_or_else(|_| Some(late()), |it| Some(it?.0));
+            let late = Note::Ended { status: None, output: None, was_outlasted: false };
+            let note = deadline.wait_for(helper.next()).await.map_or(Some(late), |it| Some(it?.0));
             let (status, how, output) = match note {
                 Some(Note::Starting(next)) => {
                     (awaited, path, deadline) = (format!("{next}{limit}"), next, self.deadline());
@@ -126,15 +119,13 @@ impl Programs<'_> {
                     return Ok(());
                 }
                 Some(Note::NotRun(cause)) => return Err(Failure::not_run(cause)),
-                Some(Note::Ended { status: Some(status), output, .. }) => (
-                    WaitStatus(status),
-                    format!("failed with {}", WaitStatus(status)),
-                    Some(output),
-                ),
+                Some(Note::Ended { status: Some(status), output, .. }) => {
+                    (WaitStatus(status), format!("failed with {}", WaitStatus(status)), output)
+                }
                 Some(Note::Ended { output, .. }) => (
                     WaitStatus::KILLED,
                     format!("timed out after {seconds} s and was killed"),
-                    Some(output),
+                    output,
                 ),
                 None => {
                     let status = helper.exit().await;
@@ -150,14 +141,8 @@ impl Programs<'_> {
         }
     }
 
-    /// How long from when. The alarm wakes a slurmstepd that has been stopped.
-    fn deadline(&self) -> (Duration, tokio::time::Instant, Option<Alarm>) {
-        let limit = self.limit.map(|limit| limit.saturating_add(SLACK));
-        (
-            limit.unwrap_or(Duration::MAX),
-            tokio::time::Instant::now(),
-            limit.and_then(|it| Alarm::after(it).ok()),
-        )
+    fn deadline(&self) -> Deadline {
+        Deadline::after(self.limit.map(|limit| limit.saturating_add(SLACK)))
     }
 
     /// In the helper. The slurmstepd goes by the first that fails.
@@ -176,6 +161,8 @@ impl Programs<'_> {
     }
 
     fn run_one(&self, path: &Path, parent: Parent<'_>) -> io::Result<bool> {
+        // If this process is stopped, it still sees how the program has ended.
+        let _alarm = self.limit.map(Alarm::after);
         parent.tell(&Note::Starting(path.display().to_string()));
         let script = Script {
             path,
@@ -186,7 +173,7 @@ impl Programs<'_> {
         let ended = script.run(|| parent.tell(&Note::AwaitingBackground))?;
         parent.tell(&Note::Ended {
             status: ended.status.map(|status| status.0),
-            output: String::from_utf8_lossy(ended.output.trim_ascii()).into(),
+            output: Some(String::from_utf8_lossy(ended.output.trim_ascii()).into()),
             was_outlasted: ended.was_outlasted,
         });
         Ok(ended.status.is_some_and(WaitStatus::is_success))
