@@ -16,6 +16,7 @@ mod interrupted_broadcast;
 mod isolation;
 mod killed_controller;
 mod moved_controller;
+mod output;
 mod pmi2;
 mod pmix;
 mod protocol;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
             moved_controller::TESTS,
             killed_controller::TESTS,
             stopped_srun::TESTS,
+            output::TESTS,
             script_timeouts::TESTS,
             client_tools::TESTS,
             broadcast::TESTS,

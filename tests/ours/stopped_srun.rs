@@ -1,7 +1,10 @@
 //! An srun that is stopped, or has vanished from the network, holds up only its own living job.
+//! What it has not taken when its step is killed is saved.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use slurmd_tests::observe::status;
 use slurmd_tests::trace::*;
 use slurmd_tests::*;
 
@@ -13,9 +16,12 @@ pub const TESTS: &[Test] = &[
     test!(holds_up_no_cancel_of_its_step_alone),
     test!(holds_up_no_end_of_its_batch_job),
     test!(holds_up_no_cancel_when_it_has_vanished),
+    test!(a_few_lines_are_saved_at_the_time_limit_and_replace_nothing),
+    test!(a_few_lines_are_saved_when_its_batch_job_ends),
+    test!(holds_up_no_cancel_where_nothing_can_be_saved),
 ];
 
-const FLOOD: &str = "stage task; exec yes $(seq 100)";
+const FLOOD: &str = "stage task; exec seq -f $SLURMD_NODENAME:%0996g 999999";
 
 /// Stock would drain the nodes within the time that these tests allow.
 fn impatient(size: u16) -> Cluster {
@@ -42,7 +48,7 @@ fn stop_every_srun<T>(_: &T) {
 }
 
 /// Returns once every buffer between these writers and srun is full.
-fn wait_blocked(name: &str, count: usize) {
+pub fn wait_blocked(name: &str, count: usize) {
     let written = || -> Vec<_> {
         processes(name).iter().map(|writer| read(format!("/proc/{}/io", writer.pid))).collect()
     };
@@ -51,6 +57,48 @@ fn wait_blocked(name: &str, count: usize) {
         std::thread::sleep(Duration::from_secs(1));
         before.len() == count && before == written()
     });
+}
+
+pub fn unread_files() -> String {
+    root("find . -name '*.unread' -printf '%P %u %m\\n' | sort")
+}
+
+/// The number of the last whole line that each node's `FLOOD` has written.
+fn wait_flooded(cluster: &Cluster) -> Vec<(String, usize)> {
+    wait_blocked("seq", cluster.nodes().len());
+    let last_line = |seq: &Process| (seq.args["seq -f ".len()..][..2].into(), lines_written(seq));
+    processes("seq").iter().map(last_line).collect()
+}
+
+/// Lines of 1,000 bytes, but for the last, since the process wrote a little before it became `seq`.
+pub fn lines_written(seq: &Process) -> usize {
+    let figures = read(format!("/proc/{}/io", seq.pid));
+    let bytes =
+        figures.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse::<usize>().ok());
+    bytes.expect("a count") / 1000 - 1
+}
+
+/// Every line is in the node's file, or among those that srun has printed.
+#[track_caller]
+fn expect_saved(cluster: &Cluster, written: &[(String, usize)], printed: &str) {
+    let names =
+        cluster.nodes().into_iter().map(|node| format!("slurm-1.0-{node}.unread alice 600"));
+    assert_eq!(unread_files(), Vec::from_iter(names).join("\n"));
+    for (node, last) in written {
+        let name = format!("slurm-1.0-{node}.unread");
+        let (saved, prefix) = (read(&name), format!("{node}:"));
+        let number = |line: &str| line.trim_end().strip_prefix(&prefix)?.parse().ok();
+        let found: HashSet<usize> =
+            printed.lines().chain(saved.lines()).filter_map(number).collect();
+        assert_eq!((1..=*last).find(|number| !found.contains(number)), None, "of {last} on {node}");
+        assert_contains(&cluster.log(node), &format!("saved in /home/alice/{name}"));
+    }
+    assert_contains(&status("--job 1"), "is in /home/alice/slurm-1.0-n1.unread");
+}
+
+fn resume(srun: Running) -> String {
+    processes("srun").iter().for_each(|srun| kill(srun.pid, Signal::CONT));
+    srun.wait().stdout
 }
 
 #[track_caller]
@@ -81,19 +129,21 @@ fn loses_nothing_while_its_job_lives() {
 
 fn holds_up_no_cancel() {
     let cluster = impatient(2).start();
-    silenced(&cluster, || spawn(&format!("srun -N2 sh -c '{FLOOD}'")), stop_every_srun);
-    wait_blocked("yes", 2);
+    let srun = silenced(&cluster, || spawn(&format!("srun -N2 sh -c '{FLOOD}'")), stop_every_srun);
+    let written = wait_flooded(&cluster);
     out("scancel 1");
     expect_freed(&cluster);
+    expect_saved(&cluster, &written, &resume(srun));
 }
 
 fn holds_up_no_cancel_on_a_terminal() {
     let cluster = impatient(1).start();
     let open = || Terminal::open(sh(&format!("srun --pty sh -c '{FLOOD}'")), 24, 80);
     let _terminal = silenced(&cluster, open, stop_every_srun);
-    wait_blocked("yes", 1);
+    let written = wait_flooded(&cluster);
     out("scancel 1");
     expect_freed(&cluster);
+    expect_saved(&cluster, &written, "");
 }
 
 fn holds_up_no_cancel_once_its_tasks_are_over() {
@@ -109,10 +159,11 @@ fn holds_up_no_cancel_of_its_step_alone() {
     let cluster = impatient(1).start();
     out("salloc --no-shell");
     silenced(&cluster, || spawn(&format!("srun --jobid=1 sh -c '{FLOOD}'")), stop_every_srun);
-    wait_blocked("yes", 1);
+    let written = wait_flooded(&cluster);
     out("scancel --signal=KILL 1.0");
     cluster.wait_no_steps();
     assert_eq!(out("srun --jobid=1 echo next"), "next");
+    expect_saved(&cluster, &written, "");
     out("scancel 1");
     expect_freed(&cluster);
 }
@@ -122,9 +173,10 @@ fn holds_up_no_end_of_its_batch_job() {
     let submit =
         || Job::submit("-N2", &format!("srun sh -c '{FLOOD}' >/dev/null & await go; exit 3"));
     let job = silenced(&cluster, submit, stop_every_srun);
-    wait_blocked("yes", 2);
+    let written = wait_flooded(&cluster);
     write("go", "");
     expect_freed(&cluster);
+    expect_saved(&cluster, &written, "");
     job.ends_once("FAILED", "3:0");
 }
 
@@ -149,7 +201,46 @@ fn holds_up_no_cancel_when_it_has_vanished() {
             root("ip -n laptop address flush dev cable");
         },
     );
-    wait_blocked("yes", 1);
+    let written = wait_flooded(&cluster);
     out("scancel 1");
     expect_freed(&cluster);
+    expect_saved(&cluster, &written, "");
+}
+
+const FEW_LINES: &str = "stage task; echo result; echo warning >&2; touch printed; exec sleep 600";
+
+fn a_few_lines_are_saved_at_the_time_limit_and_replace_nothing() {
+    let cluster = impatient(1).start();
+    out("echo old | tee target >slurm-1.0-n1.1.unread; ln -s target slurm-1.0-n1.unread");
+    out("ln -s absent slurm-1.0-n1.2.unread");
+    silenced(&cluster, || spawn(&format!("srun sh -c '{FEW_LINES}'")), stop_every_srun);
+    until("the task has printed", || exists("printed"));
+    root("scontrol update job=1 EndTime=now");
+    Job(1).wait_state("TIMEOUT");
+    expect_freed(&cluster);
+    let saved = read("slurm-1.0-n1.3.unread");
+    ["result\n", "warning\n", "DUE TO TIME LIMIT"]
+        .iter()
+        .for_each(|it| assert_contains(&saved, it));
+    assert_eq!([read("target"), read("slurm-1.0-n1.1.unread")], ["old\n"; 2]);
+    assert!(!exists("absent"));
+}
+
+/// srun itself is killed first.
+fn a_few_lines_are_saved_when_its_batch_job_ends() {
+    let cluster = impatient(1).start();
+    let submit = || Job::submit("", &format!("srun sh -c '{FEW_LINES}' & await printed; sleep 2"));
+    silenced(&cluster, submit, stop_every_srun).wait_state("COMPLETED");
+    expect_freed(&cluster);
+    assert_contains(&read("slurm-1.0-n1.unread"), "result\n");
+}
+
+fn holds_up_no_cancel_where_nothing_can_be_saved() {
+    let cluster = impatient(1).start();
+    silenced(&cluster, || spawn(&format!("srun -D /opt sh -c '{FLOOD}'")), stop_every_srun);
+    wait_flooded(&cluster);
+    out("scancel 1");
+    expect_freed(&cluster);
+    assert_contains(&cluster.log("n1"), "cannot be saved in /opt: Permission denied");
+    assert_eq!(root("find /opt /tmp -name '*.unread'"), "");
 }

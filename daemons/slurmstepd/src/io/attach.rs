@@ -11,7 +11,7 @@ use std::time::Duration;
 use nix::sys::socket::{setsockopt, sockopt};
 use slurmd_auth::Reader;
 use slurmd_link::{Attach, Attached, AttachedTask, Reply, StepState};
-use slurmd_rpc::{CallError, FrameError, Peer};
+use slurmd_rpc::Peer;
 use slurmd_sys::descriptors::unacknowledged;
 use slurmd_wire::stdio::{IoInit, IoKind};
 use slurmd_wire::{Message, ReturnCode, TaskExit, Version};
@@ -21,10 +21,10 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::clients::{BACKLOG, Offer, Phase, Queue};
-use super::connection::{connect, leave_to_kernel};
+use super::connection::{connect, leave_to_kernel, runs};
 use super::history::{Batch, frame};
 use super::input::listen;
-use crate::lifecycle::LAST_CALL;
+use crate::lifecycle::{LAST_CALL, Urgency};
 use crate::refusal;
 use crate::step::Step;
 
@@ -102,7 +102,13 @@ impl Client {
                 self.tell_exits(&mut told).await;
             }
         };
+        let making_room = async {
+            step.urgent(Urgency::Doomed).await;
+            self.queue.state.send_modify(|backlog| backlog.is_doomed = true);
+            std::future::pending().await
+        };
         let served = tokio::select! {
+            never = making_room => never,
             served = self.serve(stdio, init, batches) => served,
             () = early_exits => Ok(()),
         };
@@ -181,8 +187,7 @@ impl Client {
         let (clients, mut state) = (&self.step.io.clients, self.queue.state.subscribe());
         while clients.phase() != Phase::Over {
             let stalling = async {
-                let _ =
-                    state.wait_for(|backlog| backlog.bytes > BACKLOG && !backlog.is_stalled).await;
+                let _ = state.wait_for(|backlog| !backlog.has_room() && !backlog.is_stalled).await;
                 self.stall(socket, PATIENCE).await
             };
             tokio::select! {
@@ -217,7 +222,6 @@ impl Client {
         let Some(peer) = self.peer else { return false };
         let nothing =
             Message::TaskExit(TaskExit { step_id: self.step.id, status: 0, task_ids: Vec::new() });
-        let answer = self.step.stepd.peers.client.call(peer, &nothing, LAST_CALL).await;
-        !matches!(answer, Err(CallError::Connect(_) | CallError::NoReply(FrameError::TimedOut)))
+        runs(self.step, peer, &nothing).await
     }
 }

@@ -15,6 +15,8 @@ use super::input::Input;
 const MOST_CLIENTS: usize = 64;
 /// What may wait for a client, here and again in the kernel. Little, so that slow reading shows.
 pub const BACKLOG: usize = 128 << 10;
+/// The same once the step is killed, so that no client keeps a task from its last words.
+const LAST_BACKLOG: usize = 2 << 20;
 const GAP_NOTICE: &[u8] = b"sattach: error: output was skipped while this sattach did not read\n";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +57,13 @@ pub struct Backlog {
     pub bytes: usize,
     /// The client has stopped reading, or gone.
     pub is_stalled: bool,
+    pub is_doomed: bool,
+}
+
+impl Backlog {
+    pub fn has_room(&self) -> bool {
+        self.bytes <= if self.is_doomed { LAST_BACKLOG } else { BACKLOG }
+    }
 }
 
 impl Clients {
@@ -103,11 +112,11 @@ impl Clients {
             let mut state = queue.state.subscribe();
             tokio::select! {
                 biased;
-                _ = state.wait_for(|backlog| backlog.bytes <= BACKLOG || backlog.is_stalled) => {}
+                _ = state.wait_for(|backlog| backlog.has_room() || backlog.is_stalled) => {}
                 () = self.reach(Phase::Ending) => {}
                 () = queue.batches.closed() => {}
             }
-            if queue.state.borrow().bytes <= BACKLOG || self.phase() > Phase::Running {
+            if queue.state.borrow().has_room() || self.phase() > Phase::Running {
                 queue.is_skipping.set(false);
                 queue.push(Rc::clone(batch));
             } else if !queue.is_skipping.replace(true) {

@@ -7,18 +7,25 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use slurmd_rpc::{CallError, FrameError, Peer};
 use slurmd_sys::descriptors::unacknowledged;
+use slurmd_wire::Message;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::pacing::PacedStream;
+use crate::lifecycle::LAST_CALL;
+use crate::step::Step;
 
 /// What may lie unread in the socket of an srun that was stopped before a flood, with room to spare.
 const UNREAD: usize = 256 << 10;
 /// Room for all that the pipes of a large node hold.
 const LAST_BUFFER: usize = 128 << 20;
+/// An srun that leaves output unread for this long was not reading when it died.
+const UNREAD_FOR_LONG: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Connection {
@@ -28,6 +35,8 @@ pub struct Connection {
     /// Bytes that wait for the socket, and bytes that it has had.
     queued: Cell<usize>,
     sent: Cell<u64>,
+    last_sent: Cell<Option<Instant>>,
+    has_died_stalled: Cell<bool>,
     /// srun closes the connection once it has read the end of every stream.
     owes_hang_up: watch::Sender<bool>,
 }
@@ -49,10 +58,12 @@ impl Connection {
                 && let Err(error) = srun.write_all(bytes).await
             {
                 warn!("srun has gone, so further output is dropped: {error}");
+                self.note_error(&error);
                 *stream = None;
             }
             self.queued.update(|queued| queued - bytes.len());
             self.sent.update(|sent| sent + bytes.len() as u64);
+            self.last_sent.set(Some(Instant::now()));
         }
     }
 
@@ -65,6 +76,20 @@ impl Connection {
     /// It changes when srun's host takes something.
     pub fn progress(&self) -> (u64, usize) {
         (self.sent.get(), self.socket.get().map_or(0, unacknowledged))
+    }
+
+    /// The kernel resets a connection that is closed with something unread.
+    pub fn note_error(&self, error: &io::Error) {
+        if error.kind() == io::ErrorKind::ConnectionReset
+            && self.last_sent.get().is_some_and(|sent| sent.elapsed() >= UNREAD_FOR_LONG)
+        {
+            self.has_died_stalled.set(true);
+        }
+    }
+
+    /// As a stopped srun does when the batch script that started it ends.
+    pub fn has_died_stalled(&self) -> bool {
+        self.has_died_stalled.get()
     }
 
     pub fn note_hang_up(&self) {
@@ -87,6 +112,12 @@ impl Connection {
 /// No write waits any more. The kernel goes on delivering for a while after this process has gone.
 pub fn leave_to_kernel(socket: &OwnedFd) {
     let _ = setsockopt(socket, sockopt::SndBufForce, &LAST_BUFFER);
+}
+
+/// Tells a slow client from a stopped one: only the first reads a message. It must ignore this one.
+pub async fn runs(step: &Step, client: Peer, message: &Message) -> bool {
+    let answer = step.stepd.peers.client.call(client, message, LAST_CALL).await;
+    !matches!(answer, Err(CallError::Connect(_) | CallError::NoReply(FrameError::TimedOut)))
 }
 
 pub async fn connect(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {

@@ -8,6 +8,8 @@ use slurmd_wire::stdio::{IoHeader, IoKind};
 const REPLAYED_FRAMES: usize = 128;
 /// Smaller batches are joined, so that each line does not cost an allocation.
 const SMALL: usize = 4 << 10;
+/// What is added to the output that is held.
+const MOST_AFTER_HOLD: usize = 1 << 20;
 
 /// Whole frames. Batches are shared, so keeping a large one copies nothing.
 pub type Batch = Rc<Vec<u8>>;
@@ -20,11 +22,17 @@ pub struct History {
     bytes: usize,
     /// The last batch that was let go.
     spare: Vec<u8>,
+    /// Output that later output must not displace, and how many bytes may still follow it.
+    held: Option<(Vec<u8>, usize)>,
 }
 
 impl History {
     /// Keeps at least the last `untaken` bytes.
     pub fn push(&mut self, batch: &Batch, untaken: impl FnOnce() -> usize) {
+        if let Some((held, room @ 1..)) = &mut self.held {
+            held.extend_from_slice(batch);
+            *room = room.saturating_sub(batch.len());
+        }
         let count = frames(batch).count();
         (self.frames, self.bytes) = (self.frames + count, self.bytes + batch.len());
         let last = self.batches.back_mut().filter(|(last, _)| last.len() + batch.len() <= SMALL);
@@ -43,6 +51,13 @@ impl History {
             (self.frames, self.bytes) = (self.frames - count, self.bytes - oldest.len());
             let unshared = self.batches.pop_front().and_then(|(batch, _)| Rc::into_inner(batch));
             self.spare = unshared.unwrap_or_default();
+        }
+    }
+
+    /// What is kept now stays in [`output`](Self::output), with the start of what follows.
+    pub fn hold(&mut self) {
+        if self.held.is_none() {
+            self.held = Some((Vec::from_iter(self.all_frames()).concat(), MOST_AFTER_HOLD));
         }
     }
 
@@ -75,7 +90,9 @@ impl History {
 
     /// All that is kept, as the tasks wrote it.
     pub fn output(&self) -> impl Iterator<Item = &[u8]> {
-        self.all_frames().map(|frame| &frame[IoHeader::SIZE..])
+        let held = self.held.iter().flat_map(|(held, _)| frames(held));
+        let latest = self.all_frames().take_while(|_| self.held.is_none());
+        held.chain(latest).map(|frame| &frame[IoHeader::SIZE..])
     }
 }
 
@@ -113,6 +130,20 @@ mod tests {
         let history = after_many_lines(0);
         assert_eq!(history.replay(), numbered(70_000 - 128..70_000));
         assert!(history.bytes < 3 * SMALL && history.batches.len() <= 3);
+    }
+
+    #[test]
+    fn a_flood_does_not_displace_what_is_held() {
+        let mut history = History::default();
+        for number in 0..100_000 {
+            if number >= 100 {
+                history.hold();
+            }
+            history.push(&numbered(number..number + 1).into(), || 0);
+        }
+        let numbers = history.output().map(|line| str::from_utf8(line).unwrap().trim().parse());
+        assert!(numbers.eq((0..100 + MOST_AFTER_HOLD.div_ceil(numbered(0..1).len())).map(Ok)));
+        assert_eq!(history.replay(), numbered(100_000 - 128..100_000));
     }
 
     #[test]

@@ -50,7 +50,10 @@ pub async fn listen(srun: OwnedReadHalf, inputs: &[Input], answers: Option<&Conn
     }
     let mut srun = BufReader::new(srun);
     let mut header = [0; IoHeader::SIZE];
-    while srun.read_exact(&mut header).await.is_ok() {
+    loop {
+        if let Err(error) = srun.read_exact(&mut header).await {
+            return answers.into_iter().for_each(|connection| connection.note_error(&error));
+        }
         let header = match IoHeader::decode(header) {
             Ok(header) => header,
             Err(error) => {

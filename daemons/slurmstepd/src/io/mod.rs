@@ -36,12 +36,14 @@ use self::messages::{Messages, Stderr, Wording};
 use self::relay::{Destination, Relay};
 pub use self::saving::{save_output, write_saved};
 use self::streams::Streams;
-use crate::lifecycle::{Failure, LAST_CALL, Notice};
+use crate::lifecycle::{Exits, Failure, LAST_CALL, Notice};
 use crate::step::Step;
 use crate::waiting::{self, Awaited};
 
 /// How long an output file may take nothing, after its step has ended without it.
 const FILE_PATIENCE: Duration = Duration::from_secs(300);
+/// The same for an srun that runs. The kernel then goes on alone, unless srun sends more input.
+const SRUN_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Io {
     pub messages: Messages,
@@ -57,6 +59,9 @@ pub struct Io {
     has_files: bool,
     is_connected: Cell<bool>,
     is_srun_given_up: Cell<bool>,
+    /// The step has ended without it, but it runs.
+    is_srun_slow: Cell<bool>,
+    held_exits: RefCell<Exits>,
     /// Where the output is that srun has not taken.
     pub saved_in: OnceCell<PathBuf>,
 }
@@ -117,6 +122,8 @@ impl Io {
                 .any(is_file),
             is_connected: Cell::new(false),
             is_srun_given_up: Cell::new(false),
+            is_srun_slow: Cell::new(false),
+            held_exits: RefCell::default(),
             saved_in: OnceCell::new(),
         }
     }
@@ -222,12 +229,26 @@ impl Io {
         (self.relay.srun.progress(), self.relay.file_writes.get())
     }
 
+    pub fn has_srun_lost_output(&self) -> bool {
+        self.relay.srun.has_died_stalled()
+    }
+
+    /// The srun of a killed step drops its unread output when it hears of the last exit. So a slow
+    /// one hears of it only once the step has left. Returns the exits that can go now.
+    pub fn hold_for_slow_srun(&self, exits: Exits) -> Option<Exits> {
+        if !self.is_srun_slow.get() {
+            return Some(exits);
+        }
+        self.held_exits.borrow_mut().extend(exits);
+        None
+    }
+
     pub fn give_srun_up(&self) {
         self.is_srun_given_up.set(true);
     }
 
     /// Serves the readers that are still making progress when the step has left.
-    pub async fn finish(&self) {
+    pub async fn finish(&self, step: &Step) {
         self.clients.enter(Phase::Over);
         let mut attending = self.attending.take();
         let clients = async { while attending.join_next().await.is_some() {} };
@@ -247,8 +268,30 @@ impl Io {
                 FILE_PATIENCE.as_secs()
             );
         };
-        // Closing first could reset the connection, which srun would tell its user of.
-        let patience = if self.is_srun_given_up.get() { Duration::ZERO } else { LAST_CALL };
-        let _ = tokio::join!(clients, files, timeout(patience, self.relay.srun.hang_up()));
+        let srun = async {
+            if let exits = self.held_exits.take()
+                && !exits.is_empty()
+            {
+                // srun stops waiting for them two seconds later, and would then exit with 0.
+                let _ = timeout(step.rest_of_kill_wait(), self.outlast_srun()).await;
+                let _ = timeout(LAST_CALL, step.send_exits(exits)).await;
+                self.is_srun_slow.set(false);
+            }
+            self.outlast_srun().await;
+        };
+        tokio::join!(clients, files, srun);
+    }
+
+    /// Closing first could reset the connection, which drops output and which srun tells its user of.
+    async fn outlast_srun(&self) {
+        let patience = match (self.is_srun_slow.get(), self.is_srun_given_up.get()) {
+            (true, _) => SRUN_PATIENCE,
+            (_, true) => return,
+            _ => LAST_CALL,
+        };
+        let (srun, mut progress) = (&self.relay.srun, None);
+        while progress.replace(srun.progress()) != progress
+            && timeout(patience, srun.hang_up()).await.is_err()
+        {}
     }
 }

@@ -198,6 +198,9 @@ impl Pump {
         match &self.destination {
             _ if output.is_empty() => {}
             Destination::Srun { .. } => {
+                if relay.srun.has_died_stalled() {
+                    clients.history.borrow_mut().hold();
+                }
                 let output = Rc::new(output);
                 let sending = relay.srun.queue(&output);
                 clients.show(&output, || relay.srun.untaken()).await;

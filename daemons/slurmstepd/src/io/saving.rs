@@ -12,6 +12,7 @@ use slurmd_sys::child::Child;
 use tokio::time::timeout;
 use tracing::{error, warn};
 
+use super::connection::runs;
 use crate::lifecycle::LAST_CALL;
 use crate::process::{Duty, Place, start_helper};
 use crate::step::Step;
@@ -28,7 +29,15 @@ pub async fn save_output(step: &'static Step) {
     // What is still in the pipes goes to the kernel, and so into the history.
     io.relay.srun.leave_to_kernel();
     let _ = timeout(LAST_CALL, io.drain_to_srun()).await;
-    if io.relay.srun.has_hung_up() || io.clients.history.borrow().is_empty() {
+    if io.clients.history.borrow().is_empty() {
+        return;
+    }
+    if !io.relay.srun.has_hung_up() {
+        let launch = step.launch_told_again();
+        let is_slow = async { Some(runs(step, step.srun_peer()?, &launch?).await) };
+        io.is_srun_slow.set(is_slow.await == Some(true));
+    }
+    if !io.has_srun_lost_output() && (io.is_srun_slow.get() || io.relay.srun.has_hung_up()) {
         return;
     }
     let _waiting = waiting::on(Awaited::Files, "the output that srun has not taken to be saved");

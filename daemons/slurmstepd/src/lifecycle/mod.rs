@@ -317,7 +317,7 @@ impl Machine {
         self.since(urgency).is_some()
     }
 
-    fn since(&self, urgency: Urgency) -> Option<Time> {
+    pub fn since(&self, urgency: Urgency) -> Option<Time> {
         self.urgent_since[urgency as usize]
     }
 

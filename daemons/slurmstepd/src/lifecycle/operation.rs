@@ -65,6 +65,8 @@ pub enum Finding {
     Done,
     Failed(Failure),
     ProcessesLeft,
+    /// srun has died with output that it had not been reading.
+    OutputLost,
 }
 
 #[derive(Clone, Debug, PartialEq)]

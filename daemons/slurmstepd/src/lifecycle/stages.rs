@@ -219,7 +219,7 @@ impl Machine {
             }
             (Stage::Ending, _) => Stage::FlushingFiles,
             (Stage::FlushingFiles, _) => Stage::FlushingSrun,
-            (Stage::FlushingSrun, None) => {
+            (Stage::FlushingSrun, None | Some(Finding::OutputLost)) => {
                 self.srun.is_given_up = true;
                 Stage::SavingOutput
             }

@@ -99,6 +99,13 @@ impl Step {
         self.until(|machine| machine.is_at_least(urgency)).await;
     }
 
+    /// What is left of KillWait, counted from the step's doom.
+    pub fn rest_of_kill_wait(&self) -> Duration {
+        let end =
+            self.machine().since(Urgency::Doomed).unwrap_or_default() + self.spec.policy.kill_wait;
+        end.saturating_sub(self.driver.start.elapsed())
+    }
+
     fn advance(&'static self) {
         let actions = self.machine.borrow_mut().advance(self.driver.start.elapsed());
         actions.into_iter().for_each(|action| self.perform(action));
@@ -197,7 +204,10 @@ impl Step {
             }
             Operation::FlushFiles => self.watching(ticket, Box::pin(self.io.flush_files())).await,
             Operation::FlushSrun { has_failed } => {
-                self.watching(ticket, Box::pin(self.io.flush_srun(has_failed))).await
+                self.watching(ticket, Box::pin(self.io.flush_srun(has_failed))).await;
+                if self.io.has_srun_lost_output() {
+                    return Finding::OutputLost;
+                }
             }
             Operation::SaveOutput => Box::pin(crate::io::save_output(self)).await,
             Operation::TellLaunch(code) => Box::pin(self.tell_launch(code)).await,

@@ -140,7 +140,7 @@ impl Step {
 
     /// What is still under way when the step has left the node's books, and holds up no job.
     pub async fn finish_in_background(&'static self) {
-        tokio::join!(self.io.finish(), async {
+        tokio::join!(self.io.finish(self), async {
             for feature in self.features.iter().rev() {
                 feature.outlast(self).await;
             }

@@ -22,19 +22,33 @@ impl Step {
         while self.stepd.children.is_any_due_to_stop() {
             self.stepd.children.next_exit().await;
         }
+        self.tell_srun(&self.launch_response(return_code)).await;
+    }
+
+    /// A message that changes nothing, since srun ignores a second one.
+    pub fn launch_told_again(&self) -> Option<Message> {
+        self.machine().record().launch_told.then(|| self.launch_response(ReturnCode::SUCCESS))
+    }
+
+    fn launch_response(&self, return_code: ReturnCode) -> Message {
         let pids = self.processes.tasks.borrow().clone();
         let task_ids = self.spec.tasks.iter().map(|task| task.id).collect();
-        let response = LaunchTasksResponse {
+        Message::LaunchTasksResponse(LaunchTasksResponse {
             step_id: self.id,
             return_code,
             node_name: self.stepd.node.clone(),
             pids,
             task_ids,
-        };
-        self.tell_srun(&Message::LaunchTasksResponse(response)).await;
+        })
     }
 
     pub(super) async fn tell_exits(&self, exits: Exits) {
+        if let Some(exits) = self.io.hold_for_slow_srun(exits) {
+            self.send_exits(exits).await;
+        }
+    }
+
+    pub async fn send_exits(&self, exits: Exits) {
         let _waiting = waiting::on(Awaited::Srun, "srun to take its output and exit status");
         for exit in self.exit_messages(exits) {
             self.tell_srun(&exit).await;
@@ -48,13 +62,15 @@ impl Step {
         })
     }
 
+    /// Where srun takes messages.
+    pub fn srun_peer(&self) -> Option<Peer> {
+        let srun = self.spec.srun.as_ref()?;
+        let version = Version::from_wire(srun.protocol).ok()?;
+        Some(Peer { address: srun.messages?, version, reader: Reader::Uid(srun.uid) })
+    }
+
     async fn tell_srun(&self, message: &Message) {
-        let Some(srun) = &self.spec.srun else { return };
-        let (Some(address), Ok(version)) = (srun.messages, Version::from_wire(srun.protocol))
-        else {
-            return;
-        };
-        let peer = Peer { address, version, reader: Reader::Uid(srun.uid) };
+        let Some(peer @ Peer { address, .. }) = self.srun_peer() else { return };
         let mut pauses = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
         let mut failures = 0;
         loop {
