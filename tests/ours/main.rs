@@ -10,6 +10,7 @@ mod client_tools;
 mod core_dumps;
 mod crowds;
 mod elastic;
+mod endings;
 mod generations;
 mod gres;
 mod interrupted_broadcast;
@@ -19,6 +20,7 @@ mod moved_controller;
 mod output;
 mod pmi2;
 mod pmix;
+mod prepared;
 mod protocol;
 mod reboot;
 mod reconfigure;
@@ -59,6 +61,7 @@ fn main() -> std::process::ExitCode {
             results::TESTS,
             switch::TESTS,
             slurm_auth::TESTS,
+            endings::TESTS,
             generations::TESTS,
             spool::TESTS,
             step_options::TESTS,
@@ -67,6 +70,7 @@ fn main() -> std::process::ExitCode {
             reconfigure::TESTS,
             pmi2::TESTS,
             pmix::TESTS,
+            prepared::TESTS,
             protocol::TESTS,
             bad_input::TESTS,
             core_dumps::TESTS,
