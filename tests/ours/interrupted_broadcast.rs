@@ -41,19 +41,14 @@ fn allocate() -> Job {
 
 /// Starts an sbcast, and kills it once it has written something. Returns the writer.
 fn cut_short(job: Job, arguments: &str) -> Process {
-    let (sbcast, writer) = under_way(job, arguments);
-    kill(sbcast.pid(), Signal::KILL);
-    sbcast.wait().fails();
-    writer
-}
-
-fn under_way(job: Job, arguments: &str) -> (Running, Process) {
     until_eq(|| processes(WRITER), []);
     let sbcast = spawn(&format!("exec sbcast -j{job} --compress=none -s 512 {arguments}"));
     let writer = retry(|| processes(WRITER).pop().ok_or("no writer".into()));
     let has_data = format!("find -L /proc/{}/fd -type f -size +1024c", writer.pid);
     until("it has written some blocks", || !sh(&has_data).user("root").run().stdout.is_empty());
-    (sbcast, writer)
+    kill(sbcast.pid(), Signal::KILL);
+    sbcast.wait().fails();
+    writer
 }
 
 fn stop(writer: &Process) {
@@ -220,8 +215,15 @@ fn a_second_try_needs_no_force() {
 
 /// Stops an sbcast of `data` until its part has a hidden name, and `meanwhile` has run.
 fn stall(job: Job, flags: &str, meanwhile: impl FnOnce()) -> Finished {
-    let (sbcast, _) = under_way(job, &format!("{flags} data {FOLDER}/copy"));
-    kill(sbcast.pid(), Signal::STOP);
+    let flags = format!("-j{job} {flags} --compress=none -s 512");
+    let sbcast = spawn(&format!("exec sbcast {flags} data {FOLDER}/copy"));
+    // It runs only for moments, so that it cannot finish unseen.
+    until("it has written a block", || {
+        kill(sbcast.pid(), Signal::CONT);
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        kill(sbcast.pid(), Signal::STOP);
+        listing().lines().any(|line| !line.ends_with(" 0"))
+    });
     until_contains(|| sh(&format!("ls -A {FOLDER}")).out(), ".sbcast-");
     until("the part is hidden", || {
         std::fs::metadata(format!("{FOLDER}/copy")).map_or(0, |file| file.len()) == 0

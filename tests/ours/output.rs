@@ -73,8 +73,7 @@ fn a_slow_srun_gets_everything_after_a_cancel_of_its_step() {
 
 fn a_slow_sattach_gets_everything_after_a_cancel() {
     let cluster = Cluster::new(1).set("KillWait", "30").start();
-    let trap =
-        r#"trap 'trap "" TERM; exec 2>&-; kill -KILL $!; wait; seq 50000; echo last words; exit 0' TERM"#;
+    let trap = r#"trap 'trap "" TERM; exec 2>&-; kill -KILL $!; wait; seq 50000; echo last words; exit 0' TERM"#;
     script("task", &format!("{trap}; echo up; await go; {FLOOD} & wait"));
     out("salloc --no-shell");
     let srun = spawn("srun --jobid=1 ./task");

@@ -11,6 +11,7 @@ use slurmd_tests::*;
 pub const TESTS: &[Test] = &[
     test!(loses_nothing_while_its_job_lives),
     test!(holds_up_no_cancel).on(Debian::ALL),
+    test!(loses_nothing_when_stopped_in_a_flood),
     test!(holds_up_no_cancel_on_a_terminal),
     test!(holds_up_no_cancel_once_its_tasks_are_over),
     test!(holds_up_no_cancel_of_its_step_alone),
@@ -133,6 +134,22 @@ fn holds_up_no_cancel() {
     let written = wait_flooded(&cluster);
     out("scancel 1");
     expect_freed(&cluster);
+    expect_saved(&cluster, &written, &resume(srun));
+}
+
+/// Its socket has grown to megabytes by then, and it drops what is there when it wakes.
+fn loses_nothing_when_stopped_in_a_flood() {
+    let cluster = impatient(1).start();
+    let flood = "yes $(printf %0999d) | head -c 100MB; stage pause";
+    let pause = hold("pause");
+    // In a subshell, whose count of written bytes starts at zero.
+    let srun = spawn(&format!("srun sh -c '{flood}; ({FLOOD}); true' | grep ^n1"));
+    wait_event("n1", "pause:1(");
+    stop_every_srun(&());
+    pause.release();
+    let written = wait_flooded(&cluster);
+    out("scancel 1");
+    cluster.wait_no_steps();
     expect_saved(&cluster, &written, &resume(srun));
 }
 

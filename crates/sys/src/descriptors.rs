@@ -120,6 +120,17 @@ pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Option
     Ok((received.bytes, descriptor))
 }
 
+/// How much more the other host of a TCP socket offers to take. Zero before Linux 5.4.
+pub fn send_window(socket: impl AsFd) -> usize {
+    // `struct tcp_info` up to `tcpi_snd_wnd`. An older kernel fills in less.
+    let mut info = [0_u32; 58];
+    let mut length = libc::socklen_t::try_from(size_of_val(&info)).unwrap_or(0);
+    let (socket, start) = (socket.as_fd().as_raw_fd(), info.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `length` bytes, and both buffers outlive the call.
+    unsafe { libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, start, &raw mut length) };
+    info[info.len() - 1] as usize
+}
+
 /// What has been written to a TCP socket, and the other host has not acknowledged.
 pub fn unacknowledged(socket: impl AsFd) -> usize {
     let mut bytes: libc::c_int = 0;

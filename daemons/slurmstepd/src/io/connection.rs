@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use slurmd_rpc::{CallError, FrameError, Peer};
-use slurmd_sys::descriptors::unacknowledged;
+use slurmd_sys::descriptors::{send_window, unacknowledged};
 use slurmd_wire::Message;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
@@ -35,6 +35,7 @@ pub struct Connection {
     /// Bytes that wait for the socket, and bytes that it has had.
     queued: Cell<usize>,
     sent: Cell<u64>,
+    widest_window: Cell<usize>,
     last_sent: Cell<Option<Instant>>,
     has_died_stalled: Cell<bool>,
     /// srun closes the connection once it has read the end of every stream.
@@ -70,7 +71,10 @@ impl Connection {
     /// How much of the latest output srun may not have read.
     pub fn untaken(&self) -> usize {
         let socket = self.socket.get().filter(|_| !self.has_hung_up());
-        socket.map_or(0, |socket| self.queued.get() + unacknowledged(socket) + UNREAD)
+        let Some(socket) = socket else { return 0 };
+        // A flood makes srun's socket grow, which shows in its window. Not all of it need be offered.
+        self.widest_window.update(|widest| widest.max(send_window(socket)));
+        self.queued.get() + unacknowledged(socket) + UNREAD.max(2 * self.widest_window.get())
     }
 
     /// It changes when srun's host takes something.
