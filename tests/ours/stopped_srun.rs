@@ -232,7 +232,9 @@ fn a_few_lines_are_saved_at_the_time_limit_and_replace_nothing() {
     out("ln -s absent slurm-1.0-n1.2.unread");
     silenced(&cluster, || spawn(&format!("srun sh -c '{FEW_LINES}'")), stop_every_srun);
     until("the task has printed", || exists("printed"));
-    root("scontrol update job=1 EndTime=now");
+    // The controller refuses a time that has passed on the way.
+    let shorten = || sh("scontrol update job=1 EndTime=now+1").user("root").run().status;
+    until_eq(shorten, 0);
     Job(1).wait_state("TIMEOUT");
     expect_freed(&cluster);
     let saved = read("slurm-1.0-n1.3.unread");
