@@ -17,6 +17,7 @@ mod interrupted_broadcast;
 mod isolation;
 mod killed_controller;
 mod moved_controller;
+mod output;
 mod pmi2;
 mod pmix;
 mod prepared;
@@ -25,6 +26,7 @@ mod reboot;
 mod reconfigure;
 mod restart;
 mod results;
+mod script_timeouts;
 mod shrink;
 mod slurm_auth;
 mod soak;
@@ -49,6 +51,8 @@ fn main() -> std::process::ExitCode {
             moved_controller::TESTS,
             killed_controller::TESTS,
             stopped_srun::TESTS,
+            output::TESTS,
+            script_timeouts::TESTS,
             client_tools::TESTS,
             broadcast::TESTS,
             interrupted_broadcast::TESTS,
