@@ -130,7 +130,7 @@ fn labelled_output_outlasts_a_stall_and_its_step() {
     out("scancel 1");
     cluster.wait_idle();
     srun.wait();
-    assert_contains(&cluster.log("n1"), "an output file takes nothing");
+    assert_contains(&cluster.log("n1"), "an output file is slow");
     write("read", "");
     let text = file.wait().exits(0).stdout;
     let (notices, lines): (Vec<_>, Vec<_>) = text.lines().partition(|it| it.contains("CANCELLED"));

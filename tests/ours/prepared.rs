@@ -83,7 +83,7 @@ fn a_plugin_s_private_tmp_holds_the_x11_cookie() {
 fn no_descriptor_leads_a_task_out_of_its_mounts() {
     write("/tmp/the-host-s", "");
     let _cluster = private_mounts(Cluster::new(1), "").start();
-    script("tries", "for n in {3..24}; do srun -D /proc/self/fd/$n/.. ls . tmp; done; echo tried");
+    script("tries", "for n in {3..64}; do srun -D /proc/self/fd/$n/.. ls . tmp; done; echo tried");
     let output = run("salloc ./tries").stdout;
     assert!(output.contains("tried") && !output.contains("the-host-s"), "{output}");
 }

@@ -220,6 +220,7 @@ impl World {
                 Finding::ProcessesLeft
             }
             Operation::GiveUp | Operation::Sweep { .. } if luck > 200 => Finding::ProcessesLeft,
+            Operation::FlushSrun { .. } if luck > 200 => Finding::OutputLost,
             _ => Finding::Done,
         };
         self.running.remove(place);

@@ -145,7 +145,12 @@ impl Machine {
                 earliest(&[Some(self.entered + SAFETY_NET), self.since(Killed)])
             }
             Stage::Explaining | Stage::Ending | Stage::SavingOutput => once(Doomed, SAFETY_NET),
-            Stage::FlushingFiles => once(Doomed, FILE_PATIENCE),
+            Stage::FlushingFiles => {
+                // srun gives up 2 s after KillWait, and then exits with 0.
+                let most =
+                    (self.since(Doomed)? + policy.kill_wait).max(self.entered + LAST_CALL / 2);
+                earliest(&[once(Doomed, FILE_PATIENCE), self.plan.has_srun.then_some(most)])
+            }
             Stage::FlushingSrun => {
                 // Or else a trickle could keep the node for ever.
                 let most = self.since(Doomed)?.max(self.entered) + policy.unkillable_timeout;

@@ -258,7 +258,7 @@ fn a_reader_is_waited_for_while_the_job_lives_or_it_makes_progress() {
         step.finish_until(|it| *it == flush);
         step.wait(Duration::from_secs(1_000_000));
         step.order(job_end());
-        for _ in 0..5 {
+        for _ in 0..2 {
             step.wait(patience * 3 / 4);
             step.tell(Event::Progressed(step.running[0].0));
             assert!(step.runs(&flush));
@@ -266,6 +266,21 @@ fn a_reader_is_waited_for_while_the_job_lives_or_it_makes_progress() {
         step.wait(patience);
         assert_eq!((step.runs(&flush), step.runs(&SaveOutput)), (false, flush != FlushFiles));
     }
+}
+
+#[test]
+fn a_slow_file_does_not_outlast_srun_s_patience() {
+    let mut step = Bench::launched(plan(Kind::Tasks, 1));
+    step.exit(0, PASSED);
+    step.finish_until(|it| *it == FlushFiles);
+    step.order(job_end());
+    for _ in 0..5 {
+        step.wait(Duration::from_secs(5));
+        step.tell(Event::Progressed(step.running[0].0));
+    }
+    assert!(step.runs(&FlushFiles));
+    step.wait(Duration::from_secs(5));
+    assert!(!step.runs(&FlushFiles));
 }
 
 #[test]

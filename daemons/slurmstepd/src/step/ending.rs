@@ -91,7 +91,7 @@ impl Step {
                 );
             }
             Operation::FlushFiles => {
-                error!("an output file takes nothing, so the step ends before it is written")
+                error!("an output file is slow, so the step ends before it is written")
             }
             Operation::FlushSrun { .. } | Operation::TellLaunch(_) | Operation::TellExits(_) => {
                 info!("srun does not answer, so the step ends without it");
