@@ -100,6 +100,15 @@ impl World {
                 assert_eq!(self.stored.as_ref().map(|it| it.statuses[task]), Some(*status));
             }
         }
+        // Only what was done in the last moment may be done again.
+        let done = |it: &StepProgress| {
+            (it.told.contains(&true).then(|| it.told.clone()), it.cleaned_up.len(), it.reported)
+        };
+        if done(self.machine.record()) != done(&self.stored.clone().unwrap_or_default())
+            && !self.has_left
+        {
+            assert!(self.machine.deadline().is_some_and(|due| due <= self.now + STORE_DELAY));
+        }
         true
     }
 
