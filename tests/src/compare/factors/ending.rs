@@ -75,7 +75,8 @@ pub fn factors() -> Vec<Factor> {
             level("cancel-stubborn", [KillsRace, Order("stubborn"), run("scancel $JOB")]),
             level("cancel-step", [SrunRaces, run("scancel $JOB.0")]).needs(STEP),
             level("time-limit", [KillsRace, run("scontrol update job=$JOB EndTime=now+1")]).slow(),
-            level("node-down", [Job("--no-requeue"), run("scontrol update node=n1 state=down reason=test")]).needs("launcher=sbatch rare!=no-kill epilog!=fails"),
+            // Or else a registration that the controller has asked for may bring the node back.
+            level("node-down", [Set("ReturnToService", "1"), Job("--no-requeue"), run("scontrol update node=n1 state=down reason=test")]).needs("launcher=sbatch rare!=no-kill epilog!=fails"),
             level("preempt", [KillsRace, PREEMPTS[0], Set("PreemptMode", "CANCEL"), PREEMPTS[1]])
                 .needs("names!=reservation launcher!=het-srun|het-sbatch epilog!=fails"),
             level("missing-program", [Program("/nowhere/program")]).needs(STEP).needs("program=absolute"),

@@ -29,7 +29,12 @@ const ONE_STEP: &str = "launcher=srun|sbatch-srun|salloc-srun";
 /// The components of a heterogeneous step race for srun's input.
 const ONE_READER: &str = "launcher!=het-srun|het-sbatch";
 /// They also set these in one environment, from a thread each.
-const SHARED: [Effect; 2] = [Chance("$SLURM_DISTRIBUTION"), Chance("$SLURM_CPUS_PER_TASK")];
+const SHARED: [Effect; 4] = [
+    Chance("$SLURM_DISTRIBUTION"),
+    Chance("$SLURM_CPUS_PER_TASK"),
+    Chance("$SLURM_TRES_PER_TASK_HET_GROUP_1"),
+    Chance("$SLURM_TRES_PER_TASK_PACK_GROUP_1"),
+];
 const GPUS: &str = "gres=gpus|typed|shards select!=linear";
 const SEVERAL_NODES: &str = "shape=two-nodes|uneven|per-node";
 /// The controller refuses X11 to a batch job.
@@ -53,8 +58,8 @@ pub fn factors() -> Vec<Factor> {
                 Set("InteractiveStepOptions", "\"--interactive --preserve-env /probe/task\""),
             ]),
             level("nested", [Launch(Launcher::Nested)]).needs("shape=one export=all|odd"),
-            level("het-srun", [Launch(Launcher::HetSrun), SHARED[0], SHARED[1]]),
-            level("het-sbatch", [Launch(Launcher::HetSbatch), SHARED[0], SHARED[1]]),
+            level("het-srun", [Launch(Launcher::HetSrun), SHARED[0], SHARED[1], SHARED[2], SHARED[3]]),
+            level("het-sbatch", [Launch(Launcher::HetSbatch), SHARED[0], SHARED[1], SHARED[2], SHARED[3]]),
             level("no-allocate", [Launch(Launcher::NoAllocate)])
                 .needs("user=root gpus=none mounts=none meanwhile=nothing|restart ending=success|failure|crash|one-fails|orphan|overuse"),
         ]),
