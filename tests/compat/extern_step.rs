@@ -33,6 +33,7 @@ fn run_in_job(size: u16, prolog: &str, epilog: &str) -> Cluster {
     with_scripts(size, "RunInJob", prolog, epilog)
 }
 
+/// scontrol may list nothing while another step of the job is exiting.
 fn has_extern_step(job: Job, node: &str) -> bool {
     run(&format!("scontrol listpids {job} {node}")).stdout.contains(" extern ")
 }
@@ -82,7 +83,7 @@ fn outlives_the_signals_that_a_job_sends_itself() {
     out(&format!("scancel -s USR1 {job}; scancel --full -s USR1 {job}"));
     job.wait_output("signalled");
     out(&format!("srun --jobid={job} true"));
-    assert!(has_extern_step(job, "n1"));
+    until("it is listed", || has_extern_step(job, "n1"));
 }
 
 fn does_not_start_after_a_failed_prolog() {
@@ -101,7 +102,7 @@ fn survives_a_restart_and_a_switch_either_way() {
         job.wait_output("up");
         restart();
         assert_eq!(out(&format!("srun --jobid={job} echo step")), "step");
-        assert!(has_extern_step(job, "n1"));
+        until("it is listed", || has_extern_step(job, "n1"));
         out(&format!("scancel {job}"));
         cluster.wait_idle();
         // After a cancel, stock's extern step may still have its socket as the epilog starts.

@@ -31,6 +31,12 @@ fn traced() -> Cluster {
 }
 
 fn take_down(cluster: &Cluster) {
+    // The controller requeues a job whose launch is not answered.
+    until_contains(|| out("sdiag | tr -s ' '"), "Agent count: 0");
+    stop_nodes(cluster);
+}
+
+fn stop_nodes(cluster: &Cluster) {
     cluster.stop_node("n1", Signal::KILL);
     cluster.stop_node("n2", Signal::TERM);
 }
@@ -229,7 +235,7 @@ fn with_reports_owed_to_an_absent_controller() {
     for node in NODES {
         until_eq(|| cluster.log(node).matches("waits for the controller").count().min(2), 2);
     }
-    take_down(&cluster);
+    stop_nodes(&cluster);
     bring_up(&cluster);
     cluster.start_controller();
     all_end_once(&cluster, &[ending, running].concat(), "prolog task epilog");
