@@ -16,6 +16,11 @@ sections! {
         /// The protocol version whose `cred_state` format the replaced stock slurmd reads.
         3 optional stock_format: Option<u16>,
         4 optional reboot: Option<Reboot>,
+        /// Added to the time since boot, it gives the clock that deadlines go by: milliseconds since
+        /// 1970 as of slurmd's first start in this boot, however the time was set since.
+        5 optional clock_offset: Option<i64>,
+        /// How often the node has lately resumed itself, and when it last did, by that clock.
+        6 optional resumes: Option<(u32, i64)>,
         /// The `PowerAction` that the latest reboot was asked for with.
         48 optional reboot_action: Option<String>,
     }
@@ -49,12 +54,20 @@ sections! {
         14 optional epilog_cgroups: Option<crate::Cgroups>,
         /// Credentials issued up to this time grant more than the MiB that the job now has.
         15 optional resized: Option<(i64, u64)>,
+        /// What the controller last ordered, which may be ahead of the launch.
+        16 optional suspended: Option<bool>,
+        /// When the controller started the job, if its first request here was for a step.
+        17 optional started: Option<i64>,
+        /// Jobs that started before this time had the node together with the run that is ending.
+        18 optional shared_until: Option<i64>,
+        /// An earlier record was lost, so a prolog may have run that has to be undone.
+        19 optional was_lost: Option<()>,
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
-    /// Milliseconds since 1970.
+    /// By the clock of [`NodeRecord::clock_offset`].
     pub since: i64,
     /// The controller has yet to be asked what it must be before this job starts.
     pub asking: bool,
@@ -73,7 +86,7 @@ pub struct EpilogOwed {
     pub environment: Vec<crate::Variable>,
 }
 
-/// A reboot that the controller has asked for. Times are milliseconds since 1970.
+/// A reboot that the controller has asked for. Times go by the clock of [`NodeRecord::clock_offset`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reboot {
     pub features: Option<String>,
@@ -109,7 +122,7 @@ pub enum EndingKind {
     Abort,
 }
 
-/// Deadlines are milliseconds since 1970, by the node's clock.
+/// Deadlines go by the clock of [`NodeRecord::clock_offset`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EndingStage {
     /// The steps have not been told yet.

@@ -9,6 +9,7 @@ mod clients;
 mod clock;
 mod connection;
 mod directory;
+mod drain;
 mod frame;
 mod job;
 mod message;
@@ -33,6 +34,7 @@ pub use clients::{Attach, Attached, AttachedTask, Cookie, X11};
 pub use clock::{ChangedClock, Clock, ClockRecord, ClockRequest, Rate};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
 pub use directory::{Account, Directory};
+pub use drain::{Drain, DrainCause};
 pub use frame::{Error, Framed, VERSIONS};
 pub use job::{
     Ending, EndingKind, EndingStage, EpilogOwed, Hold, JobRecord, NodeRecord, PrologState, Reboot,

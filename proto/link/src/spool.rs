@@ -17,7 +17,7 @@ use slurmd_hash::Suite;
 
 use crate::frame::{HEADER_LEN, Header, seal};
 use crate::sections::Sectioned;
-use crate::{Error, Framed, JobRecord, NodeRecord, Progress, Work};
+use crate::{Drain, Error, Framed, JobRecord, NodeRecord, Progress, Work};
 
 /// Records keep the oldest version and suite that can hold them, so that a downgrade reads them.
 const RECORD_VERSION: u16 = 1;
@@ -71,6 +71,7 @@ record!(NodeRecord, 0x0301, String, "node");
 record!(JobRecord, 0x0302, u32, "job");
 record!(Work, 0x0303, Serial, "work");
 record!(Progress, 0x0304, Serial, "progress");
+record!(Drain, 0x0305, String, "drain");
 record!(crate::ClockRecord, 0x0320, &'static str, "clocks");
 
 #[derive(Debug, thiserror::Error)]
@@ -102,6 +103,7 @@ impl RecordError {
 pub struct Survey {
     pub jobs: BTreeSet<u32>,
     pub works: BTreeSet<Serial>,
+    pub drains: BTreeSet<String>,
 }
 
 /// One node's folder below `SlurmdSpoolDir`, which only root may enter.
@@ -251,6 +253,7 @@ impl Spool {
             };
             match extension {
                 JobRecord::EXTENSION => survey.jobs.extend(key.parse::<u32>()),
+                Drain::EXTENSION => survey.drains.extend([key.to_owned()]),
                 Work::EXTENSION | Progress::EXTENSION | SOCKET => {
                     survey.works.extend(key.parse().map(Serial))
                 }
