@@ -1,10 +1,5 @@
 //! Machines and processes that defeat stock's use of cgroups.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::os::fd::AsRawFd;
-
-use rustix::mount::{MountFlags, mount};
 use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
@@ -15,36 +10,6 @@ pub const TESTS: &[Test] = &[
     test!(daemons_die_without_cgroups_too),
     test!(a_dead_stepd_leaves_no_cgroup),
 ];
-
-/// A file system that takes one request and never answers. Dropping it frees the process that asked.
-pub struct DeafMount(File);
-
-impl DeafMount {
-    pub fn new(path: &str) -> Self {
-        root(&format!("mkdir {path}; [ -e /dev/fuse ] || mknod /dev/fuse c 10 229"));
-        let Ok(device) = File::options().read(true).write(true).open("/dev/fuse") else {
-            skip("this machine has no FUSE");
-        };
-        let options =
-            format!("fd={},rootmode=40755,user_id=0,group_id=0,allow_other", device.as_raw_fd());
-        let options = std::ffi::CString::new(options).expect("no NUL");
-        mount("deaf", path, "fuse", MountFlags::empty(), options.as_c_str()).expect("mount FUSE");
-        let mut deaf = Self(device);
-        // The first request is the greeting: answer it with protocol 7.22 and no options.
-        let id = deaf.take_request();
-        let words = |words: &[u32]| words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-        let answer: [Vec<u8>; 3] = [words(&[40, 0]), id, words(&[7, 22, 0, 0, 0, 4096])];
-        deaf.0.write_all(&answer.concat()).expect("greet the kernel");
-        deaf
-    }
-
-    /// Returns its id. From here on not even SIGKILL ends the asker's wait.
-    pub fn take_request(&mut self) -> Vec<u8> {
-        let mut request = vec![0; 1 << 16];
-        assert!(self.0.read(&mut request).expect("read a request") >= 16);
-        request[8..16].to_vec()
-    }
-}
 
 /// A cancelled job whose one process cannot die, and that process.
 fn stuck_job(timeout: &str) -> (Cluster, Job, DeafMount, i32) {

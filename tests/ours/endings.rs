@@ -109,10 +109,7 @@ fn await_refused_forks(group: &str) {
 }
 
 fn start_in_pids_cgroup(cluster: &Cluster) -> String {
-    let group = format!("{}/few", cgroup_of(std::process::id().cast_signed(), "pids").display());
-    if sh(&format!("mkdir {group} && test -e {group}/pids.max")).user("root").run().status != 0 {
-        skip("this sandbox has no pids controller");
-    }
+    let group = pids_cgroup("few").unwrap_or_else(|| skip("this sandbox has no pids controller"));
     cluster.start_controller();
     root(&format!(
         "cd /; echo $$ >{group}/cgroup.procs; setsid -f /usr/sbin/slurmd -D -N n1 &>/dev/null"

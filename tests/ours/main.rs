@@ -1,5 +1,6 @@
 //! What only our nodes do. Ignored under `SLURMD_TEST_NODES=stock`.
 
+mod auto_resume;
 mod bad_input;
 mod binding;
 mod broadcast;
@@ -9,14 +10,18 @@ mod check;
 mod client_tools;
 mod core_dumps;
 mod crowds;
+mod drains;
 mod elastic;
 mod endings;
 mod generations;
 mod gres;
+mod hung_files;
 mod interrupted_broadcast;
 mod isolation;
 mod killed_controller;
+mod late_files;
 mod moved_controller;
+mod orders;
 mod output;
 mod pmi2;
 mod pmix;
@@ -48,6 +53,11 @@ fn main() -> std::process::ExitCode {
             soak::TESTS,
             shrink::TESTS,
             reboot::TESTS,
+            orders::TESTS,
+            late_files::TESTS,
+            hung_files::TESTS,
+            drains::TESTS,
+            auto_resume::TESTS,
             moved_controller::TESTS,
             killed_controller::TESTS,
             stopped_srun::TESTS,

@@ -4,8 +4,6 @@ use slurmd_tests::spank::{self, ACTOR, misbehave};
 use slurmd_tests::trace::*;
 use slurmd_tests::*;
 
-use crate::cgroups::DeafMount;
-
 const COMPILER: &[Debian] = &[Debian::Trixie];
 
 pub const TESTS: &[Test] = &[

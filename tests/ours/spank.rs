@@ -28,12 +28,7 @@ fn reconfigure(cluster: &Cluster, lines: &str) {
 /// Clients do not see its plugins.
 fn node_with_own_stack(lines: &str) -> Cluster {
     write("/etc/slurm/node.conf", &format!("{lines}\n"));
-    let cluster = Cluster::new(1).set("DebugFlags", "NO_CONF_HASH");
-    root(&format!("(cat {CONF}; echo PlugStackConfig=/etc/slurm/node.conf) >/etc/slurm/own.conf"));
-    cluster.start_controller();
-    cluster.start_node("n1", "-f /etc/slurm/own.conf");
-    cluster.wait_idle();
-    cluster
+    Cluster::new(1).start_with_own("PlugStackConfig=/etc/slurm/node.conf")
 }
 
 fn a_plugin_for_another_release_is_skipped_or_named() {

@@ -96,13 +96,6 @@ fn listing(folder: &str) -> Vec<String> {
     sorted_lines(&root(&format!("ls {folder}")))
 }
 
-fn damage(path: &str) -> Vec<u8> {
-    let mut bytes = fs::read(path).expect("read a record");
-    *bytes.last_mut().expect("a record with a body") ^= 0x10;
-    fs::write(path, &bytes).expect("damage a record");
-    bytes
-}
-
 /// Damages a record of job 1, or of the node, with that job and job 2 running.
 fn with_damaged(kind: &str, stepd_dies: bool) -> (Cluster, Job) {
     let cluster = Cluster::new(1).traced().start();

@@ -12,6 +12,8 @@ use crate::{
 };
 
 pub const CONF: &str = "/etc/slurm/slurm.conf";
+/// For a node whose settings the controller and the clients do not see.
+pub const OWN_CONF: &str = "/etc/slurm/own.conf";
 pub const LOGS: &str = "/var/log/slurm";
 const CONTROLLER_PORT: u16 = 6817;
 const PORT_OF_NODE_ZERO: u16 = 17000;
@@ -133,6 +135,22 @@ impl Cluster {
         self
     }
 
+    /// As [`start`](Self::start) for one node, which reads [`OWN_CONF`]: slurm.conf and `lines`.
+    #[track_caller]
+    pub fn start_with_own(self, lines: &str) -> Self {
+        let cluster = self.set("DebugFlags", "NO_CONF_HASH");
+        write(OWN_CONF, &format!("{}{lines}\n", read(CONF)));
+        cluster.start_controller();
+        cluster.start_node("n1", &format!("-f {OWN_CONF}"));
+        cluster.wait_idle();
+        cluster
+    }
+
+    /// Lets a node that has drained itself return once the cause is gone.
+    pub fn auto_resuming(self) -> Self {
+        self.set("SlurmdParameters", "config_overrides,auto_resume")
+    }
+
     /// Names the host `spare` as the backup controller.
     pub fn with_backup(self) -> Self {
         append("/etc/hosts", "127.0.0.3 spare\n");
@@ -223,6 +241,21 @@ impl Cluster {
     #[track_caller]
     pub fn state(&self, node: &str) -> String {
         out(&format!("sinfo -h -p main -n {node} -o %T"))
+    }
+
+    /// Why the node is drained or down.
+    #[track_caller]
+    pub fn reason(&self, node: &str) -> String {
+        out(&format!("sinfo -h -p main -n {node} -o %1000E"))
+    }
+
+    /// Waits until the node drains, for a reason with this start.
+    #[track_caller]
+    pub fn wait_drain(&self, node: &str, start: &str) {
+        retry(|| match (self.state(node), self.reason(node)) {
+            (state, reason) if state.starts_with("drain") && reason.starts_with(start) => Ok(()),
+            (state, reason) => Err(format!("{node} is {state} for {reason:?}, not {start:?}")),
+        });
     }
 
     /// One value from `scontrol show node`.

@@ -37,6 +37,13 @@ pub fn cgroup_of(pid: i32, controller: &str) -> PathBuf {
     Path::new(ROOT).join(controller).join(path.expect("a live process").trim_start_matches('/'))
 }
 
+/// Makes a group with a `pids.max` below the test's own, if the sandbox has that controller.
+pub fn pids_cgroup(name: &str) -> Option<String> {
+    let group = cgroup_of(std::process::id().cast_signed(), "pids").join(name);
+    std::fs::create_dir(&group).ok()?;
+    exists(group.join("pids.max")).then(|| group.display().to_string())
+}
+
 /// The folders of every job in every hierarchy.
 pub fn job_cgroups() -> Vec<String> {
     let is_job = r"-regextype egrep -regex '.*/(uid_[0-9]+|job_[0-9]+|s[0-9A-Z]{13})'";

@@ -36,3 +36,12 @@ pub fn script<'a>(path: &'a str, body: &str) -> &'a str {
     fs::set_permissions(path, Permissions::from_mode(0o755)).expect("make a script executable");
     path
 }
+
+/// Flips a bit of a record, and returns its bytes.
+#[track_caller]
+pub fn damage(path: &str) -> Vec<u8> {
+    let mut bytes = fs::read(path).expect("read a record");
+    *bytes.last_mut().expect("a record with a body") ^= 0x10;
+    fs::write(path, &bytes).expect("damage a record");
+    bytes
+}

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::wait::retry;
-use crate::{out, read, script, until_contains};
+use crate::{out, read, run, script, until_contains, until_eq};
 
 /// Displays as the job id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,20 @@ impl Job {
             found if found == state => Ok(self),
             found => Err(format!("job {self} is {found}, not {state}:\n{}", self.output())),
         })
+    }
+
+    /// Waits until it is back in the queue, where it must not be held.
+    #[track_caller]
+    pub fn wait_requeued(self) -> Self {
+        until_eq(|| self.field("Restarts"), "1");
+        assert_ne!(self.wait_state("PENDING").field("Priority"), "0", "job {self} is held");
+        self
+    }
+
+    /// Spares a requeued job the two minutes that the controller would keep it back.
+    pub fn hurry(self) -> Self {
+        run(&format!("scontrol update JobId={self} StartTime=now"));
+        self
     }
 
     /// The default output file so far, without srun's notices that it has queued.

@@ -4,16 +4,19 @@
 //! [`Debian`] tree, and calls it there. Inside, failures are panics.
 
 pub mod basics;
+mod clock;
 mod cluster;
 pub mod compare;
 mod compiler;
 mod confinement;
 pub mod cpufreq;
 mod debian;
+mod disk;
 pub mod dns;
 pub mod elastic;
 mod files;
 pub mod frame;
+mod fuse;
 mod host;
 mod job;
 pub mod machine;
@@ -37,11 +40,14 @@ mod text;
 pub mod trace;
 mod wait;
 
-pub use cluster::{CONF, Cluster, LOGS};
+pub use clock::Clock;
+pub use cluster::{CONF, Cluster, LOGS, OWN_CONF};
 pub use compiler::compile;
-pub use confinement::{cgroup_of, confined, job_cgroups};
+pub use confinement::{cgroup_of, confined, job_cgroups, pids_cgroup};
 pub use debian::{Debian, Release};
-pub use files::{append, exists, read, script, write};
+pub use disk::SpoolDisk;
+pub use files::{append, damage, exists, read, script, write};
+pub use fuse::{DeafMount, Share};
 pub use job::{Job, field};
 pub use mounts::private_mounts;
 pub use nodes::{Daemons, install, install_as, stock_is_chosen};

@@ -5,7 +5,8 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use crate::{Cluster, root};
+use crate::wait::retry;
+use crate::{Cluster, root, sh};
 
 /// What root sees of `n1` with `slurmd --status` and these flags.
 #[track_caller]
@@ -17,7 +18,7 @@ pub fn status(flags: &str) -> String {
 #[track_caller]
 pub fn until_shown(pattern: &str) {
     let regex = regex_lite::Regex::new(&format!("(?m){pattern}")).expect("a valid pattern");
-    crate::wait::retry(|| match status("") {
+    retry(|| match status("") {
         shown if regex.is_match(&shown) => Ok(()),
         shown => Err(format!("expected /{pattern}/ in:\n{shown}")),
     })
@@ -38,6 +39,30 @@ pub fn standing(job: impl std::fmt::Display) -> String {
     jobs.find(|job| job["job"].as_u64() == number)
         .map(|job| format!("{}/{}", word(&job["stage"]), word(&job["wait"]["kind"])))
         .unwrap_or_default()
+}
+
+/// The texts of the daemon's own waits of one kind. `daemon` is a node's name, and any `-f`.
+pub fn waits(daemon: &str, kind: &str) -> Result<Vec<String>, String> {
+    let asked = sh(&format!("slurmd --status --json -N {daemon}")).user("root").run();
+    let report: Value = serde_json::from_str(&asked.stdout).unwrap_or_default();
+    let all = report["waits"].as_array().ok_or_else(|| format!("no report: {asked:?}"))?;
+    let of_kind = all.iter().filter(|wait| wait["kind"] == kind);
+    Ok(of_kind.filter_map(|wait| wait["text"].as_str().map(Into::into)).collect())
+}
+
+/// Waits until the daemon has a wait of this kind that names `part`, and returns its text.
+#[track_caller]
+pub fn until_awaited(daemon: &str, kind: &str, part: &str) -> String {
+    retry(|| {
+        let texts = waits(daemon, kind)?;
+        let found = texts.iter().find(|text| text.contains(part)).cloned();
+        found.ok_or_else(|| format!("no `{kind}` wait of {daemon} names {part:?}: {texts:?}"))
+    })
+}
+
+#[track_caller]
+pub fn until_not_awaited(daemon: &str, kind: &str) {
+    crate::until_eq(|| waits(daemon, kind), Ok::<_, String>(Vec::new()));
 }
 
 impl Cluster {

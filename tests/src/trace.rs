@@ -6,10 +6,13 @@
 use std::fs::File;
 
 use rustix::fs::{FlockOperation, flock};
+use slurmd_link::{Record, Spool};
 
 use crate::wait::retry;
-use crate::{Cluster, Job, Process, processes, read, root, script, until_eq};
+use crate::{Cluster, Job, Process, Signal, processes, read, root, script, until_eq};
 
+/// The key of the `NodeRecord` in the spool.
+pub const NODE_RECORD: &str = "this";
 const FOLDER: &str = "/run/trace";
 const ENDED_JOBS: &str = "/var/lib/slurm/slurmctld/ended";
 const STAGE: &str = r#"
@@ -109,6 +112,21 @@ pub fn stepd_of(step: &str) -> i32 {
         let found = all.iter().find(|p| p.args.contains(&format!("[{step}]")) && !is_forked(p));
         found.map(|stepd| stepd.pid).ok_or_else(|| format!("no slurmstepd of {step}: {all:?}"))
     })
+}
+
+/// Changes a record in the spool, between a stop and a start of the node's slurmd.
+#[track_caller]
+pub fn edit_record<R: Record>(cluster: &Cluster, node: &str, key: &R::Key, edit: impl Fn(&mut R)) {
+    cluster.stop_node(node, Signal::TERM);
+    let spool = open_spool(node);
+    let mut record = spool.load(key).expect("a sound record").expect("a record");
+    edit(&mut record);
+    spool.store(key, &record).expect("store a record");
+    cluster.start_node(node, "");
+}
+
+pub(crate) fn open_spool(node: &str) -> Spool {
+    Spool::open(format!("/var/lib/slurm/{node}").as_ref(), node).expect("a spool")
 }
 
 /// The folder of our slurmd's records.

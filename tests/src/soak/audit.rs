@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::drains::Drains;
 use super::site::Site;
 use crate::*;
 
@@ -19,28 +20,13 @@ pub fn story(job: &str) -> String {
     ))
 }
 
-/// A full spool is the one good reason to drain, and it has been mended.
-pub fn resume_if_only_full() {
-    for line in run("sinfo -h -N -t drain,down -o '%N %E'").stdout.lines() {
-        let (node, reason) = line.split_once(' ').expect("a node and a reason");
-        let errors = || {
-            root(&format!(
-                "cd {LOGS}; grep -E 'soak|error|warning' {node}.log faults.log | sort -t[ -k2 | tail -n 40"
-            ))
-        };
-        let is_full = reason.contains("SlurmdSpoolDir is full") || reason.contains("No space left");
-        assert!(is_full, "healthy {node} is out: {reason}\n{}", errors());
-        let _ = sh(&format!("scontrol update node={node} state=resume")).user("root").run();
-    }
-}
-
-/// Waits for the end of every job.
-pub fn settle(site: &Site, hurry: bool) {
+/// Waits for the end of every job, and for every node to be back.
+pub fn settle(site: &Site, drains: &Drains, hurry: bool) {
     let (started, mut reminded) = (Instant::now(), Instant::now());
     loop {
-        resume_if_only_full();
+        let all_serve = drains.review();
         let queue = out("squeue -h -o '%i %T %N %r'");
-        if queue.is_empty() {
+        if queue.is_empty() && all_serve {
             return site.cluster.wait_idle();
         }
         let stories = || queue.lines().take(3).filter_map(|line| line.split(' ').next()).map(story);

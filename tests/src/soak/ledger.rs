@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::audit::story;
-use super::faults::{Amnesia, Harm};
+use super::fault::{Fault, Incident, Reach};
+use super::harm::{Amnesia, Harm};
 use super::jobs::{CANCELS_ITSELF, Submission};
 use super::site::{ENDINGS, EVENTS, NODES};
 use crate::*;
@@ -39,7 +40,7 @@ pub fn balances(submissions: &[Submission], harm: &Harm) -> bool {
     }
     let (mut wrong, mut outcomes) = (Vec::new(), BTreeMap::<_, u32>::new());
     for (job, account) in &accounts {
-        let mut verdict = account.judge(harm.victims.contains(job));
+        let mut verdict = account.judge(*job, &account.met(*job, &harm.incidents));
         if verdict.is_err() && harm.amnesias.iter().any(|amnesia| account.spans(amnesia)) {
             verdict = account.judge_nodes_alone(usize::MAX);
         }
@@ -59,7 +60,31 @@ fn by_job(text: &str) -> impl Iterator<Item = (u32, &str)> {
 }
 
 impl Account<'_> {
-    fn judge(&self, is_victim: bool) -> Verdict {
+    /// The faults that reached the job while it had nodes.
+    fn met(&self, job: u32, incidents: &[Incident]) -> Vec<Fault> {
+        let runs = self
+            .endings
+            .iter()
+            .map(|ending| ["StartTime", "EndTime", "NodeList"].map(|key| field(ending, key)));
+        let mut faults = Vec::new();
+        for [start, end, nodes] in runs {
+            let reached = |incident: &&Incident| {
+                let is_target = incident.targets.contains(&job);
+                let meanwhile = start <= incident.ended && incident.began <= end;
+                match incident.fault.reach() {
+                    Reach::Nobody => false,
+                    Reach::Targets => is_target,
+                    // No job has over two nodes, so its list names each one's digit.
+                    Reach::Node => meanwhile && nodes.contains(&incident.node[1..]),
+                    Reach::Cluster => meanwhile,
+                }
+            };
+            faults.extend(incidents.iter().filter(reached).map(|incident| incident.fault));
+        }
+        faults
+    }
+
+    fn judge(&self, job: u32, met: &[Fault]) -> Verdict {
         // The controller requeues a job whose launch got no answer, and notes that too.
         let is_requeue = |ending: &&&str| field(ending, "JobState") == "NODE_FAIL";
         let requeues = self.endings.iter().rev().skip(1).filter(is_requeue).count();
@@ -77,14 +102,26 @@ impl Account<'_> {
             CANCELS_ITSELF => got_to("start") && state == "CANCELLED",
             code => got_to("end") && field(ending, "ExitCode") == format!("{code}:0"),
         };
+        let could_not_fork = || {
+            got_to("start")
+                && field(ending, "ExitCode") == "2:0"
+                && read(format!("errors/{job}")).contains("Cannot fork")
+        };
         match () {
+            () if as_meant && requeues == 0 && !got_to("failed") => Ok("ended as meant"),
+            () if met.is_empty() => {
+                Err("it suffered, though no fault that it met may cost anything")
+            }
             () if as_meant && starts > 1 => Ok("started again, as its launch's answer was lost"),
             () if as_meant && got_to("failed") => Ok("ended as meant, with a failed step"),
-            () if as_meant => Ok("ended as meant"),
+            () if as_meant => Ok("requeued, as its launch got no answer"),
             () if state == "COMPLETED" => Err("it passed without having run"),
             () if !got_to("start") => Ok("failed to launch"),
             () if self.is_given_back && state == "CANCELLED" => Ok("failed to launch"),
-            () if is_victim => Ok("lost a slurmstepd"),
+            () if met.contains(&Fault::KillStepd) => Ok("lost a slurmstepd"),
+            () if met.contains(&Fault::TakePids) && could_not_fork() => {
+                Ok("its script could not fork")
+            }
             () => Err("it lost its result"),
         }
     }

@@ -1,19 +1,22 @@
 //! The soak: mixed jobs flow through a real cluster while its parts are made to fail.
 
 mod audit;
-mod faults;
+mod drains;
+mod fault;
 mod footprint;
+mod harm;
 mod jobs;
 mod ledger;
 mod site;
+mod suspension;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use self::faults::Harm;
 use self::footprint::Footprints;
+use self::harm::Harm;
 use self::site::Site;
 use crate::Debian;
 
@@ -57,8 +60,9 @@ pub fn run(plan: Plan) {
         flow.join().expect("the jobs")
     });
     println!("{} jobs in {} s, under {:?}", plan.jobs, started.elapsed().as_secs(), harm.counts);
-    audit::settle(&site, plan.is_brief);
+    audit::settle(&site, &harm.drains, plan.is_brief);
     println!("The last ended after {} s", started.elapsed().as_secs());
+    println!("The nodes resumed themselves {} times", drains::own_resumes());
     let balances = ledger::balances(&submissions, &harm);
     audit::nothing_is_left(&site);
     footprints.check(&site);

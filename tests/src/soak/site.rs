@@ -1,6 +1,8 @@
-//! A cluster whose nodes each have a network link and a spool disk of their own.
+//! A cluster whose nodes each have a network link and a spool disk of their own, and share three
+//! mounts and a clock.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use super::NEWER;
 use crate::*;
@@ -25,12 +27,18 @@ const NETWORK: &str = "
         ip -n $node address add 10.9.0.${node#n}/24 dev eth0
         ip -n $node link set eth0 up
         ip -n $node link set lo up
-        mount --mkdir -t tmpfs -o size=32m,mode=755 spool /var/lib/slurm/$node
     done";
 
 pub struct Site {
     pub cluster: Cluster,
     pub has_newer_controller: Cell<bool>,
+    pub disks: BTreeMap<&'static str, SpoolDisk>,
+    /// The cgroup of each node's daemons and jobs, where the sandbox has that controller.
+    pub pids: BTreeMap<&'static str, String>,
+    pub log: Share,
+    pub tmp_fs: Share,
+    pub plug_stack: Share,
+    pub clock: Clock,
 }
 
 /// The shell command that adds a line to the events.
@@ -45,6 +53,10 @@ impl Site {
         let cluster = confined(Cluster::new(count), "ConstrainRAMSpace=yes")
             .node_keys(&format!("CPUs=8 NodeAddr=10.9.0.[1-{count}]"))
             .set("SlurmctldHost", "ctl(10.9.0.254)")
+            .auto_resuming()
+            .set("SlurmdLogFile", "/share/log/%n.log")
+            .set("TmpFS", "/share/tmp")
+            .set("PlugStackConfig", "/share/spank/plugstack.conf")
             .set("JobAcctGatherType", "jobacct_gather/cgroup")
             .set("PrologFlags", "Contain")
             .set("Prolog", script("/opt/prolog", &note("prolog")))
@@ -57,15 +69,26 @@ impl Site {
             .set("JobCompLoc", ENDINGS)
             // Else the first nodes get nearly all jobs.
             .set("SelectTypeParameters", "CR_Core_Memory,CR_LLN");
-        cluster.start_controller();
-        let site = Self { cluster, has_newer_controller: false.into() };
+        let site = Self {
+            cluster,
+            has_newer_controller: false.into(),
+            disks: NODES.map(|node| (node, SpoolDisk::mount(node))).into(),
+            pids: NODES.into_iter().filter_map(|node| Some((node, pids_cgroup(node)?))).collect(),
+            log: Share::new(LOGS, "/share/log"),
+            tmp_fs: Share::new("/export/tmp", "/share/tmp"),
+            plug_stack: Share::new("/export/spank", "/share/spank"),
+            clock: Clock::build(),
+        };
+        site.start_controller();
         NODES.into_iter().for_each(|node| site.start_node(node));
         site.cluster.wait_idle();
         site
     }
 
     pub fn start_node(&self, node: &str) {
-        root(&format!("nsenter --net=/run/netns/{node} slurmd -N {node}"));
+        let join = self.pids.get(node).map(|group| format!("echo $$ >{group}/cgroup.procs;"));
+        let (join, clock) = (join.unwrap_or_default(), Clock::PREFIX);
+        root(&format!("{join} nsenter --net=/run/netns/{node} {clock} slurmd -N {node}"));
     }
 
     pub fn start_controller(&self) {

@@ -1,57 +1,26 @@
 //! What is done to the cluster. Each fault is mended before the next begins.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
 use rustix::process::{Pid, kill_process};
 
-use super::audit::resume_if_only_full;
+use super::drains::Drains;
+use super::fault::{Fault, Incident};
 use super::site::{ELDER, NODES, Site};
+use super::suspension::Suspension;
 use super::{NEWER, Plan};
 use crate::runner::talks_to;
 use crate::*;
 
 /// A killed controller excuses the jobs of its last seconds, and most jobs must have no excuse.
 const ROUNDS_PER_AMNESIA: u32 = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
-    KillSlurmd,
-    StopSlurmd,
-    Upgrade,
-    KillStepd,
-    StopStepd,
-    KillMunged,
-    StopMunged,
-    KillController,
-    RestartController,
-    StopController,
-    UpgradeController,
-    FillSpool,
-    TakeDescriptors,
-    CutLink,
-}
-
-impl Fault {
-    /// Each round has these in a new order.
-    const ROUND: [Self; 13] = [
-        Self::KillSlurmd,
-        Self::StopSlurmd,
-        Self::Upgrade,
-        Self::KillStepd,
-        Self::StopStepd,
-        Self::KillMunged,
-        Self::StopMunged,
-        Self::KillController,
-        Self::RestartController,
-        Self::StopController,
-        Self::FillSpool,
-        Self::TakeDescriptors,
-        Self::CutLink,
-    ];
-}
+/// Within the life of the site's credentials.
+const LONGEST_CLOCK_STEP: i64 = 8;
+/// The controller tries a refused connection again after a second.
+const LATE_ORDER: Duration = Duration::from_millis(1200);
 
 /// The time of which a killed controller knows nothing, in the form of its record of ended jobs.
 pub struct Amnesia {
@@ -65,15 +34,15 @@ pub struct Harm {
     round: Vec<Fault>,
     rounds: u32,
     pub counts: BTreeMap<Fault, u32>,
-    /// The jobs that lost a slurmstepd, and so may end otherwise than they would have.
-    pub victims: BTreeSet<u32>,
+    pub incidents: Vec<Incident>,
+    pub drains: Drains,
     pub amnesias: Vec<Amnesia>,
 }
 
 impl Harm {
     pub fn new(plan: Plan, rng: Rng) -> Self {
-        let (round, counts, victims, amnesias) = Default::default();
-        Self { plan, rng, round, rounds: 0, counts, victims, amnesias }
+        let (round, counts, incidents, drains, amnesias) = Default::default();
+        Self { plan, rng, round, rounds: 0, counts, incidents, drains, amnesias }
     }
 
     pub fn has_tried_all(&self) -> bool {
@@ -110,12 +79,12 @@ impl Harm {
 
     pub fn inflict(&mut self, site: &Site, submitted: u32) {
         let (fault, cluster) = (self.next(site, submitted), &site.cluster);
-        let replaces_slurmd = matches!(fault, Fault::KillSlurmd | Fault::Upgrade);
-        let nodes = NODES.into_iter().filter(|node| !(replaces_slurmd && *node == ELDER));
+        let nodes = NODES.into_iter().filter(|node| !(fault.replaces_slurmd() && *node == ELDER));
         let node = self.rng.choice(nodes.collect::<Vec<_>>()).expect("a node");
         let [length, calm] =
             [(); 2].map(|()| self.plan.longest_fault * self.rng.u32(3..=100) / 100);
         let pick = self.rng.u32(..) as usize;
+        let step = self.rng.i64(1..=LONGEST_CLOCK_STEP) * if self.rng.bool() { 1 } else { -1 };
         let during = |begin: &str, end: &str| {
             let _ = sh(begin).user("root").run();
             sleep(length);
@@ -129,9 +98,20 @@ impl Harm {
             send(pid, Signal::CONT);
         };
         let pid_in = |file| read(file).trim().parse().expect("a pid");
-        root(&format!(
-            "date '+[%FT%T.%3N] soak: {fault:?} of {node} for {length:?}' >>{LOGS}/faults.log"
-        ));
+        // No hang lasts long enough for anybody to give up, so slurmd is asked meanwhile.
+        let hang = |share: &Share| {
+            share.hang();
+            let needs_tmp_fs = spawn(&format!("SLURMD_NODENAME={node} scontrol show slurmd"));
+            sleep(length);
+            root(&format!("slurmd --status -N {node}"));
+            share.recover();
+            needs_tmp_fs.wait();
+        };
+        let began = root(&format!(
+            "date '+[%FT%T.%3N] soak: {fault:?} of {node} for {length:?}' | tee -a {LOGS}/faults.log"
+        ))[1..20]
+            .to_owned();
+        let mut targets = Vec::new();
         match fault {
             Fault::KillSlurmd => {
                 cluster.stop_node(node, Signal::KILL);
@@ -146,7 +126,7 @@ impl Harm {
             Fault::KillStepd | Fault::StopStepd => {
                 let Some((pid, job)) = a_steps_stepd(pick) else { return self.missed(fault, calm) };
                 if fault == Fault::KillStepd {
-                    self.victims.insert(job);
+                    targets.push(job);
                     send(pid, Signal::KILL);
                 } else {
                     pause(pid);
@@ -160,6 +140,7 @@ impl Harm {
             Fault::KillController => {
                 cluster.stop_controller(Signal::KILL);
                 self.amnesias.push(amnesia());
+                self.drains.note_amnesia();
                 sleep(length);
                 site.start_controller();
             }
@@ -172,9 +153,23 @@ impl Harm {
                 site.start_controller();
             }
             Fault::StopController => pause(pid_in("/run/slurmctld.pid")),
-            Fault::FillSpool => {
-                let filler = format!("/var/lib/slurm/{node}/filler");
-                during(&format!("cat /dev/zero >{filler}"), &format!("rm {filler}"));
+            Fault::FillSpool | Fault::ReadOnlySpool => {
+                let disk = &site.disks[node];
+                if fault == Fault::FillSpool {
+                    disk.fill()
+                } else {
+                    disk.make_read_only()
+                }
+                sleep(length);
+                disk.repair();
+                self.drains.note_repair(node);
+            }
+            Fault::TakePids => {
+                let Some(group) = site.pids.get(node) else { return self.missed(fault, calm) };
+                during(
+                    &format!("echo 1 >{group}/pids.max"),
+                    &format!("echo max >{group}/pids.max"),
+                );
             }
             Fault::TakeDescriptors => {
                 let limit = format!("prlimit --pid {} --nofile", cluster.pid(node));
@@ -184,10 +179,26 @@ impl Harm {
             Fault::CutLink => {
                 during(&format!("ip link set to-{node} down"), &format!("ip link set to-{node} up"))
             }
+            Fault::HangLog => hang(&site.log),
+            Fault::HangTmpFs => hang(&site.tmp_fs),
+            Fault::HangPlugStack => hang(&site.plug_stack),
+            Fault::StepClock => {
+                for offset in [step, -step] {
+                    site.clock.set(offset);
+                    sleep(length / 2);
+                }
+                site.clock.set(0);
+            }
+            Fault::Suspend | Fault::SuspendWhileAway | Fault::ResumeWhileAway => {
+                targets = suspend(site, fault, node, length);
+            }
         }
         *self.counts.entry(fault).or_default() += 1;
+        // A daemon that has just been started, or has paused after a failure, takes a moment.
+        let ended = root("date -d '1 second' +%FT%T");
+        self.incidents.push(Incident { fault, node, targets, began, ended });
         sleep(calm);
-        resume_if_only_full();
+        self.drains.review();
     }
 
     /// It has had its turn, but does not count.
@@ -195,6 +206,32 @@ impl Harm {
         self.counts.entry(fault).or_default();
         sleep(calm);
     }
+}
+
+/// Returns the jobs. Each order has arrived before the next is given, since they may overtake.
+fn suspend(site: &Site, fault: Fault, node: &'static str, length: Duration) -> Vec<u32> {
+    let stop = || site.cluster.stop_node(node, Signal::KILL);
+    if fault == Fault::SuspendWhileAway {
+        stop();
+    }
+    let suspension = Suspension::order(node);
+    if fault == Fault::SuspendWhileAway {
+        sleep(length);
+        site.start_node(node);
+        sleep(LATE_ORDER);
+    }
+    suspension.wait_obeyed();
+    match fault {
+        Fault::ResumeWhileAway => stop(),
+        Fault::Suspend => sleep(length),
+        _ => {}
+    }
+    suspension.lift();
+    if fault == Fault::ResumeWhileAway {
+        sleep(length);
+        site.start_node(node);
+    }
+    suspension.jobs
 }
 
 /// The controller collects its state a moment before it writes the file.
