@@ -1,9 +1,5 @@
 //! Writes the start of slurmd's man page, and its shell completions, for `packaging/build`.
 
-#[allow(dead_code, reason = "only the options' definition is used here")]
-#[path = "../src/cli.rs"]
-mod cli;
-
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -33,7 +29,7 @@ is stopped or replaced.
 fn main() -> io::Result<()> {
     let folder = std::env::args_os().nth(1).map(PathBuf::from);
     let folder = folder.ok_or_else(|| io::Error::other("name the folder to write to"))?;
-    let mut command = cli::Cli::command();
+    let mut command = slurmd::Cli::command();
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
         clap_complete::generate_to(shell, &mut command, "slurmd", &folder)?;
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 const MANUAL: &str = include_str!("../../../docs/compatibility.md");
-const HANDLERS: &str = include_str!("../src/requests/mod.rs");
+const HANDLERS: &str = include_str!("../src/rpc/mod.rs");
 const MESSAGES: &str = include_str!("../../../proto/wire/src/message/mod.rs");
 
 /// The request types that stock's slurmd takes in some release from 22.05 to 26.05.

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Write};
 use serde::Serialize;
 use slurmd_log::printable;
 
-use crate::{Fatal, OrFatal};
+use crate::base::{Fatal, OrFatal};
 
 const GAP: usize = 2;
 
@@ -49,12 +49,12 @@ impl Cell {
 }
 
 /// Collects the output, to print it in one piece.
-pub struct Screen {
+pub struct Output {
     colour: bool,
     text: String,
 }
 
-impl Screen {
+impl Output {
     pub fn for_stdout() -> Self {
         let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
@@ -109,13 +109,13 @@ mod tests {
     use super::*;
 
     fn shown(colour: bool) -> String {
-        let mut screen = Screen { colour, text: String::new() };
-        screen.table(&[
+        let mut output = Output { colour, text: String::new() };
+        output.table(&[
             vec![Tone::Heading.cell("JOB"), Tone::Heading.cell("WHY")],
             vec![Tone::Bad.cell("é2345"), Tone::Plain.cell("a\n\x1b[2J")],
             vec![Tone::Plain.cell(7), Tone::Good.cell("")],
         ]);
-        screen.text
+        output.text
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Replacing a file so that a reader sees the old one or the new one.
 
+#![expect(clippy::disallowed_methods, reason = "for the spool and /run")]
+
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};

@@ -64,7 +64,7 @@ pub struct Cli {
     #[arg(short = 'N', value_name = "NAME")]
     pub node: Option<String>,
 
-    /// Change to the folder of SlurmdLogFile, or else to SlurmdSpoolDir
+    /// Change to the directory of SlurmdLogFile, or else to SlurmdSpoolDir
     #[arg(short = 's')]
     pub change_folder: bool,
 

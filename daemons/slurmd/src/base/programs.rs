@@ -1,164 +1,58 @@
-//! The programs that slurmd starts. A package manager may replace ours at any time, with anything.
+//! Starting other programs, and the one way in which slurmd runs one to its end.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use slurmd_link::VERSIONS;
-use slurmd_sys::WaitStatus;
 use slurmd_sys::children::{Children, Spawned};
-use slurmd_sys::pid_file::PidFile;
-use slurmd_sys::processes::Table;
+use slurmd_sys::{WaitStatus, processes};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tokio::sync::Mutex;
-use tracing::{info, warn};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::{Fatal, OrFatal, startup, systemd};
+use super::{handover, systemd};
 
 const TRIAL_PATIENCE: Duration = Duration::from_secs(20);
-
-/// Tells one content of a path from another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp(u64, u64, u64, i64, i64);
-
-impl Stamp {
-    pub fn of(path: &Path) -> io::Result<Self> {
-        fs::metadata(path).map(|found| Self::from(&found))
-    }
-}
-
-impl From<&Metadata> for Stamp {
-    fn from(file: &Metadata) -> Self {
-        Self(file.dev(), file.ino(), file.size(), file.mtime(), file.mtime_nsec())
-    }
-}
-
-/// slurmstepd. The last good one is held open, so steps start whatever is at its path now.
-pub struct Program {
-    path: PathBuf,
-    good: RefCell<File>,
-    /// The one that slurmd started with, once another has replaced it.
-    first: OnceCell<File>,
-    last_seen: Cell<Stamp>,
-    trying: Mutex<()>,
-}
-
-impl Program {
-    pub async fn open(path: PathBuf) -> Result<Self, Fatal> {
-        let (file, stamp, _) = try_stepd(&path).await.or_fatal(path.display())?;
-        Ok(Self {
-            path,
-            good: RefCell::new(file),
-            first: OnceCell::new(),
-            last_seen: Cell::new(stamp),
-            trying: Mutex::new(()),
-        })
-    }
-
-    /// Takes up a new binary, if there is one and it passes its trial.
-    pub async fn refresh(&self) {
-        let _alone = self.trying.lock().await;
-        let Ok(stamp) = Stamp::of(&self.path) else { return };
-        if self.last_seen.replace(stamp) == stamp {
-            return;
-        }
-        match try_stepd(&self.path).await {
-            Ok((file, stamp, version)) => {
-                info!("new steps run {version}");
-                let _ = self.first.set(self.good.replace(file));
-                self.last_seen.set(stamp);
-            }
-            Err(cause) => warn!(
-                "{}: {cause}; new steps run the slurmstepd that was there before",
-                self.path.display()
-            ),
-        }
-    }
-
-    /// The file that is at its path now.
-    pub fn installed(&self) -> Option<Stamp> {
-        Stamp::of(&self.path).ok()
-    }
-
-    /// Valid until the next await.
-    pub fn command(&self) -> Command {
-        by_descriptor(&self.good.borrow())
-    }
-
-    /// The same for the one that slurmd started with, which is most likely of its own build.
-    pub fn first_command(&self) -> Command {
-        self.first.get().map_or_else(|| self.command(), by_descriptor)
-    }
-}
-
-/// Any slurmd of this node. Under systemd, stock's writes no pid file.
-pub fn running_slurmd(pid_file: &Path, port: u16) -> Option<u32> {
-    PidFile::inspect(pid_file).and_then(|file| file.holder()).ok().flatten().or_else(|| {
-        let slurmds = Table::read().0.into_iter().filter(|process| process.name.contains("slurmd"));
-        slurmd_sys::connections::listener(port, slurmds.map(|process| process.pid))
-    })
-}
-
-fn by_descriptor(file: &File) -> Command {
-    command(format!("/proc/self/fd/{}", file.as_raw_fd()))
-}
-
-async fn try_stepd(path: &Path) -> io::Result<(File, Stamp, String)> {
-    let file = File::open(path)?;
-    let version = output(by_descriptor(&file).arg("-V").stderr(Stdio::null())).await?;
-    match link_versions(&version) {
-        None => Err(io::Error::other("it is not the slurmstepd of slurmd-rs")),
-        Some((oldest, newest)) if oldest > *VERSIONS.end() || newest < *VERSIONS.start() => {
-            Err(io::Error::other(format!(
-                "{version} shares no link version with this slurmd, which has {VERSIONS:?}"
-            )))
-        }
-        Some(_) => {
-            file.metadata().map(|found| Stamp::from(&found)).map(|stamp| (file, stamp, version))
-        }
-    }
-}
-
-fn link_versions(version: &str) -> Option<(u16, u16)> {
-    let range =
-        version.strip_prefix("slurmd-rs slurmstepd ")?.split_once("(link ")?.1.split_once(')')?.0;
-    let (oldest, newest) = range.split_once(" to ")?;
-    Some((oldest.parse().ok()?, newest.parse().ok()?))
-}
+/// For the last output of a program that has ended, while something that it started holds the pipe.
+const LAST_WORDS: Duration = Duration::from_millis(100);
 
 thread_local! {
-    static CHILDREN: Children = Children::default();
+    static CHILDREN: &'static Children = super::runtime::keep(Children::default());
+    /// The process groups of the programs that [`run`] holds to a time limit.
+    static LIMITED: RefCell<HashSet<u32>> = RefCell::default();
 }
 
-/// Collects every child that has ended. Most are stepds, whose status tells nothing.
-pub fn reap() {
-    CHILDREN.with(Children::reap);
+/// The task that collects every child, an earlier slurmd's too.
+pub fn reaper() -> io::Result<impl Future<Output = ()>> {
+    let (children, exits) = (CHILDREN.with(|children| *children), Children::listen()?);
+    children.reap();
+    Ok(children.reap_on(exits))
 }
 
-/// A program of ours or the site's, with nothing of systemd or of a handover in its environment.
+/// A local program, with nothing of systemd or of a handover in its environment.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    for name in systemd::VARIABLES.into_iter().chain(startup::HANDOVER_VARIABLES) {
+    for name in systemd::VARIABLES.into_iter().chain(handover::VARIABLES) {
         command.env_remove(name);
     }
     command
 }
 
-/// A site's program with nothing but `variables` in its environment. A spawn returns only once the
-/// program is loaded, so `env` stands between slurmd and a file system that may hang.
-pub fn bare_command(program: &Path, variables: &[(&str, &str)]) -> Command {
+/// The same for one that a site installs. A spawn returns only once the program is loaded, so a
+/// local one stands between slurmd and a file system that may hang.
+pub fn site_command(program: &Path) -> Command {
+    let mut command = command("/usr/bin/env");
     // `env` would take such a path for a variable.
-    let direct = program.as_os_str().as_encoded_bytes().contains(&b'=');
-    let mut command = Command::new(if direct { program } else { Path::new("/usr/bin/env") });
-    command.env_clear().envs(variables.iter().copied()).args((!direct).then_some(program));
+    if program.as_os_str().as_encoded_bytes().contains(&b'=') {
+        command.args(["/usr/bin/nice", "-n0"]);
+    }
+    command.arg(program);
     command
 }
 
@@ -170,42 +64,98 @@ pub fn ending(status: WaitStatus) -> String {
     }
 }
 
-/// The wait status comes only while the main loop runs.
-pub fn spawn(command: &mut Command) -> io::Result<(Child, Spawned)> {
-    let child = command.stdin(Stdio::null()).process_group(0).spawn()?;
-    let status = CHILDREN.with(|children| children.watch(child.id()));
-    Ok((child, status))
+/// Starts the command as it is.
+#[expect(clippy::disallowed_methods, reason = "commands are made by this module")]
+pub fn start(command: &mut Command) -> io::Result<Spawned> {
+    let pid = command.spawn()?.id();
+    Ok(CHILDREN.with(|children| children.watch(pid)))
 }
 
-/// What a short-lived command prints, and then its wait status. After `limit` it is killed.
-pub async fn run(command: &mut Command, limit: Duration) -> io::Result<(String, Spawned)> {
-    let (mut child, status) = spawn(command.stdout(Stdio::piped()))?;
-    let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-    let mut stdout = pipe::Receiver::from_owned_fd(stdout.into())?.take(1 << 16);
-    let mut text = Vec::new();
-    if tokio::time::timeout(limit, stdout.read_to_end(&mut text)).await.is_err() {
-        let _ = slurmd_sys::processes::signal_group(child.id(), nix::libc::SIGKILL);
-        return Err(io::Error::other(format!("it did not end within {} s", limit.as_secs())));
+/// Without input, and in a process group of its own.
+pub fn spawn(command: &mut Command) -> io::Result<Spawned> {
+    start(command.stdin(Stdio::null()).process_group(0))
+}
+
+/// How much of the end of its output is kept.
+#[derive(Clone, Copy)]
+pub enum Keep {
+    Output(usize),
+    OutputAndErrors(usize),
+}
+
+pub struct Ended {
+    /// `None` if it ran out of time.
+    pub status: Option<WaitStatus>,
+    pub output: String,
+}
+
+/// As in stock, what the program leaves in its group may run for as long as it holds the pipe, within `limit`.
+pub async fn run(command: &mut Command, limit: Duration, keep: Keep) -> io::Result<Ended> {
+    let deadline = Instant::now() + limit;
+    let (reader, writer) = io::pipe()?;
+    let (most, errors) = match keep {
+        Keep::Output(most) => (most, Stdio::null()),
+        Keep::OutputAndErrors(most) => (most, writer.try_clone()?.into()),
+    };
+    let pipe = pipe::Receiver::from_owned_fd(reader.into())?;
+    let mut output = Output { pipe, tail: Vec::new(), most };
+    let spawned = spawn(command.stdout(writer).stderr(errors));
+    // The command holds the pipe open too.
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut program = spawned?;
+    let group = program.pid;
+    LIMITED.with_borrow_mut(|groups| groups.insert(group));
+    let ended = timeout_at(deadline, async {
+        tokio::select! {
+            exit = program.exit() => exit,
+            () = output.read_to_end() => program.exit().await,
+        }
+    });
+    let status = ended.await.ok().map(|exit| exit.status);
+    if processes::signal_group(group, 0).is_err() {
+        LIMITED.with_borrow_mut(|groups| groups.remove(&group));
     }
-    Ok((String::from_utf8_lossy(text.trim_ascii()).into_owned(), status))
+    let _ = timeout(LAST_WORDS, output.read_to_end()).await;
+    let text = String::from_utf8_lossy(output.tail.trim_ascii()).into_owned();
+    spawn_local(async move {
+        let _ = timeout_at(deadline, output.read_to_end()).await;
+        // Once the program has ended, a process with its number is another's.
+        let reused = status.is_some() && processes::signal(group, 0).is_ok();
+        if LIMITED.with_borrow_mut(|groups| groups.remove(&group)) && !reused {
+            kill_group(group);
+        }
+    });
+    Ok(Ended { status, output: text })
 }
 
 /// What one of our own binaries prints on trial.
 pub async fn output(command: &mut Command) -> io::Result<String> {
-    Ok(run(command, TRIAL_PATIENCE).await?.0)
+    let Ended { status, output } = run(command, TRIAL_PATIENCE, Keep::Output(1 << 16)).await?;
+    let late = || io::Error::other(format!("it did not end within {} s", TRIAL_PATIENCE.as_secs()));
+    status.map(|_| output).ok_or_else(late)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// No later slurmd would hold them to their time limits.
+pub fn stop_all() {
+    LIMITED.take().into_iter().for_each(kill_group);
+}
 
-    #[test]
-    fn only_our_stepd_names_its_link() {
-        assert_eq!(
-            link_versions("slurmd-rs slurmstepd 9.1.0 (link 1 to 12) and more"),
-            Some((1, 12))
-        );
-        assert_eq!(link_versions("slurm-wlm 24.11.5"), None);
-        assert_eq!(link_versions(""), None);
+fn kill_group(group: u32) {
+    let _ = processes::signal_group(group, nix::libc::SIGKILL);
+}
+
+struct Output {
+    pipe: pipe::Receiver,
+    tail: Vec<u8>,
+    most: usize,
+}
+
+impl Output {
+    async fn read_to_end(&mut self) {
+        let mut piece = [0; 4096];
+        while let Ok(count @ 1..) = self.pipe.read(&mut piece).await {
+            self.tail.extend(&piece[..count]);
+            self.tail.drain(..self.tail.len().saturating_sub(self.most));
+        }
     }
 }

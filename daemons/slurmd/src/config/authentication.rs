@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use slurmd_auth::{Backend, KeyError, KeyFiles, Signer};
 use slurmd_conf::{AuthInfo, AuthType, Config};
 
-use crate::configless::{CACHE_FOLDER, DEFAULT_CONFIGS};
-use crate::{hardware, sack};
+
+use super::hardware;
+use super::source::{CACHE_FOLDER, DEFAULT_CONFIGS};
+
+pub const PUBLIC_SACK_SOCKET: &str = "/run/slurm/sack.socket";
 
 pub struct Authentication {
     pub messages: Backend,
@@ -48,7 +51,7 @@ impl Authentication {
         let Backend::Slurm(_) = self.messages else { return None };
         let usual = [
             &format!("/run/slurm-{}/sack.socket", config.cluster_name),
-            sack::PUBLIC_SOCKET,
+            PUBLIC_SACK_SOCKET,
             "/run/slurmctld/sack.socket",
             "/run/slurmdbd/sack.socket",
         ];
@@ -56,7 +59,8 @@ impl Authentication {
     }
 }
 
-/// The ways to ask a controller for the configuration, the likeliest first.
+/// The ways to ask a controller for the configuration, the likeliest first. Blocks.
+#[expect(clippy::disallowed_methods, reason = "its caller has a thread for it")]
 pub fn without_config(info: &AuthInfo) -> Vec<Result<Backend, KeyError>> {
     let keyed = signer(&local_folders(), info, None).map(Backend::Slurm);
     match keyed {

@@ -6,13 +6,10 @@ use slurmd_conf::{Config, DebugFlags, LogLevel, LogTimeFormat};
 use slurmd_link::LogSettings;
 use slurmd_log::{INFO, Outputs};
 
-use crate::cli::Cli;
-use crate::setup::Setup;
-use crate::{Fatal, OrFatal, systemd};
-
-const ISO8601_MS: &str = "%Y-%m-%dT%T%.3f";
-const QUIET: u8 = 0;
-const PROGRAM: &str = "slurmd";
+use crate::base::cli::Cli;
+use crate::base::log::{ISO8601_MS, PROGRAM, QUIET};
+use crate::base::systemd;
+use crate::config::Setup;
 
 /// What `scontrol setdebug` and `setdebugflags` change. It lasts until the next reconfigure.
 pub struct Debugging(Mutex<(Option<LogLevel>, DebugFlags)>);
@@ -41,30 +38,6 @@ impl Debugging {
     }
 }
 
-/// Until there is a configuration.
-pub fn to_stderr() {
-    let stderr_is_journal = systemd::stderr_is_journal();
-    let _ = slurmd_log::configure(
-        PROGRAM,
-        Outputs { stderr_level: INFO, stderr_is_journal, ..Default::default() },
-    );
-}
-
-/// While there is none to be had.
-pub fn without_config(cli: &Cli) {
-    let level = INFO.saturating_add(cli.verbosity);
-    let outputs = Outputs {
-        file: cli.log_file.clone(),
-        file_level: level,
-        stderr_level: level,
-        stderr_is_journal: systemd::stderr_is_journal(),
-        syslog_level: if cli.detaches() { level } else { QUIET },
-        time_format: ISO8601_MS.into(),
-        prefix: String::new(),
-    };
-    let _ = slurmd_log::configure(PROGRAM, outputs);
-}
-
 pub fn level(cli: &Cli, setup: &Setup) -> u8 {
     if let Some(level) = setup.debugging.state().0 {
         level as u8
@@ -76,7 +49,7 @@ pub fn level(cli: &Cli, setup: &Setup) -> u8 {
 }
 
 /// Also reopens the file. A daemon that is `starting` still shows its errors to whoever started it.
-pub fn configure(cli: &Cli, setup: &Setup, starting: bool) -> Result<(), Fatal> {
+pub fn configure(cli: &Cli, setup: &Setup, starting: bool) {
     let LogSettings { file_level, syslog_level, time_format, .. } = for_stepds(cli, setup);
     let in_syslog = cli.detaches() || setup.config.slurmd_syslog_debug.is_some();
     let outputs = Outputs {
@@ -94,9 +67,7 @@ pub fn configure(cli: &Cli, setup: &Setup, starting: bool) -> Result<(), Fatal> 
         time_format,
         prefix: String::new(),
     };
-    let file = setup.log_file.clone().unwrap_or_default();
-    slurmd_log::configure(PROGRAM, outputs)
-        .or_fatal(format_args!("cannot open the log file {}", file.display()))
+    slurmd_log::configure(PROGRAM, outputs);
 }
 
 /// A stepd has no standard error, so without a file it uses syslog.

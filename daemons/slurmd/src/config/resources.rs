@@ -2,26 +2,19 @@
 //! one the controller runs may change or not be known yet.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::OnceLock;
 
 use slurmd_cgroup::Bounds;
 use slurmd_conf::{CgroupConf, Config};
 use slurmd_gres::{Error, Found};
-use slurmd_link::{NodeRecord, Spool};
 use slurmd_placement::{Counting, IdSet, Machine, SpecOrder, Topology};
 use slurmd_release::Release;
 use slurmd_wire::Version;
-use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
-use crate::hardware::Vitals;
-use crate::node::{Node, RECORD_KEY};
-use crate::setup::Setup;
-use crate::status::{Awaited, waits};
-use crate::{Fatal, OrFatal, hardware};
-
-const DEVICE_POLL: Duration = Duration::from_secs(1);
+use super::Setup;
+use super::hardware::{self, Vitals};
+use crate::base::{Fatal, OrFatal};
 
 pub struct Resources {
     /// For each of [`Version::ALL`].
@@ -106,7 +99,8 @@ impl Resources {
         &self.view(release).topology
     }
 
-    pub fn gres(
+    /// Blocks until it has succeeded once for the release.
+    pub(super) fn gres(
         &self,
         config: &Config,
         node: &slurmd_conf::Node,
@@ -131,14 +125,12 @@ impl Resources {
         Ok(gres.get_or_init(|| found))
     }
 
-    /// The generic resources, once [`until_complete`] has returned for this release.
-    pub fn explained(&self, release: Release) -> Option<&Found> {
-        let view = self.view(release);
-        view.explained.get().and(view.gres.get())
+    pub(super) fn found(&self, release: Release) -> Option<&Found> {
+        self.view(release).gres.get()
     }
 
     /// Logs, once, where the hardware differs from the configuration.
-    fn explain(&self, setup: &Setup, release: Release) {
+    pub fn explain(&self, setup: &Setup, release: Release, tmp_disk_mb: u32) {
         let (node, view) = (&setup.node, self.view(release));
         view.explained.get_or_init(|| {
             for difference in &view.topology.warnings {
@@ -148,7 +140,7 @@ impl Resources {
                     info!("{}: {difference}", node.location);
                 }
             }
-            let shortfalls = hardware::fit::shortfalls(setup);
+            let shortfalls = hardware::fit::shortfalls(setup, tmp_disk_mb);
             for short in &shortfalls {
                 if short.is_refused {
                     error!("{}: {short}", node.location);
@@ -159,7 +151,7 @@ impl Resources {
             if shortfalls.iter().any(|short| short.is_refused)
                 || view.topology.warnings.iter().any(|difference| difference.is_fault())
             {
-                warn!("this machine fits {}", hardware::fit::corrected_line(setup, release));
+                warn!("this machine fits {}", hardware::fit::corrected_line(setup, release, tmp_disk_mb));
             }
             view.gres
                 .get()
@@ -170,43 +162,3 @@ impl Resources {
     }
 }
 
-pub async fn discover(setup: &Arc<Setup>, release: Release) -> Result<(), Fatal> {
-    let setup = Arc::clone(setup);
-    let found = spawn_blocking(move || setup.gres(release).map(|_| ())).await;
-    found.or_fatal("cannot look for generic resources")?.map_err(|cause| Fatal(cause.to_string()))
-}
-
-/// Returns when the node has all that it must register. With less, the controller would drain it.
-pub async fn until_complete(node: &Node) {
-    let mut said = String::new();
-    loop {
-        let (setup, release) = (node.setup(), node.release(Version::NEWEST));
-        match discover(&setup, release).await {
-            Ok(()) => {
-                waits::end(Awaited::Devices);
-                return setup.resources.explain(&setup, release);
-            }
-            Err(Fatal(cause)) if cause != said => {
-                warn!("not registering yet: {cause}");
-                waits::begin(Awaited::Devices, format!("the node's resources: {cause}"));
-                said = cause;
-            }
-            Err(_) => {}
-        }
-        tokio::time::sleep(DEVICE_POLL).await;
-    }
-}
-
-/// For `-G`.
-pub fn describe(setup: &Setup) -> Result<(), Fatal> {
-    let spool =
-        setup.spool_dir.exists().then(|| Spool::open(&setup.spool_dir, &setup.node.name).ok());
-    let record =
-        spool.flatten().and_then(|spool| spool.load::<NodeRecord>(&RECORD_KEY.to_owned()).ok()?);
-    let remembered = record.and_then(|record| Version::from_wire(record.protocol?).ok());
-    let release = Release::new(setup.pinned.or(remembered).unwrap_or(Version::NEWEST));
-    let found = setup.gres(release).map_err(|cause| Fatal(cause.to_string()))?;
-    found.warnings.iter().for_each(|line| warn!("{line}"));
-    found.inventory.describe().iter().for_each(|line| eprintln!("{line}"));
-    Ok(())
-}

@@ -1,8 +1,10 @@
 //! One reading of the configuration, checked and resolved for this node. A reconfigure makes a new
 //! one and swaps it in whole.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use nix::unistd::{Uid, User};
 use slurmd_auth::Suite;
@@ -13,17 +15,22 @@ use slurmd_placement::Topology;
 use slurmd_release::Release;
 use slurmd_rpc::ServerSettings;
 use slurmd_wire::Version;
-use tracing::{error, warn};
+use tracing::warn;
 
-use crate::authentication::Authentication;
-use crate::cli::Cli;
-use crate::dynamic::OwnNode;
-use crate::logging::Debugging;
-use crate::resources::Resources;
-use crate::{Fatal, OrFatal, hardware, logging};
+use super::authentication::{self, Authentication};
+use super::dynamic::OwnNode;
+use super::logging::{self, Debugging};
+use super::hardware;
+use super::resources::Resources;
+use crate::base::blocking::{self, BRIEF, Subject};
+use crate::base::cli::Cli;
+use crate::base::log::complain;
+use crate::base::{Fatal, OrFatal, names};
 
 /// Well above a launch with Slurm's largest usual script, environment and host lists.
 const LONGEST_REQUEST: u32 = 128 << 20;
+/// For all files, and a first look at the devices.
+const LOAD_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Setup {
     pub config: Config,
@@ -32,7 +39,7 @@ pub struct Setup {
     pub helpers: Helpers,
     pub cgroup_conf: CgroupConf,
     pub mpi_conf: slurmd_conf::MpiConf,
-    pub container: Option<JobContainer>,
+    pub job_container: Option<JobContainer>,
     pub hostname: String,
     /// Under `-Z`, the node's line without its name.
     pub dynamic_keys: Option<String>,
@@ -48,8 +55,16 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Blocks, on files and on name services. Relative paths start from `folder`.
-    pub fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Self, Fatal> {
+    /// Relative paths start from `folder`.
+    pub async fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Arc<Self>, Fatal> {
+        let subject = Subject::Configuration(path.into());
+        let (cli, folder, path) = (cli.clone(), folder.to_owned(), path.to_owned());
+        let read = move || Self::read(&cli, &folder, &path);
+        blocking::run(subject, LOAD_PATIENCE, read).await?.map(Arc::new)
+    }
+
+    /// Blocks, on files and on name services.
+    fn read(cli: &Cli, folder: &Path, path: &Path) -> Result<Self, Fatal> {
         let Loaded { config, mut warnings } = Config::load(path)?;
         let hostname = hardware::short_hostname();
         let listed = || find_node(&config, cli.node.as_deref(), &hostname);
@@ -62,7 +77,7 @@ impl Setup {
             .partition(|finding| finding.severity == Severity::Refuse);
         // A check names them itself, and goes on.
         if !refusals.is_empty() && !cli.check {
-            return Err(Fatal(
+            return Err(Fatal::new(
                 refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
             ));
         }
@@ -75,19 +90,19 @@ impl Setup {
         let slurmd_uid = user_id(&config, "SlurmdUser", &config.slurmd_user)?;
         if Uid::effective().as_raw() != slurmd_uid && !cli.check {
             let (place, user) = (config.location("SlurmdUser"), &config.slurmd_user);
-            return Err(Fatal(format!(
+            return Err(Fatal::new(format!(
                 "{place}: SlurmdUser is {user}, but slurmd runs as uid {}",
                 Uid::effective()
             )));
         }
         let slurm_uid = user_id(&config, "SlurmUser", &config.slurm_user)?;
         let authentication =
-            Authentication::load(&config).map_err(|cause| Fatal(cause.to_string()))?;
+            Authentication::load(&config).map_err(Fatal::new)?;
         let (cgroup_conf, more) = CgroupConf::load(&config)?;
         warnings.extend(more);
         let (mpi_conf, more) = slurmd_conf::MpiConf::load(&config)?;
         warnings.extend(more);
-        let container = JobContainer::load(&config, &node.name, &node.hostname, &mut warnings)?;
+        let job_container = JobContainer::load(&config, &node.name, &node.hostname, &mut warnings)?;
         let helpers = Helpers::load(&config, &node.name, &mut warnings)?;
         let resources = Resources::load(&config, &mut node, &cgroup_conf)?;
         let place = |pattern: &slurmd_conf::PathPattern| {
@@ -114,7 +129,7 @@ impl Setup {
             resources,
             cgroup_conf,
             mpi_conf,
-            container,
+            job_container,
             helpers,
             config,
             node,
@@ -132,14 +147,46 @@ impl Setup {
         self.resources.topology(release)
     }
 
-    /// Blocks until it has succeeded once for the release.
-    pub fn gres(&self, release: Release) -> Result<&slurmd_gres::Found, slurmd_gres::Error> {
-        self.resources.gres(&self.config, &self.node, release)
+    /// Once [`discover_gres`](Self::discover_gres) has succeeded for the release.
+    pub fn gres(&self, release: Release) -> Option<&slurmd_gres::Found> {
+        self.resources.found(release)
     }
 
-    pub fn tmp_disk_mb(&self) -> u32 {
+    /// Only a success is remembered.
+    pub async fn discover_gres(
+        self: &Arc<Self>,
+        release: Release,
+        patience: Duration,
+    ) -> Result<&slurmd_gres::Found, Fatal> {
+        if self.gres(release).is_none() {
+            let setup = Arc::clone(self);
+            let search = move || setup.resources.gres(&setup.config, &setup.node, release).map(|_| ());
+            blocking::run(Subject::Devices, patience, search).await?.map_err(|cause| Fatal {
+                text: cause.to_string(),
+                may_pass: matches!(cause, slurmd_gres::Error::Waiting(_)),
+            })?;
+        }
+        self.gres(release).ok_or_else(|| Fatal::new("no generic resources were found"))
+    }
+
+    /// The device files that jobs are given although they are gone. `None` if that cannot be told.
+    pub async fn lost_devices(self: &Arc<Self>, release: Release) -> Option<Vec<String>> {
+        if !self.gres(release)?.inventory.has_files() {
+            return Some(Vec::new());
+        }
+        let setup = Arc::clone(self);
+        let look = move || setup.gres(release).map(|found| found.inventory.missing_files());
+        blocking::run(Subject::Devices, BRIEF, look).await.ok().flatten()
+    }
+
+    /// While `TmpFS` hangs, the configured size stands in: the controller drains a node that has less.
+    pub async fn tmp_disk_mb(&self) -> u32 {
         let folder = self.config.tmp_disk_path(&self.node);
-        hardware::tmp_disk_mb(&folder).inspect_err(|cause| error!("{cause}")).unwrap_or_default()
+        let subject = Subject::Path(folder.clone());
+        match blocking::run(subject, BRIEF, move || hardware::tmp_disk_mb(&folder)).await {
+            Ok(size) => size.inspect_err(|cause| complain(format_args!("{cause}"))).unwrap_or(0),
+            Err(_) => self.node.hardware.tmp_disk_mib,
+        }
     }
 
     pub fn host(&self, release: Release) -> Host<'_> {
@@ -177,7 +224,7 @@ impl Setup {
                 slurm_uid: self.slurm_uid,
                 slurmd_uid: self.slurmd_uid,
                 hash_suite: suite.id(),
-                munge_socket: crate::authentication::munge_socket(&config.auth_info).into(),
+                munge_socket: authentication::munge_socket(&config.auth_info).into(),
                 token_ttl: config.auth_info.ttl,
                 sack_sockets: self.authentication.sack_sockets(config),
             },
@@ -209,14 +256,12 @@ impl Setup {
         }
     }
 
-    /// Blocks on the name service under `NoInAddrAny`.
-    pub fn listen_address(&self) -> Result<SocketAddr, Fatal> {
+    pub async fn listen_address(&self) -> Result<SocketAddr, Fatal> {
         let communication = &self.config.communication;
         let ip = if communication.no_in_addr_any {
-            let found = (self.node.address.as_str(), 0).to_socket_addrs().into_iter().flatten();
-            let own = self.usable(found).into_iter().next();
+            let own = self.look_up(&self.node.address).await.into_iter().next();
             own.ok_or_else(|| {
-                Fatal(format!("NoInAddrAny is set, but {} has no address", self.node.address))
+                Fatal::passing(format!("NoInAddrAny is set, but {} has no address", self.node.address))
             })?
         } else if communication.ipv6 {
             Ipv6Addr::UNSPECIFIED.into()
@@ -236,18 +281,10 @@ impl Setup {
 
     /// The addresses of a host, in the families that the cluster uses.
     pub async fn look_up(&self, host: &str) -> Vec<IpAddr> {
-        let found =
-            tokio::time::timeout(self.config.message_timeout, tokio::net::lookup_host((host, 0)))
-                .await;
-        self.usable(found.into_iter().flatten().flatten())
-    }
-
-    fn usable(&self, found: impl Iterator<Item = SocketAddr>) -> Vec<IpAddr> {
         let communication = &self.config.communication;
+        let mut found = names::addresses(host, self.config.message_timeout).await;
+        found.retain(|ip| if ip.is_ipv4() { communication.ipv4 } else { communication.ipv6 });
         found
-            .map(|address| address.ip())
-            .filter(|ip| if ip.is_ipv4() { communication.ipv4 } else { communication.ipv6 })
-            .collect()
     }
 }
 
@@ -261,20 +298,21 @@ pub fn find_node(
         Some(name) => config
             .nodes
             .by_name(name)
-            .ok_or_else(|| Fatal(format!("{path} has no NodeName={name}"))),
+            .ok_or_else(|| Fatal::new(format!("{path} has no NodeName={name}"))),
         None => {
             let full_name = nix::unistd::gethostname().unwrap_or_default();
             let node = config.nodes.by_host(&[hostname, &full_name.to_string_lossy()]);
             node.ok_or_else(|| {
-                Fatal(format!("{path} has no node for the host {hostname}; name one with -N"))
+                Fatal::new(format!("{path} has no node for the host {hostname}; name one with -N"))
             })
         }
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "`Setup::load` has a thread for it")]
 fn user_id(config: &Config, key: &str, user: &str) -> Result<u32, Fatal> {
     let named = User::from_name(user).ok().flatten().map(|entry| entry.uid.as_raw());
     named
         .or(user.parse().ok())
-        .ok_or_else(|| Fatal(format!("{}: {key}={user}: no such user", config.location(key))))
+        .ok_or_else(|| Fatal::new(format!("{}: {key}={user}: no such user", config.location(key))))
 }

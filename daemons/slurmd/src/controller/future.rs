@@ -4,72 +4,36 @@
 //! job not listed. So the name is kept on disk, and the controller is asked before it is told.
 //! The true registrations are those of a listed node, since older controllers check no others.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use slurmd_auth::Authenticator;
-use slurmd_conf::{Config, Node, NodeKind};
+use slurmd_conf::NodeKind;
 use slurmd_release::Release;
 use slurmd_rpc::{Answer, Backoff, Controller, VersionChoice};
 use slurmd_wire::{DynamicKind, Message, Registration, RegistrationFlags, node_state};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error, info};
 
-use super::{completed_keys, given_name};
-use crate::cli::Cli;
-use crate::setup::Setup;
-use crate::status::{Awaited, waits};
-use crate::{Fatal, OrFatal, atomic, hardware, peers};
+use super::{Uplink, node_info};
+use crate::base::cli::Cli;
+use crate::base::words::Awaited;
+use crate::base::{Fatal, waits};
+use crate::config::dynamic::future::remember;
+use crate::config::dynamic::given_name;
+use crate::config::{Configuration, Setup, hardware};
 
 /// How long a start waits for the controller when the node has had a name before.
 const PATIENCE_WITH_NAME: Duration = Duration::from_secs(3);
-
-/// The spool under the name that the node comes with.
-fn first_spool(cli: &Cli, config: &Config, folder: &Path) -> PathBuf {
-    folder.join(config.spool_dir.expand(&given_name(cli), &hardware::short_hostname()))
-}
-
-/// Newer stock daemons stay in that one, and so their jobs are there.
-pub(super) fn stock_spool(cli: &Cli, config: &Config, folder: &Path) -> Option<PathBuf> {
-    Some(first_spool(cli, config, folder)).filter(|spool| spool.join("cred_state").exists())
-}
-
-fn name_file(cli: &Cli, config: &Config, folder: &Path) -> PathBuf {
-    first_spool(cli, config, folder).join(format!("slurmd-rs.{}.future", given_name(cli)))
-}
-
-/// The node of slurm.conf that this machine was last told to be, or else a stand-in made of its hardware.
-pub(super) fn node(cli: &Cli, config: &Config, folder: &Path) -> Result<Node, Fatal> {
-    let given = given_name(cli);
-    let remembered = fs::read_to_string(name_file(cli, config, folder)).unwrap_or_default();
-    let known = config.nodes.by_name(remembered.trim());
-    match known.or_else(|| config.nodes.iter().find(|it| it.name == given || it.hostname == given))
-    {
-        Some(node) => Ok(node),
-        None => Ok(config.nodes.dynamic(&given, &completed_keys(cli, config)?, &mut Vec::new())?),
-    }
-}
-
-fn remember(cli: &Cli, config: &Config, folder: &Path, name: &str) -> Result<(), Fatal> {
-    if config.nodes.by_name(name).is_none() {
-        let path = config.path.display();
-        return Err(Fatal(format!("the controller calls this node {name}, which {path} lacks")));
-    }
-    let file = name_file(cli, config, folder);
-    let draft = file.with_extension("draft");
-    fs::create_dir_all(first_spool(cli, config, folder))
-        .and_then(|()| atomic::write(&file, &draft, 0o644, format!("{name}\n").as_bytes()))
-        .or_fatal(format_args!("cannot keep the node's name in {}", file.display()))
-}
 
 /// Gives a `-F` node its name. If that takes a controller that is away, it calls `waiting` and waits.
 pub async fn settle(
     cli: &Cli,
     folder: &Path,
-    setup: Setup,
+    setup: Arc<Setup>,
     mut waiting: impl FnMut(),
-) -> Result<Setup, Fatal> {
+) -> Result<Arc<Setup>, Fatal> {
     if cli.future.is_none() {
         return Ok(setup);
     }
@@ -101,7 +65,7 @@ pub async fn settle(
     };
     waits::end(Awaited::Controller);
     remember(cli, &setup.config, folder, &name)?;
-    Setup::load(cli, folder, &setup.config.path)
+    Setup::load(cli, folder, &setup.config.path).await
 }
 
 /// The outer error is worth another try.
@@ -116,7 +80,7 @@ async fn ask(
     };
     let release = Release::new(version);
     if cli.node.is_some() && release.maps_future_nodes_by_host {
-        return Ok(Err(Fatal(format!(
+        return Ok(Err(Fatal::new(format!(
             "-F with -N: Slurm {version} knows such a node only by its host's name"
         ))));
     }
@@ -127,7 +91,7 @@ async fn ask(
     }
     // The controller finds a node by its host's name too.
     for name in listed.iter().map(|node| &node.name).chain([own]) {
-        let info = peers::node_info(controller, name).await.map_err(|cause| cause.to_string())?;
+        let info = node_info(controller, name).await.map_err(|cause| cause.to_string())?;
         let ours = info.filter(|info| {
             info.state & node_state::BASE_MASK != node_state::FUTURE
                 && info.hostname.as_deref() == Some(setup.hostname.as_bytes())
@@ -164,7 +128,7 @@ async fn ask(
         _ => {
             let feature = cli.future.iter().flatten().map(|name| format!(" Features={name}"));
             let keys = hardware::cpu_keys(cpus) + &feature.collect::<String>();
-            Ok(Err(Fatal(format!("-F: the controller has no State=FUTURE node left with {keys}"))))
+            Ok(Err(Fatal::new(format!("-F: the controller has no State=FUTURE node left with {keys}"))))
         }
     }
 }
@@ -182,33 +146,29 @@ async fn controller(cli: &Cli, setup: &Setup) -> Controller {
     )
 }
 
-/// Whether the node may register under its name. A controller that has forgotten this machine makes
-/// it a node anew, and under another name slurmd starts over.
-pub async fn confirm(node: &crate::node::Node) -> bool {
-    if node.cli.future.is_none() {
-        return true;
-    }
-    let mut back = node.uplink.back.subscribe();
-    let verdict = loop {
-        back.mark_unchanged();
-        match ask(&node.cli, &node.setup(), &node.uplink.controller).await {
-            Ok(verdict) => break verdict,
-            Err(cause) => debug!("cannot confirm the node's name: {cause}"),
+impl Uplink {
+    /// Whether the node may register under its name. A controller that has forgotten this machine makes
+    /// it a node anew, and under another name slurmd starts over.
+    pub(super) async fn confirm_name(&self) -> bool {
+        let config @ Configuration { cli, start_folder, .. } = self.config;
+        if cli.future.is_none() {
+            return true;
         }
-        node.uplink.note_lost();
-        let _ = back.changed().await;
-    };
-    if verdict.as_ref().is_ok_and(|name| *name == node.name()) {
-        return true;
-    }
-    match verdict
-        .and_then(|name| remember(&node.cli, &node.setup().config, &node.start_folder, &name))
-    {
-        Ok(()) => node.reconfigure_asked.notify_one(),
-        Err(cause) => {
-            error!("{cause}");
-            waits::note_registration(Some(&cause.0));
+        let attempt = async || {
+            let asked = ask(cli, &config.setup(), &self.controller).await;
+            asked.inspect_err(|cause| debug!("cannot confirm the node's name: {cause}"))
+        };
+        let verdict = self.retry(attempt).await;
+        if verdict.as_ref().is_ok_and(|name| *name == config.name()) {
+            return true;
         }
+        match verdict.and_then(|name| remember(cli, &config.setup().config, start_folder, &name)) {
+            Ok(()) => self.control.reconfigure.notify_one(),
+            Err(cause) => {
+                error!("{cause}");
+                waits::note_registration(Some(&cause.text));
+            }
+        }
+        false
     }
-    false
 }

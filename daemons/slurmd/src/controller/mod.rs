@@ -1,27 +1,39 @@
 //! The node's side of its conversation with the controller. While that is away, one task looks
 //! out for it, and everything else on the node sleeps until that task has news.
 
+pub mod configless;
 pub mod diagnosis;
+mod drains;
+pub mod future;
+mod peers;
+mod questions;
 mod registration;
-mod reports;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use slurmd_auth::Authenticator;
-use slurmd_link::ControllerSettings;
+use slurmd_release::Release;
 use slurmd_rpc::{Answer, Backoff, CallError, Controller, ControllerError, VersionChoice};
 use slurmd_sys::unix_time;
-use slurmd_wire::{BuildInfoRequest, Message, ReturnCode, Tres, Version};
+use slurmd_wire::{JobNotify, Message, StepId, Tres, Version};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info};
 
-pub use self::reports::{drain_if_spool_full, notify_job, send_report};
-use crate::node::Node;
-use crate::status::{Awaited, waits};
-use crate::{configless, features, health};
+use self::drains::Drains;
+pub use self::peers::{JobNodes, Peers};
+pub use self::questions::{JobStanding, node_info};
+pub use self::registration::{NodeFeatures, Occupants};
+use crate::base::log::complain;
+use crate::base::words::Awaited;
+use crate::base::{Control, Store, waits};
+use crate::config::Configuration;
 
 const FIRST_PROBE: Duration = Duration::from_millis(500);
 const SLOWEST_PROBE: Duration = Duration::from_secs(8);
@@ -29,14 +41,24 @@ const SLOWEST_PROBE: Duration = Duration::from_secs(8);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 
 pub struct Uplink {
+    config: &'static Configuration,
+    store: &'static Store,
+    control: &'static Control,
+    auth: Authenticator,
     pub controller: Controller,
-    /// Changes each time that the controller answers after a failure.
-    pub back: watch::Sender<()>,
-    pub last_heard: Cell<i64>,
-    /// The resources that the controller accounts for.
-    pub tres: RefCell<Vec<Tres>>,
+    pub drains: Drains,
+    /// When this slurmd started.
+    pub started: i64,
+    /// Stands in for the boot time, after `-b` or a change of features that needed no reboot.
+    pub rebooted: Cell<Option<i64>>,
+    pub node_features: RefCell<NodeFeatures>,
+    last_heard: Cell<i64>,
+    tres: RefCell<Rc<[Tres]>>,
+    /// A call that has failed is worth another try.
+    back: watch::Sender<()>,
+    outages: watch::Sender<()>,
     /// The controller was looked for and not found.
-    pub missing: Notify,
+    missing: Notify,
     lost: Notify,
     heard: Notify,
     registration_due: Notify,
@@ -45,23 +67,84 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn new(auth: Authenticator, settings: &ControllerSettings) -> Self {
+    pub fn new(
+        config: &'static Configuration,
+        store: &'static Store,
+        control: &'static Control,
+        auth: Authenticator,
+    ) -> Self {
+        let timeouts = slurmd_bridge::timeouts(&config.settings.borrow().controller);
         Self {
-            controller: Controller::new(
-                auth,
-                Vec::new(),
-                slurmd_bridge::timeouts(settings),
-                VersionChoice::Unknown,
-            ),
-            back: watch::Sender::new(()),
+            config,
+            store,
+            control,
+            controller: Controller::new(auth.clone(), Vec::new(), timeouts, VersionChoice::Unknown),
+            auth,
+            drains: Drains::new(store),
+            started: unix_time(),
+            rebooted: Cell::default(),
+            node_features: RefCell::default(),
             last_heard: Cell::new(0),
             tres: RefCell::default(),
+            back: watch::Sender::new(()),
+            outages: watch::Sender::new(()),
             missing: Notify::new(),
             lost: Notify::new(),
             heard: Notify::new(),
             registration_due: Notify::new(),
             checked_at: Cell::new(unix_time()),
         }
+    }
+
+    /// Returns when calls can be made.
+    pub async fn start(&'static self) {
+        self.choose_version();
+        self.find_addresses().await;
+        spawn_local(self.look_out());
+        spawn_local(self.follow_source());
+        spawn_local(self.send_drains());
+        self.auth.self_test().await.unwrap_or_else(|cause| error!("{cause}"));
+    }
+
+    pub async fn reconfigured(&self, old_pin: Option<Version>) {
+        let timeouts = slurmd_bridge::timeouts(&self.config.settings.borrow().controller);
+        self.controller.set_timeouts(timeouts);
+        if self.config.setup().pinned != old_pin {
+            self.choose_version();
+        }
+        self.find_addresses().await;
+        self.back.send_replace(());
+    }
+
+    /// The release whose behaviour users see: the controller's, or the newest until that is known.
+    pub fn release(&self) -> Release {
+        self.release_or(Version::NEWEST)
+    }
+
+    /// The same, with a better guess.
+    pub fn release_or(&self, guess: Version) -> Release {
+        let known = self.controller.version().or_else(|| self.remembered_version());
+        Release::new(known.unwrap_or(guess).max(Version::OLDEST))
+    }
+
+    /// The protocol last agreed with the controller, also by an earlier slurmd.
+    fn remembered_version(&self) -> Option<Version> {
+        Version::from_wire(self.store.node().protocol?).ok()
+    }
+
+    /// Leads with the release, since that is what sites' tools compare.
+    pub fn version_text(&self, guess: Version) -> String {
+        format!("{}.0-rs{}", self.release_or(guess).version, env!("CARGO_PKG_VERSION"))
+    }
+
+    /// The resources that the controller accounts for.
+    pub fn tres(&self) -> Rc<[Tres]> {
+        Rc::clone(&self.tres.borrow())
+    }
+
+    /// By when the controller has given up on a client that it cannot reach, and dropped its job.
+    pub fn verdict_time(&self) -> Duration {
+        self.config.setup().config.message_timeout + Duration::from_secs(2)
     }
 
     /// A call has failed, here or in a stepd.
@@ -73,132 +156,160 @@ impl Uplink {
         self.last_heard.set(unix_time());
         self.heard.notify_waiters();
     }
-}
 
-pub fn start(node: &'static Node) {
-    spawn_local(follow_version(node));
-    spawn_local(look_out(node));
-    spawn_local(configless::follow_controller(node));
-    spawn_local(async move {
-        choose_version(node);
-        find_addresses(node).await;
-        node.auth.self_test().await.unwrap_or_else(|cause| error!("{cause}"));
-        node.features.replace(features::read(&node.setup().helpers).await);
-        health::check_at_start(node).await;
-        registration::keep_registered(node).await;
-    });
-}
-
-pub fn reconfigured(node: &'static Node, old_pin: Option<Version>) {
-    node.uplink
-        .controller
-        .set_timeouts(slurmd_bridge::timeouts(&node.settings.borrow().controller));
-    if node.setup().pinned != old_pin {
-        choose_version(node);
+    /// Zero if never.
+    pub fn last_heard(&self) -> i64 {
+        self.last_heard.get()
     }
-    spawn_local(async move {
-        find_addresses(node).await;
-        node.uplink.back.send_replace(());
-        node.features.replace(features::read(&node.setup().helpers).await);
-        node.uplink.registration_due.notify_one();
-    });
-}
 
-pub async fn register_now(node: &Node) {
-    registration::register(node, ReturnCode::SUCCESS, false).await;
-}
-
-/// By when the controller has given up on a client that it cannot reach, and dropped its job.
-pub fn verdict_time(node: &Node) -> Duration {
-    node.setup().config.message_timeout + Duration::from_secs(2)
-}
-
-/// The controller asks for one whenever it starts, and so also after an upgrade.
-pub async fn registration_asked(node: &Node) {
-    if may_be_newer(node).await {
-        let _ = node.uplink.controller.discover().await;
+    /// Changes each time that a call which has failed is worth another try.
+    pub fn watch_return(&self) -> watch::Receiver<()> {
+        self.back.subscribe()
     }
-    node.uplink.registration_due.notify_one();
-}
 
-/// A newer controller still takes our version, and trying the next one on an unchanged controller
-/// would put errors in its log. So we ask whether it has restarted, and as which release.
-async fn may_be_newer(node: &Node) -> bool {
-    let uplink = &node.uplink;
-    let Some(version) = uplink.controller.version() else { return false };
-    if version == Version::NEWEST || node.setup().pinned.is_some() {
-        return false;
+    /// Changes at the end of each time in which the controller's orders may not have arrived.
+    pub fn watch_outages(&self) -> watch::Receiver<()> {
+        self.outages.subscribe()
     }
-    let question = Message::BuildInfoRequest(BuildInfoRequest { since: uplink.checked_at.get() });
-    let Ok(Answer::Reply(Message::BuildInfo(build))) = uplink.controller.call(&question).await
-    else {
-        return false;
-    };
-    uplink.checked_at.set(build.loaded.saturating_add(1));
-    !build.is_from(version)
-}
 
-/// Calls until a controller in charge answers. The message is made anew for each try, and `None`
-/// withdraws it.
-pub async fn insist(node: &Node, mut message: impl FnMut() -> Option<Message>) -> Option<Answer> {
-    let mut back = node.uplink.back.subscribe();
-    loop {
-        back.mark_unchanged();
-        // A message may depend on the release, which a first call would find only after it is made.
-        let known = match node.uplink.controller.version() {
-            Some(version) => Ok(version),
-            None => node.uplink.controller.discover().await,
+    /// Calls until a controller in charge answers. The message is made anew for each try, and `None`
+    /// withdraws it.
+    pub async fn insist(&self, mut message: impl FnMut() -> Option<Message>) -> Option<Answer> {
+        let attempt = async || {
+            // A message may depend on the release, which a first call would find only after it is made.
+            let known = match self.controller.version() {
+                Some(version) => Ok(version),
+                None => self.controller.discover().await,
+            };
+            let Some(message) = message() else { return Ok(None) };
+            let answer = match known {
+                Ok(_) => self.controller.call(&message).await,
+                Err(cause) => Err(cause),
+            };
+            answer.map(Some).inspect_err(|cause| {
+                complain(format_args!("{} waits for the controller: {cause}", message.name()));
+                note_trouble(cause, &cause.to_string());
+            })
         };
-        let message = message()?;
-        let answer = match known {
-            Ok(_) => node.uplink.controller.call(&message).await,
-            Err(cause) => Err(cause),
-        };
-        match answer {
-            Ok(answer) => return Some(answer),
-            Err(cause) => {
-                node.complaints
-                    .error(format_args!("{} waits for the controller: {cause}", message.name()));
-                note_trouble(&cause, &cause.to_string());
-            }
-        }
-        node.uplink.note_lost();
-        let _ = back.changed().await;
+        self.retry(attempt).await
     }
-}
 
-async fn look_out(node: &Node) {
-    let uplink = &node.uplink;
-    let mut pauses = Backoff::new(FIRST_PROBE, SLOWEST_PROBE);
-    loop {
-        // A standby answers pings and nothing else, so only a quiet spell shows that all is well.
-        let calm_since = Instant::now();
-        uplink.lost.notified().await;
-        if calm_since.elapsed() > SLOWEST_PROBE {
-            pauses.reset();
-        }
-        let (mut pause, mut said) = (pauses.next_delay(), String::new());
+    pub async fn tell(&self, message: Message) -> Option<Answer> {
+        self.insist(|| Some(message.clone())).await
+    }
+
+    /// Tries again each time that the controller is found anew.
+    async fn retry<T, E>(&self, mut attempt: impl AsyncFnMut() -> Result<T, E>) -> T {
+        let mut back = self.back.subscribe();
         loop {
-            tokio::select! {
-                () = sleep(pause) => {}
-                () = uplink.heard.notified() => {}
+            back.mark_unchanged();
+            if let Ok(result) = attempt().await {
+                return result;
             }
-            find_addresses(node).await;
-            let Err(cause) = uplink.controller.discover().await else { break };
-            pause = pauses.next_delay();
-            if matches!(cause, ControllerError::Refused { .. }) {
-                pause += PAUSE_AFTER_REFUSAL;
-            }
-            if std::mem::replace(&mut said, cause.to_string()) != said {
-                let words = explained(node, &cause).await;
-                node.complaints.error(format_args!("the node waits for the controller: {words}"));
-                note_trouble(&cause, &words);
-            }
-            uplink.missing.notify_one();
+            self.note_lost();
+            let _ = back.changed().await;
         }
-        waits::end(Awaited::Authentication);
-        waits::end(Awaited::Controller);
-        uplink.back.send_replace(());
+    }
+
+    /// Tries once: the text is for a user who is waiting now.
+    pub async fn notify_job(&self, step_id: StepId, text: &str) {
+        let notice = Message::JobNotify(JobNotify { step_id, text: Some(text.into()) });
+        let _ = self.controller.call(&notice).await;
+    }
+
+    async fn look_out(&self) {
+        let mut pauses = Backoff::new(FIRST_PROBE, SLOWEST_PROBE);
+        loop {
+            // A standby answers pings and nothing else, so only a quiet spell shows that all is well.
+            let calm_since = Instant::now();
+            self.lost.notified().await;
+            if calm_since.elapsed() > SLOWEST_PROBE {
+                pauses.reset();
+            }
+            let (mut pause, mut said) = (pauses.next_delay(), String::new());
+            loop {
+                tokio::select! {
+                    () = sleep(pause) => {}
+                    () = self.heard.notified() => {}
+                }
+                self.find_addresses().await;
+                let Err(cause) = self.controller.discover().await else { break };
+                pause = pauses.next_delay();
+                if matches!(cause, ControllerError::Refused { .. }) {
+                    pause += PAUSE_AFTER_REFUSAL;
+                }
+                if std::mem::replace(&mut said, cause.to_string()) != said {
+                    let words = self.explained(&cause).await;
+                    complain(format_args!("the node waits for the controller: {words}"));
+                    note_trouble(&cause, &words);
+                }
+                self.missing.notify_one();
+            }
+            waits::end(Awaited::Authentication);
+            waits::end(Awaited::Controller);
+            self.back.send_replace(());
+            if !said.is_empty() {
+                self.outages.send_replace(());
+            }
+        }
+    }
+
+    async fn explained(&self, cause: &ControllerError) -> String {
+        let config = self.config;
+        let addresses = slurmd_bridge::controller_addresses(&config.settings.borrow().controller);
+        diagnosis::explain(cause, config.setup().auth_settings(&config.cli), addresses).await
+    }
+
+    fn choose_version(&self) {
+        let pinned = self.config.setup().pinned.map(VersionChoice::Pinned);
+        let choice = pinned.or(self.remembered_version().map(VersionChoice::Remembered));
+        self.controller.set_version(choice.unwrap_or(VersionChoice::Unknown));
+    }
+
+    /// The task that passes on each protocol that is agreed, and calls `changed`. Make it before the start.
+    pub fn follow_version(&self, changed: impl Fn()) -> impl Future<Output = ()> {
+        let (mut versions, mut first) = (self.controller.watch_version(), true);
+        async move {
+            while versions.changed().await.is_ok() {
+                let Some(version) = *versions.borrow_and_update() else { continue };
+                let why = self.config.setup().pinned.map_or("", |_| ", as SlurmdParameters says");
+                info!("speaking protocol {version} to the controller{why}");
+                let protocol = Some(version.to_wire());
+                self.store.change_node(|node| node.protocol = protocol);
+                self.config.settings.send_modify(|settings| settings.controller.protocol = protocol);
+                changed();
+                if !std::mem::take(&mut first) {
+                    self.register_soon();
+                }
+            }
+        }
+    }
+
+    /// A name that does not resolve keeps the addresses that it had.
+    async fn find_addresses(&self) {
+        let (setup, settings) = (self.config.setup(), &self.config.settings);
+        let mut hosts = Vec::new();
+        for name in setup.controller_names() {
+            let mut addresses = setup.look_up(name).await;
+            addresses.sort();
+            if addresses.is_empty() {
+                complain(format_args!("cannot resolve the controller's name {name}"));
+                let known = &settings.borrow().controller.hosts;
+                addresses.extend(known.iter().filter(|(it, _)| it == name).flat_map(|(_, old)| old));
+            }
+            hosts.push((name.clone(), addresses));
+        }
+        if Arc::ptr_eq(&setup, &self.config.setup()) {
+            let moved = settings.send_if_modified(|settings| {
+                std::mem::replace(&mut settings.controller.hosts, hosts) != settings.controller.hosts
+            });
+            let addresses = slurmd_bridge::controller_addresses(&settings.borrow().controller);
+            self.controller.set_addresses(addresses);
+            if moved {
+                // The look-out may be waiting on the old address.
+                self.heard.notify_waiters();
+            }
+        }
     }
 }
 
@@ -209,72 +320,5 @@ fn note_trouble(cause: &ControllerError, words: &str) {
     } else {
         waits::end(Awaited::Authentication);
         waits::begin(Awaited::Controller, format!("the controller: {words}"));
-    }
-}
-
-async fn explained(node: &Node, cause: &ControllerError) -> String {
-    let addresses = slurmd_bridge::controller_addresses(&node.settings.borrow().controller);
-    diagnosis::explain(cause, node.setup().auth_settings(&node.cli), addresses).await
-}
-
-fn choose_version(node: &Node) {
-    let choice = node
-        .setup()
-        .pinned
-        .map(VersionChoice::Pinned)
-        .or(node.remembered_version().map(VersionChoice::Remembered));
-    node.uplink.controller.set_version(choice.unwrap_or(VersionChoice::Unknown));
-}
-
-async fn follow_version(node: &Node) {
-    let mut versions = node.uplink.controller.watch_version();
-    let mut first = true;
-    while versions.changed().await.is_ok() {
-        let Some(version) = *versions.borrow_and_update() else { continue };
-        let pinned = if node.setup().pinned.is_some() { ", as SlurmdParameters says" } else { "" };
-        info!("speaking protocol {version} to the controller{pinned}");
-        node.record.borrow_mut().protocol = Some(version.to_wire());
-        node.store_record();
-        node.settings
-            .send_modify(|settings| settings.controller.protocol = Some(version.to_wire()));
-        node.facilities().confine_slurmd(&node.setup(), node.release(version), None);
-        if !std::mem::take(&mut first) {
-            node.uplink.registration_due.notify_one();
-        }
-    }
-}
-
-/// A name that does not resolve keeps the addresses that it had.
-async fn find_addresses(node: &Node) {
-    let setup = node.setup();
-    let mut hosts = Vec::new();
-    for name in setup.controller_names() {
-        let mut addresses = setup.look_up(name).await;
-        addresses.sort();
-        if addresses.is_empty() {
-            node.complaints.error(format_args!("cannot resolve the controller's name {name}"));
-            let settings = node.settings.borrow();
-            addresses.extend(
-                settings
-                    .controller
-                    .hosts
-                    .iter()
-                    .filter(|(known, _)| known == name)
-                    .flat_map(|(_, old)| old),
-            );
-        }
-        hosts.push((name.clone(), addresses));
-    }
-    if std::sync::Arc::ptr_eq(&setup, &node.setup()) {
-        let moved = node.settings.send_if_modified(|settings| {
-            std::mem::replace(&mut settings.controller.hosts, hosts) != settings.controller.hosts
-        });
-        node.uplink
-            .controller
-            .set_addresses(slurmd_bridge::controller_addresses(&node.settings.borrow().controller));
-        if moved {
-            // The look-out may be waiting on the old address.
-            node.uplink.heard.notify_waiters();
-        }
     }
 }

@@ -8,16 +8,16 @@ use std::sync::Arc;
 use slurmd_auth::Authenticator;
 use slurmd_conf::{Config, DebugFlags, HostList, NodeKind, SwitchRoute};
 use slurmd_release::Release;
-use slurmd_rpc::{Answer, Controller, ControllerError, NodeResolver};
+use slurmd_rpc::{Answer, Controller, NodeResolver};
 use slurmd_wire::{
-    Credential, Message, NodeAddresses, NodeInfo, NodeInfoRequest, Version, parse_aliases,
+    Credential, Message, NodeAddresses, parse_aliases,
 };
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{debug, info};
 
-use crate::node::Node;
-use crate::setup::Setup;
+use super::{Uplink, node_info};
+use crate::config::Setup;
 
 /// Any user can name nodes to forward to, and must not flood the controller through us.
 static QUESTIONS: Semaphore = Semaphore::const_new(4);
@@ -72,16 +72,18 @@ pub struct Peers {
     auth: Authenticator,
 }
 
-impl Peers {
-    pub fn of(node: &Node) -> Self {
-        Self {
-            setup: node.setup(),
-            release: node.release(Version::NEWEST),
-            controller: node.uplink.controller.clone(),
-            auth: node.auth.clone(),
+impl Uplink {
+    pub fn peers(&self) -> Peers {
+        Peers {
+            setup: self.config.setup(),
+            release: self.release(),
+            controller: self.controller.clone(),
+            auth: self.auth.clone(),
         }
     }
+}
 
+impl Peers {
     pub async fn addresses_in_job(&self, credential: &Credential, name: &str) -> Vec<SocketAddr> {
         self.look_up(self.places_in_job(credential, &[name.to_owned()]).await.remove(name)).await
     }
@@ -169,18 +171,6 @@ impl NodeResolver for Peers {
         }
         Some(route)
     }
-}
-
-/// `None` for a node that the controller does not have, or does not show.
-pub async fn node_info(
-    controller: &Controller,
-    name: &str,
-) -> Result<Option<NodeInfo>, ControllerError> {
-    let question = NodeInfoRequest { node_name: name.to_owned(), show_flags: 0 };
-    Ok(match controller.call(&Message::NodeInfoRequest(question)).await? {
-        Answer::Reply(Message::NodeInfo(info)) if info.count > 0 => Some(*info),
-        _ => None,
-    })
 }
 
 #[cfg(test)]

@@ -1,43 +1,52 @@
 //! Stock's `cred_state`: read when we take over from stock, and kept current for a rollback. Without
 //! it, stock would run prologs again and accept revoked credentials.
 
+#![expect(clippy::disallowed_methods, reason = "the file is in the spool")]
+
 use std::fs;
 use std::time::Duration;
 
 use slurmd_link::{
     Ending, EndingKind, EndingStage, Identity, JobRecord, PrologState, UsedCredential,
 };
-use slurmd_sys::unix_time;
+use slurmd_sys::{unix_milliseconds, unix_time};
 use slurmd_wire::cred_state::{self as stock, CredState, StateFile};
 use slurmd_wire::{StepId, Version};
 use tracing::error;
 
-use crate::atomic;
-use crate::job::Job;
-use crate::node::Node;
+use super::Daemon;
+use crate::base::log::complain;
+use crate::base::{Store, atomic};
+use crate::config::Setup;
+use crate::jobs::Job;
 
 const FILE: &str = "cred_state";
 /// A clean stop writes at once. This only bounds what a rollback after a crash can miss.
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The jobs in the file, if a stock slurmd wrote it last.
-pub fn left_by_stock(node: &Node) -> Option<Vec<JobRecord>> {
-    let path = node.setup().spool_dir.join(FILE);
+/// The file's format and its jobs, if a stock slurmd wrote it last.
+pub fn left_by_stock(setup: &Setup, store: &Store) -> Option<(Version, Vec<JobRecord>)> {
+    let path = setup.spool_dir.join(FILE);
     let file = StateFile::decode(&fs::read(&path).ok()?)
         .inspect_err(|cause| error!("{}: {cause}", path.display()))
         .ok()?;
     if file.written_by_us {
         return None;
     }
-    node.record.borrow_mut().stock_format = Some(file.format.to_wire());
-    Some(file.state.jobs.iter().map(|job| import(job, &file.state.used)).collect())
+    let lead = lead(store);
+    Some((file.format, file.state.jobs.iter().map(|job| import(job, &file.state.used, lead)).collect()))
 }
 
-fn import(job: &stock::JobRecord, used: &[stock::UsedCredential]) -> JobRecord {
+/// The seconds by which the spool's clock is ahead of the date, which stock goes by.
+fn lead(store: &Store) -> i64 {
+    (store.now() - unix_milliseconds()) / 1000
+}
+
+fn import(job: &stock::JobRecord, used: &[stock::UsedCredential], lead: i64) -> JobRecord {
     // Stock sets the expiry as it starts the epilog. Without one, the controller will ask again.
     let ending = job.revoked.and(job.expires).map(|expires| Ending {
         kind: EndingKind::Terminate,
-        stage: EndingStage::Over { forget_at: expires.saturating_mul(1000) },
+        stage: EndingStage::Over { forget_at: expires.saturating_add(lead).saturating_mul(1000) },
         reason: None,
         details: None,
         stagger: 0,
@@ -59,10 +68,10 @@ fn import(job: &stock::JobRecord, used: &[stock::UsedCredential]) -> JobRecord {
     }
 }
 
-fn export(job: &Job, credential_life: i64, state: &mut CredState) {
+fn export(job: &Job, credential_life: i64, lead: i64, state: &mut CredState) {
     let record = job.record();
     let expires = record.ending.as_ref().and_then(|ending| match ending.stage {
-        EndingStage::Over { forget_at } => Some(forget_at / 1000),
+        EndingStage::Over { forget_at } => Some(forget_at / 1000 - lead),
         EndingStage::Epilog => Some(unix_time() + credential_life),
         EndingStage::Ordered | EndingStage::Signalled { .. } => None,
     });
@@ -98,34 +107,37 @@ fn format(replaced: Option<Version>, controller: Version) -> Version {
         .unwrap_or(controller)
 }
 
-pub fn write(node: &Node) {
-    let setup = node.setup();
+impl Daemon {
+pub(super) fn write_cred_state(&self) {
+    let setup = self.config.setup();
     let mut state = CredState::default();
     let credential_life = setup.config.auth_info.cred_expire.as_secs().cast_signed();
-    node.jobs.borrow().all().for_each(|job| export(job, credential_life, &mut state));
+    self.jobs.table().all().for_each(|job| export(job, credential_life, lead(self.store), &mut state));
     let replaced =
-        node.record.borrow().stock_format.and_then(|number| Version::from_wire(number).ok());
+        self.store.node().stock_format.and_then(|number| Version::from_wire(number).ok());
     let bytes =
-        state.encode(format(replaced, node.release(replaced.unwrap_or(Version::OLDEST)).version));
+        state.encode(format(replaced, self.uplink.release_or(replaced.unwrap_or(Version::OLDEST)).version));
     let (path, draft) =
         (setup.spool_dir.join(FILE), setup.spool_dir.join(format!("{FILE}.{}", setup.node.name)));
     if let Err(cause) = atomic::write(&path, &draft, 0o600, &bytes) {
-        node.complaints.error(format_args!("cannot write {}: {cause}", path.display()));
+        complain(format_args!("cannot write {}: {cause}", path.display()));
         // Stock's old file would pass for news at our next start.
         let _ = fs::remove_file(&path);
     }
 }
 
-pub async fn keep_written(node: &Node) {
-    let (mut jobs, mut settings) = (node.job_news.subscribe(), node.settings.subscribe());
+pub(super) async fn keep_cred_state(&self) {
+    let (mut jobs, mut settings) = (self.jobs.watch(), self.config.settings.subscribe());
     loop {
         tokio::select! {
             _ = jobs.changed() => {}
             _ = settings.changed() => {}
         }
-        write(node);
+        self.write_cred_state();
         tokio::time::sleep(WRITE_INTERVAL).await;
     }
+}
+
 }
 
 #[cfg(test)]
@@ -156,7 +168,7 @@ mod tests {
         };
         let mut state = CredState::default();
         for record in &original.jobs {
-            export(&Job::new(import(record, &original.used)), 120, &mut state);
+            export(&Job::new(import(record, &original.used, 7)), 120, 7, &mut state);
         }
         assert_eq!(state, original);
     }

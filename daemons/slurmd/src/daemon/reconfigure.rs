@@ -1,92 +1,113 @@
 //! Taking up a new configuration, and a new binary. Whatever fails, the old one stays in force.
 
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{env, io};
 
 use nix::fcntl::{FcntlArg::F_SETFD, FdFlag, fcntl};
-use slurmd_wire::Version;
+use nix::sys::signal::{SIGHUP, SIGUSR1, SIGUSR2, SigSet};
 use tokio::net::TcpListener;
-use tokio::task::spawn_blocking;
+use tokio::task::spawn_local;
 use tracing::{error, info, warn};
 
-use crate::facilities::Facilities;
-use crate::node::Node;
-use crate::programs::{Stamp, output};
-use crate::setup::Setup;
-use crate::startup::{
-    self, BOOT_TIME, CONF_CACHE, HANDED_OVER, HANDOVER_VARIABLES, LISTENER, TRIAL, TRIAL_PASSED,
-};
-use crate::status::{Awaited, waits};
-use crate::{Fatal, OrFatal, controller, logging, resources};
+use super::{Daemon, process};
+use crate::base::binary::{SlurmdBinary, Stamp};
+use crate::base::handover::{self, BOOT_TIME, CONF_CACHE, HANDED_OVER, LISTENER, TRIAL, TRIAL_PASSED};
+use crate::base::programs::{output, site_command};
+use crate::base::words::Awaited;
+use crate::base::{Fatal, waits};
+use crate::config::Setup;
+use crate::features::FeatureSet;
 
-/// Where this slurmd came from, and what was there then.
-#[derive(Clone)]
-pub struct OwnBinary {
-    pub path: PathBuf,
-    running: Stamp,
-}
+const DEVICE_PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Prepared {
-    next: Result<Next, Fatal>,
+pub(super) enum Prepared {
+    Configuration(Result<Box<Next>, Fatal>),
     /// Another slurmd of ours has passed its trial, with the configuration as it is now.
-    successor: bool,
+    Successor(Box<Command>),
 }
 
-struct Next {
+pub(super) struct Next {
     setup: Arc<Setup>,
     address: SocketAddr,
-    facilities: Facilities,
+    features: FeatureSet,
 }
 
-impl OwnBinary {
-    pub fn find() -> io::Result<Self> {
-        let called_as = env::args_os()
-            .next()
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute() && path.exists());
-        let path = called_as.map_or_else(env::current_exe, Ok)?;
-        Ok(Self { path, running: Stamp::of(Path::new("/proc/self/exe"))? })
+pub(super) enum Outcome {
+    Settled,
+    /// What stood in the way may pass by itself.
+    TryAgain,
+    HandOver(Box<Command>),
+}
+
+impl Daemon {
+    /// The slow half, which changes nothing and runs while requests are served.
+    pub(super) async fn prepare(&'static self, binary: SlurmdBinary) -> Prepared {
+        let (config, old) = (self.config, self.config.setup());
+        // The old configuration may stay, and must not go on offering a device that is gone.
+        let _ = self.jobs.check_devices().await;
+        let next = match Setup::load(&config.cli, &config.start_folder, &old.config.path).await {
+            // A successor may understand the file, but would fail at the rest just the same.
+            Err(unread) => Err(unread),
+            // Under its new name, the node starts over.
+            Ok(setup) if config.cli.future.is_some() && setup.node.name != old.node.name => {
+                return Prepared::Successor(self.successor(Command::new(&binary.path)).await.into());
+            }
+            Ok(setup) => match self.furnish(setup).await {
+                Ok(next) => Ok(next),
+                unfit => return Prepared::Configuration(unfit),
+            },
+        };
+        match self.has_fit_successor(&binary).await {
+            Ok(true) => return Prepared::Successor(self.successor(Command::new(&binary.path)).await.into()),
+            Ok(false) => {}
+            Err(cause) => warn!("not moving to the new {}: {cause}", binary.path.display()),
+        }
+        Prepared::Configuration(next)
     }
 
-    /// Whether the file is still the one that runs.
-    pub fn is_current(&self) -> bool {
-        Stamp::of(&self.path).is_ok_and(|stamp| stamp == self.running)
+    async fn furnish(&self, setup: Arc<Setup>) -> Result<Box<Next>, Fatal> {
+        let address = setup.listen_address().await?;
+        let old = self.config.setup();
+        // Running steps are found by these two.
+        if (&old.node.name, &old.spool_dir) != (&setup.node.name, &setup.spool_dir) {
+            let path = setup.config.path.display();
+            return Err(Fatal::new(format!("{path}: the node's name and SlurmdSpoolDir change only with a restart")));
+        }
+        setup.discover_gres(self.uplink.release(), DEVICE_PATIENCE).await?;
+        Ok(Next { features: FeatureSet::prepare(&setup, self.stepd).await?, setup, address }.into())
     }
 
-    fn command(&self, node: &Node) -> Command {
-        let mut command = Command::new(&self.path);
+    /// Gives `command` what this slurmd was started with.
+    async fn successor(&self, mut command: Command) -> Command {
         command.args(env::args_os().skip(1));
-        if node.start_folder.is_dir() {
-            command.current_dir(&node.start_folder);
+        if Stamp::of(&self.config.start_folder).await.is_ok() {
+            command.current_dir(&self.config.start_folder);
         }
-        for name in HANDOVER_VARIABLES {
-            command.env_remove(name);
-        }
-        if node.source.is_controller() {
-            command.env(CONF_CACHE, node.setup().config.path.with_file_name(""));
+        handover::VARIABLES.map(OsStr::new).into_iter().for_each(|name| _ = command.env_remove(name));
+        if self.config.source.is_controller() {
+            command.env(CONF_CACHE, self.config.setup().config.path.with_file_name(""));
         }
         command
     }
 
-    async fn has_fit_successor(&self, node: &Node) -> io::Result<bool> {
-        let stamp = Stamp::of(&self.path)?;
-        if stamp == self.running {
+    async fn has_fit_successor(&self, binary: &SlurmdBinary) -> io::Result<bool> {
+        let stamp = Stamp::of(&binary.path).await?;
+        if stamp == binary.running {
             return Ok(false);
         }
         // Any other slurmd would take the real arguments for a real start.
-        let version = output(Command::new(&self.path).arg("-V").stderr(Stdio::null())).await?;
+        let version = output(site_command(&binary.path).arg("-V")).await?;
         if !version.starts_with("slurmd-rs ") {
-            return Err(io::Error::other(
-                "it is not slurmd-rs; stop this slurmd to start that one",
-            ));
+            return Err(io::Error::other("it is not slurmd-rs; stop this slurmd to start that one"));
         }
-        let verdict = output(self.command(node).env(TRIAL, "1")).await?;
-        if verdict != TRIAL_PASSED || Stamp::of(&self.path)? != stamp {
+        let verdict = output(self.successor(site_command(&binary.path)).await.env(TRIAL, "1")).await?;
+        if verdict != TRIAL_PASSED || Stamp::of(&binary.path).await? != stamp {
             return Err(io::Error::other(format!("its trial start failed: {verdict}")));
         }
         info!("moving to {version}");
@@ -94,109 +115,60 @@ impl OwnBinary {
     }
 
     /// Becomes the new slurmd, with the same pid and listening socket. Returns only if that fails.
-    pub fn execute(&self, node: &Node, listener: &TcpListener) -> io::Error {
-        let mut command = self.command(node);
+    pub(super) fn execute(&self, mut command: Command, listener: &TcpListener) -> io::Error {
         command.env(HANDED_OVER, "1").env(LISTENER, listener.as_raw_fd().to_string());
-        command.envs(
-            node.rebooted
-                .get()
-                .filter(|_| node.cli.rebooted)
-                .map(|time| (BOOT_TIME, time.to_string())),
-        );
-        node.sack.hand_over(&mut command);
+        let rebooted = self.uplink.rebooted.get().filter(|_| self.config.cli.rebooted);
+        command.envs(rebooted.map(|time| (BOOT_TIME, time.to_string())));
+        self.sack.hand_over(&mut command);
+        slurmd_log::flush();
         // Until it has its handlers, a second reload would kill it.
-        let mask = nix::sys::signal::SigSet::from_iter([
-            nix::sys::signal::SIGHUP,
-            nix::sys::signal::SIGUSR1,
-            nix::sys::signal::SIGUSR2,
-        ]);
+        let mask = SigSet::from_iter([SIGHUP, SIGUSR1, SIGUSR2]);
         let _ = (mask.thread_block(), fcntl(listener, F_SETFD(FdFlag::empty())));
         let error = command.exec();
         let _ = (mask.thread_unblock(), fcntl(listener, F_SETFD(FdFlag::FD_CLOEXEC)));
         error
     }
-}
 
-/// The slow half, which changes nothing and runs while requests are served.
-pub async fn prepare(node: &'static Node, binary: OwnBinary) -> Prepared {
-    let (cli, folder, path) =
-        (node.cli.clone(), node.start_folder.clone(), node.setup().config.path.clone());
-    let loading = spawn_blocking(move || {
-        let setup = Setup::load(&cli, &folder, &path)?;
-        setup.listen_address().map(|address| (setup, address))
-    });
-    let setup = loading.await.or_fatal("cannot read the configuration").and_then(|loaded| loaded);
-    let next = match setup {
-        // A successor may understand the file, but would fail at the rest just the same.
-        Err(unread) => Err(unread),
-        // Under its new name, the node starts over.
-        Ok((setup, _)) if node.cli.future.is_some() && setup.node.name != node.name() => {
-            return Prepared { next: Err(Fatal("the node was renamed".into())), successor: true };
-        }
-        Ok((setup, address)) => match furnish(node, Arc::new(setup), address).await {
-            Ok(next) => Ok(next),
-            unfit => return Prepared { next: unfit, successor: false },
-        },
-    };
-    let successor = binary.has_fit_successor(node).await.unwrap_or_else(|cause| {
-        warn!("not moving to the new {}: {cause}", binary.path.display());
-        false
-    });
-    Prepared { next, successor }
-}
-
-async fn furnish(node: &Node, setup: Arc<Setup>, address: SocketAddr) -> Result<Next, Fatal> {
-    stays_put(&node.setup(), &setup)?;
-    resources::discover(&setup, node.release(Version::NEWEST)).await?;
-    Ok(Next { facilities: Facilities::prepare(&setup, &node.stepd).await?, setup, address })
-}
-
-/// Running steps are found by these two.
-fn stays_put(old: &Setup, new: &Setup) -> Result<(), Fatal> {
-    if (&old.node.name, &old.spool_dir) == (&new.node.name, &new.spool_dir) {
-        return Ok(());
-    }
-    Err(Fatal(format!(
-        "{}: the node's name and SlurmdSpoolDir change only with a restart",
-        new.config.path.display()
-    )))
-}
-
-/// Swaps the configuration in, or says that the successor should be executed.
-pub fn apply(node: &'static Node, prepared: Prepared, listener: &mut TcpListener) -> bool {
-    if !prepared.successor
-        && let Err(cause) = prepared.next.and_then(|next| swap(node, next, listener))
-    {
+    pub(super) fn apply(&'static self, prepared: Prepared, listener: &mut TcpListener) -> Outcome {
+        let swapped = match prepared {
+            Prepared::Successor(command) => return Outcome::HandOver(command),
+            Prepared::Configuration(next) => next.and_then(|next| self.swap(*next, listener)),
+        };
+        let Err(cause) = swapped else { return Outcome::Settled };
         error!("the new configuration is refused, and the old one stays in force: {cause}");
-        waits::begin(
-            Awaited::Configuration,
-            format!("a sound configuration; the old one stays: {cause}"),
-        );
+        waits::begin(Awaited::Configuration, format!("a sound configuration; the old one stays: {cause}"));
+        if cause.may_pass { Outcome::TryAgain } else { Outcome::Settled }
     }
-    prepared.successor
-}
 
-fn swap(node: &'static Node, next: Next, listener: &mut TcpListener) -> Result<(), Fatal> {
-    let Next { setup, address, facilities } = next;
-    facilities.confine_slurmd(&setup, node.release(Version::NEWEST), Some(&node.setup()));
-    node.sack.open(node, &setup, None)?;
-    if listener.local_addr().is_ok_and(|bound| bound.port() != address.port()) {
-        *listener = startup::listen(None, address)?;
+    fn swap(&'static self, next: Next, listener: &mut TcpListener) -> Result<(), Fatal> {
+        let Next { setup, address, features } = next;
+        // All that can fail comes first, and is undone if it does.
+        let has_moved = listener.local_addr().is_ok_and(|bound| bound.port() != address.port());
+        let opened = has_moved.then(|| process::listen(None, address)).transpose();
+        match opened.and_then(|new| self.sack.open(self.store, &setup, None).map(|()| new)) {
+            Ok(new) => new.into_iter().for_each(|new| *listener = new),
+            Err(cause) => {
+                self.sack.close_unwanted(&self.config.setup());
+                features.retire();
+                return Err(cause);
+            }
+        }
+        self.sack.close_unwanted(&setup);
+        self.auth.reconfigure(setup.auth_settings(&self.config.cli));
+        self.recorder.has_metrics.set(setup.node.parameters.enable_metrics);
+        self.features.swap(features);
+        let old = self.config.swap(Arc::clone(&setup));
+        let old_pin = old.pinned;
+        self.confine_slurmd(Some(old));
+        self.config.apply_logging();
+        setup.log_warnings();
+        spawn_local(async move {
+            self.uplink.reconfigured(old_pin).await;
+            self.node.read_features().await;
+            self.uplink.register_soon();
+        });
+        waits::end(Awaited::Configuration);
+        info!("reconfigured");
+        Ok(())
     }
-    logging::configure(&node.cli, &setup, false).unwrap_or_else(|cause| error!("{cause}"));
-    setup.log_warnings();
-    node.sack.close_unwanted(&setup);
-    node.auth.reconfigure(setup.auth_settings(&node.cli));
-    let mut settings = setup.stepd_settings(&node.cli);
-    let old_pin = node.setup.replace(setup).pinned;
-    node.facilities.replace(facilities.into()).plugins.retire();
-    node.settings.send_modify(|old| {
-        settings.controller.hosts = std::mem::take(&mut old.controller.hosts);
-        settings.controller.protocol = settings.controller.protocol.or(old.controller.protocol);
-        *old = settings;
-    });
-    controller::reconfigured(node, old_pin);
-    waits::end(Awaited::Configuration);
-    info!("reconfigured");
-    Ok(())
 }

@@ -1,277 +1,159 @@
 //! From a command line to a node that is ready to serve.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+#![expect(clippy::disallowed_methods, reason = "for the spool and the pid file")]
+
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::{OwnedFd, RawFd};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, io, process};
+use std::{env, io};
 
-use slurmd_auth::Authenticator;
 use slurmd_link::Spool;
-use slurmd_rpc::Client;
+use slurmd_rpc::Backoff;
+use slurmd_sys::daemon::{self, Starter};
 use slurmd_sys::pid_file::PidFile;
-use slurmd_sys::{daemon, limits, processes, unix_time};
-use slurmd_wire::Version;
-use tokio::net::TcpSocket;
-use tokio::sync::{Notify, watch};
-use tokio::task::LocalSet;
-use tracing::{info, warn};
+use slurmd_sys::unix_time;
+use tracing::{error, info, warn};
 
-use crate::cli::Cli;
-use crate::configless::{self, Source};
-use crate::controller::Uplink;
-use crate::dynamic::future;
-use crate::facilities::{self, Facilities};
-use crate::lifetime::{self, Signals};
-use crate::node::Node;
-use crate::programs::Program;
-use crate::reconfigure::OwnBinary;
-use crate::resources;
-use crate::sack::Sack;
-use crate::setup::Setup;
-use crate::{Fatal, OrFatal, logging, recovery, systemd};
-
-// Stock slurmd hands over to the next through these, and so do we.
-pub const HANDED_OVER: &str = "SLURMD_RECONF";
-pub const LISTENER: &str = "SLURMD_RECONF_LISTEN_FD";
-pub const SACK: &str = "SACK_RECONFIG_FD";
-pub const BOOT_TIME: &str = "SLURMD_BOOT_TIME";
-const PREDECESSOR: &str = "SLURMD_RECONF_PARENT_FD";
-pub const CONF_CACHE: &str = "SLURMD_RECONF_CONF_CACHE";
-pub const HANDOVER_VARIABLES: [&str; 6] =
-    [HANDED_OVER, LISTENER, SACK, BOOT_TIME, CONF_CACHE, PREDECESSOR];
-
-/// Set for a trial start, which disturbs nothing and prints [`TRIAL_PASSED`] or what is wrong.
-pub const TRIAL: &str = "SLURMD_RS_TRIAL";
-pub const TRIAL_PASSED: &str = "fit to take over";
-
-/// The connections that the kernel holds until slurmd takes them.
-pub const BACKLOG: u32 = 4096;
+use super::main_loop::Signals;
+use super::{Daemon, process};
+use crate::admin::status::StatusSockets;
+use crate::base::binary::{SlurmdBinary, StepdBinary};
+use crate::base::cli::Cli;
+use crate::base::handover::{self, BOOT_TIME, LISTENER, PREDECESSOR, SACK, TRIAL, TRIAL_PASSED};
+use crate::base::runtime::{self, block_on, keep};
+use crate::base::words::Awaited;
+use crate::base::{Fatal, OrFatal, log, systemd, waits};
+use crate::config::source::Source;
+use crate::config::{Configuration, Setup, logging};
+use crate::controller::{configless, future};
+use crate::features::FeatureSet;
 
 pub fn run(cli: Cli) -> Result<(), Fatal> {
-    let start_folder = start_folder();
-    let binary = OwnBinary::find().or_fatal("cannot find slurmd's own file")?;
+    let start_folder = runtime::start_folder();
+    let binary = SlurmdBinary::find().or_fatal("cannot find slurmd's own file")?;
     let stepd = cli.stepd_path(&start_folder, &binary.path);
     let source = Source::choose(&cli, &start_folder)?;
     if env::var_os(TRIAL).is_some() {
         let trial = block_on(async {
-            Setup::load(&cli, &start_folder, &source.at_hand().unwrap_or_default())?;
-            Program::open(stepd).await
+            Setup::load(&cli, &start_folder, &source.at_hand().unwrap_or_default()).await?;
+            StepdBinary::open(stepd, None).await
         });
-        println!("{}", trial.map_or_else(|error| error.0, |_| TRIAL_PASSED.into()));
+        println!("{}", trial.map_or_else(|error| error.text, |_| TRIAL_PASSED.into()));
         return Ok(());
     }
-    if cli.print_gres {
-        return block_on(async {
-            let path = configless::first_config(&source, &cli, || {}).await;
-            resources::describe(&Setup::load(&cli, &start_folder, &path)?)
-        });
-    }
-    let handed_over = env::var_os(HANDED_OVER).is_some();
-    let [listener, sack, predecessor] = {
-        let mut inherited = daemon::inherited_descriptors();
-        [LISTENER, SACK, PREDECESSOR].map(|variable| named_descriptor(&mut inherited, variable))
-    };
-    let mut starter = (cli.detaches() && !handed_over)
-        .then(daemon::detach)
-        .transpose()
-        .or_fatal("cannot detach")?;
+    let handed_over = handover::has_happened();
+    let [listener, sack, predecessor] = inherited([LISTENER, SACK, PREDECESSOR]);
+    let detaches = cli.detaches() && !handed_over;
+    let mut starter = detaches.then(daemon::detach).transpose().or_fatal("cannot detach")?;
 
     block_on(async {
         tokio::task::spawn_local(systemd::feed_watchdog());
-        let mut desk = crate::status::Desk::open(&cli, &binary).await;
+        let mut status = StatusSockets::open(&cli, &binary).await;
         let mut waiting = || {
             // Neither a shell nor systemd is kept waiting for the outside world.
-            let _ = starter.take().map(daemon::Starter::release);
-            logging::without_config(&cli);
+            let _ = starter.take().map(Starter::release);
+            log::without_config(&cli);
             systemd::ready();
         };
-        let path = configless::first_config(&source, &cli, &mut waiting).await;
-        let setup = Setup::load(&cli, &start_folder, &path)?;
-        let setup = Arc::new(future::settle(&cli, &start_folder, setup, waiting).await?);
-        let address = setup.listen_address()?;
-        logging::configure(&cli, &setup, true).unwrap_or_else(|cause| tracing::error!("{cause}"));
+        // A stock slurmd that hands over serves nothing until we have taken over or failed.
+        let may_wait = predecessor.is_none();
+        let (source, setup) = first_setup(&cli, &start_folder, source, may_wait, &mut waiting).await?;
+        let setup = future::settle(&cli, &start_folder, setup, waiting).await?;
+        let address = setup.listen_address().await?;
+        logging::configure(&cli, &setup, true);
         info!("slurmd-rs {} started as node {}", env!("CARGO_PKG_VERSION"), setup.node.name);
         setup.log_warnings();
         let spool = open_spool(&setup)
             .or_fatal(format_args!("cannot use SlurmdSpoolDir {}", setup.spool_dir.display()))?;
-        tune_process(&cli, &setup, handed_over);
+        process::tune(&cli, &setup, handed_over).await;
         let signals = Signals::listen().or_fatal("cannot listen for signals")?;
-        let stepd = Program::open(stepd).await?;
-        let facilities = Facilities::prepare(&setup, &stepd).await?;
+        let stepd = keep(StepdBinary::open(stepd, Some(spool.folder())).await?);
+        let features = FeatureSet::prepare(&setup, stepd).await?;
         // A stock slurmd that hands over exits once it knows our pid, and carries on if we fail first.
         if let Some(pipe) = predecessor {
-            File::from(pipe)
-                .write_all(&process::id().to_ne_bytes())
-                .or_fatal("cannot tell the old slurmd to go")?;
+            let told = File::from(pipe).write_all(&std::process::id().to_ne_bytes());
+            told.or_fatal("cannot tell the old slurmd to go")?;
         }
-        let pid_file = displace(&setup.pid_file, handed_over).inspect_err(|cause| {
+        let pid_file = process::displace(&setup.pid_file, handed_over).inspect_err(|cause| {
             warn!("cannot use the pid file {}: {cause}", setup.pid_file.display())
         });
-        let listener = listen(listener.map(TcpListener::from), address)?;
-        let node = assemble(cli, start_folder, source, (setup, facilities), spool, stepd);
-        node.sack.open(node, &node.setup(), sack)?;
-        recovery::recover(node, !handed_over).await?;
-        node.facilities().confine_slurmd(&node.setup(), node.release(Version::NEWEST), None);
-        facilities::sweep(node).await;
-        desk.serve(node).await;
+        let listener = process::listen(listener.map(TcpListener::from), address)?;
+        let inherited_boot = env::var(BOOT_TIME).ok().and_then(|time| time.parse().ok());
+        let rebooted = cli.rebooted.then(|| inherited_boot.unwrap_or_else(unix_time));
+        let config = Configuration::new(cli, start_folder, source, setup);
+        let daemon = Daemon::assemble(config, spool, stepd, features);
+        daemon.uplink.rebooted.set(rebooted);
+        daemon.sack.open(daemon.store, &daemon.config.setup(), sack)?;
+        daemon.recover(!handed_over).await?;
+        daemon.confine_slurmd(None);
+        daemon.sweep().await;
+        status.serve(daemon.observed).await;
         if let Ok(Err(cause)) = pid_file.as_ref().map(PidFile::write_own_pid) {
             warn!("cannot write the pid file: {cause}");
         }
         if let Some(starter) = starter {
             starter.release().or_fatal("cannot let go of the terminal")?;
         }
-        let _ = logging::configure(&node.cli, &node.setup(), false);
+        logging::configure(&daemon.config.cli, &daemon.config.setup(), false);
         systemd::ready();
-        let pid_path = node.setup().pid_file.clone();
-        lifetime::serve(node, listener, signals, binary).await;
-        drop(desk);
+        let pid_path = daemon.config.setup().pid_file.clone();
+        daemon.serve(listener, signals, binary).await;
+        drop(status);
         let _ = fs::remove_file(pid_path);
         info!("Slurmd shutdown completing");
-        // Dropping the runtime would wait for any name look-up that hangs.
-        process::exit(0)
+        slurmd_log::flush();
+        // The tasks are not dropped, since some would take that for the end of what they follow.
+        std::process::exit(0)
     })
 }
 
-/// Where relative paths start from.
-pub fn start_folder() -> PathBuf {
-    env::current_dir().unwrap_or_else(|_| "/".into())
+/// A file that is not there, or a controller that is not, is waited for after a call of `waiting`.
+async fn first_setup(
+    cli: &Cli,
+    folder: &Path,
+    mut source: Source,
+    may_wait: bool,
+    mut waiting: impl FnMut(),
+) -> Result<(Source, Arc<Setup>), Fatal> {
+    let mut pauses = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
+    let mut said = String::new();
+    loop {
+        let attempt = async { Setup::load(cli, folder, &configless::locate(&source, cli).await?).await };
+        match attempt.await {
+            Err(Fatal { text, may_pass: true }) if may_wait && text != said => {
+                error!("waiting for a configuration: {text}");
+                waiting();
+                waits::begin(Awaited::Configuration, format!("a configuration: {text}"));
+                said = text;
+            }
+            Err(Fatal { may_pass: true, .. }) if may_wait => {}
+            loaded => {
+                waits::end(Awaited::Configuration);
+                return Ok((source, loaded?));
+            }
+        }
+        tokio::time::sleep(pauses.next_delay()).await;
+        // Without a slurm.conf the node seemed configless, but its directory may be mounted late.
+        source = Source::choose(cli, folder)?;
+    }
 }
 
-pub fn block_on<T>(task: impl Future<Output = Result<T, Fatal>>) -> Result<T, Fatal> {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.enable_all().max_blocking_threads(64).thread_keep_alive(Duration::from_secs(2));
-    LocalSet::new().block_on(&builder.build().or_fatal("cannot start the runtime")?, task)
+/// The descriptors that these variables name.
+fn inherited<const N: usize>(variables: [&str; N]) -> [Option<OwnedFd>; N] {
+    let mut inherited = daemon::inherited_descriptors();
+    variables.map(|variable| inherited.remove(&env::var(variable).ok()?.parse().ok()?))
 }
 
-fn named_descriptor(inherited: &mut BTreeMap<RawFd, OwnedFd>, variable: &str) -> Option<OwnedFd> {
-    inherited.remove(&env::var(variable).ok()?.parse().ok()?)
-}
-
+/// One that has turned read-only still serves the jobs that run.
 fn open_spool(setup: &Setup) -> io::Result<Spool> {
     fs::create_dir_all(&setup.spool_dir)?;
-    fs::set_permissions(&setup.spool_dir, Permissions::from_mode(0o755))?;
+    if fs::metadata(&setup.spool_dir)?.permissions().mode() & 0o7777 != 0o755 {
+        fs::set_permissions(&setup.spool_dir, Permissions::from_mode(0o755))?;
+    }
     Spool::open(&setup.spool_dir, &setup.node.name)
-}
-
-/// Tasks and scripts inherit most of this.
-fn tune_process(cli: &Cli, setup: &Setup, handed_over: bool) {
-    let check = |what: &str, result: io::Result<()>| {
-        result.unwrap_or_else(|cause| warn!("cannot {what}: {cause}"))
-    };
-    for name in ["CPU", "CORE", "NOFILE"] {
-        check("raise a resource limit", limits::maximise(name));
-    }
-    if nix::unistd::Uid::effective().is_root() && !handed_over {
-        check("drop supplementary groups", nix::unistd::setgroups(&[]).map_err(Into::into));
-    }
-    if let Some(nice) = cli.nice {
-        check(
-            "set the nice value",
-            rustix::process::setpriority_process(None, nice).map_err(Into::into),
-        );
-    }
-    if let Some(score) = env::var("SLURMD_OOM_ADJ").ok().and_then(|score| score.parse().ok()) {
-        check("apply SLURMD_OOM_ADJ", slurmd_sys::child::set_oom_score(score));
-    }
-    if cli.lock_memory {
-        check("lock slurmd's memory", daemon::lock_memory());
-    }
-    if cli.change_folder || !cli.foreground {
-        let log_folder =
-            setup.log_file.as_deref().and_then(Path::parent).unwrap_or(&setup.spool_dir);
-        check(
-            "change folder",
-            env::set_current_dir(log_folder).or_else(|_| env::set_current_dir(&setup.spool_dir)),
-        );
-    }
-}
-
-/// The limit of which those who connect get their shares.
-pub fn most_descriptors() -> usize {
-    limits::get("NOFILE").map_or(1024, |limit| limit.soft.try_into().unwrap_or(usize::MAX))
-}
-
-/// Waits until no other slurmd holds the pid file, ending it unless it is already on its way out.
-fn displace(path: &Path, handed_over: bool) -> io::Result<PidFile> {
-    let file = PidFile::open(path)?;
-    let Some(old) = file.holder()? else { return file.lock().map(|()| file) };
-    if !handed_over {
-        info!("killing old slurmd[{old}]");
-        processes::signal(old, nix::libc::SIGTERM)?;
-    }
-    file.lock()?;
-    // It removes the file as it goes.
-    drop(file);
-    displace(path, handed_over)
-}
-
-pub fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address).map(|()| socket)
-}
-
-/// Keeps an inherited socket that has the right port, so that no connection is refused meanwhile.
-pub fn listen(
-    inherited: Option<TcpListener>,
-    address: SocketAddr,
-) -> Result<tokio::net::TcpListener, Fatal> {
-    let kept = inherited
-        .filter(|listener| listener.local_addr().is_ok_and(|bound| bound.port() == address.port()));
-    let open = || match kept {
-        Some(listener) => listener
-            .set_nonblocking(true)
-            .and_then(|()| tokio::net::TcpListener::from_std(listener)),
-        None => bind(address)?.listen(BACKLOG),
-    };
-    open().or_fatal(format_args!("cannot listen on {address}"))
-}
-
-/// It lasts as long as the process.
-fn assemble(
-    cli: Cli,
-    start_folder: PathBuf,
-    source: Source,
-    (setup, facilities): (Arc<Setup>, Facilities),
-    spool: Spool,
-    stepd: Program,
-) -> &'static Node {
-    let auth = Authenticator::new(setup.auth_settings(&cli));
-    let settings = setup.stepd_settings(&cli);
-    let inherited_boot = env::var(BOOT_TIME).ok().and_then(|time| time.parse().ok());
-    Box::leak(Box::new(Node {
-        start_folder,
-        started: unix_time(),
-        rebooted: Cell::new(cli.rebooted.then(|| inherited_boot.unwrap_or_else(unix_time))),
-        source,
-        features: RefCell::default(),
-        setup: RefCell::new(setup),
-        facilities: RefCell::new(facilities.into()),
-        record: RefCell::default(),
-        spool,
-        sack: Sack::new(auth.clone()),
-        client: Client::new(auth.clone()),
-        uplink: Uplink::new(auth.clone(), &settings.controller),
-        settings: watch::Sender::new(settings),
-        auth,
-        stepd,
-        broadcasts: Default::default(),
-        jobs: RefCell::default(),
-        timelines: RefCell::default(),
-        totals: Default::default(),
-        job_news: watch::Sender::new(()),
-        leaving: watch::Sender::new(false),
-        reconfigure_asked: Notify::new(),
-        reboot_asked: Notify::new(),
-        shutdown_asked: Notify::new(),
-        complaints: Default::default(),
-        cli,
-    }))
 }

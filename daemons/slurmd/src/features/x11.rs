@@ -1,36 +1,17 @@
-//! What a step takes over from its user's other commands: a broadcast program, and an X11 display.
+//! `--x11`: which nodes offer a display, and what the extern step needs for it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use nix::unistd::{Uid, User};
 use slurmd_conf::HostList;
-use slurmd_link::{Cookie, Step, X11};
-use slurmd_wire::{Credential, StepId, Text, Version, X11Flags, X11Forwarding};
-use tokio::time::timeout;
+use slurmd_link::{Cookie, X11};
+use slurmd_wire::{Credential, Text, Version, X11Flags, X11Forwarding};
 
-use crate::broadcast::complete_path;
-use crate::node::Node;
-use crate::setup::Setup;
-
-/// Points the step at the files that `srun --bcast` has left for it.
-pub fn find_broadcast(node: &Node, id: StepId, mut step: Step) -> Step {
-    let own = step.tasks.iter_mut().filter_map(|task| task.arguments.as_mut());
-    for program in own.chain([&mut step.program.arguments]).filter_map(|list| list.first_mut()) {
-        complete_path(program, id, &node.name());
-    }
-    let mut folders = node.broadcasts.library_folders(id, step.user.uid);
-    if !folders.is_empty() {
-        const NAME: &str = "LD_LIBRARY_PATH";
-        let environment = &mut step.program.environment;
-        let given = environment.extract_if(.., |(name, _)| name == NAME).map(|(_, value)| value);
-        // An empty entry would stand for the working folder.
-        folders.extend(given.filter(|value| !value.is_empty()));
-        environment.push((NAME.into(), folders.join(OsStr::new(":"))));
-    }
-    step
-}
+use crate::base::names;
+use crate::config::Setup;
 
 /// Whether this node is among those that `--x11` names. The first one runs the batch script.
 pub fn has_display(setup: &Setup, credential: &Credential) -> bool {
@@ -55,10 +36,10 @@ pub async fn forwarding(
     let asked = asked.filter(|_| has_display(setup, credential))?;
     let text = |text: &Option<Text>| OsString::from(text.clone().unwrap_or_default());
     let (host, patience) = (text(&asked.alloc_host), setup.config.message_timeout / 4);
-    let found = tokio::net::lookup_host((host.to_str().unwrap_or_default(), asked.alloc_port));
-    let client = timeout(patience, found).await.into_iter().flatten().flatten().collect();
+    let found = names::addresses(host.to_str().unwrap_or_default(), patience).await;
+    let client = found.into_iter().map(|ip| SocketAddr::new(ip, asked.alloc_port)).collect();
     let home = match setup.config.home_xauthority {
-        true => timeout(patience, home(credential)).await.ok().flatten(),
+        true => home(credential, patience).await,
         false => None,
     };
     let private = || {
@@ -77,10 +58,9 @@ pub async fn forwarding(
     })
 }
 
-async fn home(credential: &Credential) -> Option<PathBuf> {
+async fn home(credential: &Credential, patience: Duration) -> Option<PathBuf> {
     if let Some(home) = credential.identity.home.as_ref().filter(|home| !home.is_empty()) {
         return Some(home.as_path().into());
     }
-    let uid = Uid::from_raw(credential.identity.uid);
-    Some(tokio::task::spawn_blocking(move || User::from_uid(uid)).await.ok()?.ok()??.dir)
+    Some(names::user(credential.identity.uid, patience).await.ok()??.dir)
 }

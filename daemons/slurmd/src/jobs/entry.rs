@@ -3,32 +3,27 @@
 use slurmd_auth::VerifiedCredential;
 use slurmd_launch::ScriptTrigger;
 use slurmd_link::{EndingKind, Identity, Payload, Role, Script, Serial, Step, User, Work};
-use slurmd_rpc::Request;
-use slurmd_wire::{LaunchFlags, StepId, Text};
+use slurmd_wire::{LaunchFlags, NO_VAL, StepId, Text, Version};
 use tokio::time::timeout;
-use tracing::warn;
+use tracing::{error, warn};
 
-use crate::controller;
-use crate::job::{self, Arrival, Event, LaunchFailure, Refusal};
-use crate::node::Node;
-use crate::plugins::Stage;
-use crate::specification::{self, Tenant};
+use super::ending::Exit;
+use super::machine::Arrival;
+use super::work::{Site, Tenant};
+use super::{Event, Job, Jobs, Refusal};
+use crate::base::LaunchFailure;
+use crate::features::spank::Stage;
 
 /// A request that is ready to be entered into its job.
-pub struct Entry<'a> {
+pub struct Launch<'a> {
     pub credential: &'a VerifiedCredential,
+    pub version: Version,
     pub id: StepId,
     pub role: Role,
-    pub leader: u32,
+    pub het_job_id: u32,
     pub trigger: ScriptTrigger<'a>,
     pub user: &'a User,
     pub work_dir: Option<&'a Text>,
-}
-
-impl Entry<'_> {
-    fn supersedes(&self, job: &job::Job) -> bool {
-        job.is_superseded_by(self.credential.restart_count, self.role, self.credential.created)
-    }
 }
 
 pub enum Unentered {
@@ -36,159 +31,160 @@ pub enum Unentered {
     Failed(LaunchFailure),
 }
 
-fn identity(node: &Node, credential: &VerifiedCredential, id: StepId, role: Role) -> Identity {
-    let issued = node
-        .jobs
-        .borrow()
-        .get(id.job)
-        .map_or(credential.created, |job| job.issue_time(id.sluid, credential.created));
-    Identity { job: id.job, sluid: id.sluid, role, uid: credential.identity.uid, issued }
-}
-
-pub fn leader_of(het_job_id: u32) -> Option<u32> {
-    Some(het_job_id).filter(|id| ![0, slurmd_wire::NO_VAL].contains(id))
-}
-
-/// Under `PrologFlags=Alloc` a launch can overtake the request for its prolog. If that never
-/// comes, the launch runs the prolog itself, where stock would drain the node.
-pub async fn await_prolog_request(node: &Node, credential: &VerifiedCredential, id: StepId) {
-    let config = &node.setup().config;
-    if !node.release(slurmd_wire::Version::NEWEST).prolog_at_allocation(config)
-        || (!specification::has_script(node, Stage::Prolog) && !config.prolog_flags.contain)
-    {
-        return;
+impl Launch<'_> {
+    fn supersedes(&self, job: &Job) -> bool {
+        job.is_superseded_by(self.credential.restart_count, self.role, self.credential.created)
     }
-    let due = || {
-        let identity = identity(node, credential, id, Role::Prolog);
-        node.jobs.borrow().get(id.job).is_none_or(|job| job.needs_prolog(&identity))
-    };
-    let mut news = node.job_news.subscribe();
-    tokio::select! {
-        _ = timeout(config.message_timeout / 2, news.wait_for(|()| !due())) => {}
-        () = node.until_leaving() => {}
+
+    fn is_allocated(&self) -> bool {
+        !matches!(self.trigger, ScriptTrigger::Tasks(launch) if launch.flags.contains(LaunchFlags::NO_ALLOC))
     }
 }
 
-/// The job's extern step, if this request could be the one to start it.
-async fn container(
-    node: &Node,
-    request: &Request,
-    entry: &Entry<'_>,
-) -> Result<Option<Step>, LaunchFailure> {
-    let unallocated = matches!(entry.trigger, ScriptTrigger::Tasks(launch) if launch.flags.contains(LaunchFlags::NO_ALLOC));
-    let settled = node
-        .jobs
-        .borrow()
-        .get(entry.id.job)
-        .is_some_and(|job| job.extern_step().is_some() && !entry.supersedes(job));
-    if !node.setup().config.prolog_flags.contain || unallocated || settled {
-        return Ok(None);
-    }
-    let &Entry { credential, id, user, work_dir, .. } = entry;
-    let x11 =
-        if let ScriptTrigger::Prolog(launch) = entry.trigger { Some(&launch.x11) } else { None };
-    let tenant = Tenant { credential, id, user, x11, het_job: leader_of(entry.leader), work_dir };
-    specification::extern_step(node, request.version, tenant).await.map(Some)
+fn leader_of(het_job_id: u32) -> Option<u32> {
+    Some(het_job_id).filter(|id| ![0, NO_VAL].contains(id))
 }
 
-/// Admits the request and stores it, after its prolog and extern step if those are due. Returns
-/// the last serial used.
-pub async fn enter(
-    node: &'static Node,
-    request: &Request,
-    entry: Entry<'_>,
-    step: Option<Step>,
-) -> Result<Serial, Unentered> {
-    let container = container(node, request, &entry).await.map_err(Unentered::Failed)?;
-    let user_name = &entry.user.name.to_string_lossy();
-    let (setup, id) = (node.setup(), entry.id.job);
-    let restarts = entry.credential.restart_count;
-    if node.jobs.borrow().get(id).is_some_and(|job| entry.supersedes(job)) {
-        warn!(
-            "job {id} starts again without this node having heard of its end; its earlier run is ended first"
-        );
-        job::write_off(node, id, EndingKind::Abort, entry.credential.created - 1);
+impl Jobs {
+    fn identity(&self, credential: &VerifiedCredential, id: StepId, role: Role) -> Identity {
+        let (restarts, created) = (Some(credential.restart_count), credential.created);
+        let issued = self.table().get(id.job).map_or(created, |job| job.issue_time(id.sluid, restarts, created));
+        Identity { job: id.job, sluid: id.sluid, role, uid: credential.identity.uid, issued }
     }
-    let identity = identity(node, entry.credential, entry.id, entry.role);
-    let known = node
-        .jobs
-        .borrow()
-        .get(id)
-        .map(|job| job.admit(&identity).map(|()| job.needs_prolog(&identity)));
-    let needs_prolog = known.unwrap_or(Ok(true)).map_err(Unentered::Refused)?;
 
-    // A slurmd may have died between storing the prolog and the extern step.
-    let half_stored = || {
-        node.jobs
-            .borrow()
-            .get(id)
-            .is_some_and(|job| job.is_in_prolog() && job.extern_step().is_none())
-    };
-    let mut container = container.filter(|_| needs_prolog || half_stored());
-    let inside = container.as_ref().filter(|_| setup.config.prolog_flags.run_in_job);
-    let cgroups = inside.and_then(|container| container.cgroups.clone());
+    fn is_first_request(&self, credential: &VerifiedCredential, id: StepId) -> bool {
+        let identity = self.identity(credential, id, Role::Prolog);
+        self.table().get(id.job).is_none_or(|job| job.needs_prolog(&identity))
+    }
 
-    let host = setup.host(node.release(request.version));
-    let prolog = needs_prolog.then(|| {
-        specification::script(node, &host, Stage::Prolog, || {
-            specification::script_variables(&setup, &host, entry.trigger, user_name)
-        })
-    });
-    let mut stored = Vec::new();
-    let mut store = |identity, payload| {
-        let (serial, result) = job::store(node, Work { identity, payload });
-        stored.push(serial);
-        result.map(|()| serial).map_err(|cause| {
-            stored.iter().for_each(|serial| node.spool.remove_work(*serial));
-            let failure = LaunchFailure::from(cause);
-            controller::drain_if_spool_full(node, &failure);
-            Unentered::Failed(failure)
-        })
-    };
-    let mut events = Vec::new();
-    if let Some(script) = prolog {
-        let script = script
-            .map(|script| Payload::Script(Box::new(Script { cgroups: cgroups.clone(), ..script })))
-            .map(|script| store(Identity { role: Role::Prolog, ..identity }, script))
-            .transpose()?;
-        let epilog_owed =
-            specification::epilog_owed(node, &host, entry.credential, entry.trigger, user_name);
-        if let Some(container) = container.as_mut().filter(|_| setup.config.prolog_flags.run_in_job)
+    /// Under `PrologFlags=Alloc` a launch can overtake the request for its prolog. If that never
+    /// comes, the launch runs the prolog itself, where stock would drain the node.
+    pub async fn await_prolog_request(&self, credential: &VerifiedCredential, id: StepId) {
+        let config = &self.config.setup().config;
+        if self.uplink.release().prolog_at_allocation(config)
+            && (self.has_script(Stage::Prolog) || config.prolog_flags.contain)
         {
-            let environment =
-                || epilog_owed.iter().flat_map(|owed| owed.environment.clone()).collect();
-            let epilog = specification::script(node, &host, Stage::Epilog, environment);
-            // Without an epilog there is still its report.
-            container.epilog_for_stock = Some(epilog.unwrap_or_default());
+            let mut news = self.watch();
+            let come = news.wait_for(|()| !self.is_first_request(credential, id));
+            let _ = timeout(config.message_timeout / 2, come).await;
         }
-        let doubts_others = epilog_owed
-            .as_ref()
-            .is_some_and(|owed| !job::suspects(node, id, &owed.cores).is_empty());
-        let doubts_client = setup.node.parameters.confirm_allocations
-            && entry.role == Role::Prolog
-            && epilog_owed.is_some();
+    }
+
+    /// Has the controller requeue a job that cannot start here.
+    pub fn give_back(&'static self, id: StepId, het_job_id: u32, failure: &LaunchFailure) {
+        error!("cannot launch job {}: {failure}", id.job);
+        self.table.borrow_mut().get_or_new(id.job).job.set_leader(leader_of(het_job_id));
+        self.update(id.job, [Event::Unlaunchable { code: failure.code.0 }]);
+    }
+
+    /// The job's extern step, if this request could be the one to start it.
+    async fn extern_step(&self, launch: &Launch<'_>) -> Result<Option<Step>, LaunchFailure> {
+        let is_settled = |job: &Job| job.extern_step().is_some() && !launch.supersedes(job);
+        if !self.config.setup().config.prolog_flags.contain
+            || !launch.is_allocated()
+            || self.table().get(launch.id.job).is_some_and(is_settled)
+        {
+            return Ok(None);
+        }
+        let &Launch { credential, id, user, work_dir, version, .. } = launch;
+        let x11 = if let ScriptTrigger::Prolog(it) = launch.trigger { Some(&it.x11) } else { None };
+        let job = Tenant { credential, id, user, het_job: leader_of(launch.het_job_id), work_dir };
+        self.extern_work(version, job, x11).await.map(Some)
+    }
+
+    /// When the job began, if this is a step's launch and the node gate could care.
+    async fn start_time(&self, launch: &Launch<'_>) -> Option<i64> {
+        if !matches!(launch.trigger, ScriptTrigger::Tasks(_)) || !launch.is_allocated() {
+            return None;
+        }
+        let told = Some(launch.credential.start_time).filter(|time| *time > 0);
+        let could_wait = !self.table().gate.ahead_of(None).is_empty();
+        if told.is_some() || !could_wait || !self.is_first_request(launch.credential, launch.id) {
+            return told;
+        }
+        // Some releases' credentials do not say.
+        let patience = self.config.setup().config.message_timeout / 4;
+        let standing = timeout(patience, self.uplink.job_at_once(launch.id.job)).await.ok()?.ok()?;
+        Some(standing.summary()?.started).filter(|time| *time > 0)
+    }
+
+    /// Admits the request and stores it, after its prolog and extern step if those are due. Returns
+    /// the step's serial.
+    pub async fn enter(&'static self, launch: Launch<'_>, step: Option<Step>) -> Result<Option<Serial>, Unentered> {
+        let extern_step = self.extern_step(&launch).await.map_err(Unentered::Failed)?;
+        let started = self.start_time(&launch).await;
+        let (site, id) = (self.site(launch.version), launch.id.job);
+        if self.table().get(id).is_some_and(|job| launch.supersedes(job)) {
+            warn!("job {id} starts again without this node having heard of its end; its earlier run is ended first");
+            self.write_off(id, EndingKind::Abort, launch.credential.created - 1, Exit::Unknown);
+        }
+        let identity = self.identity(launch.credential, launch.id, launch.role);
+        let admitted = self.table().get(id).map(|job| job.admit(&identity).map(|()| job.needs_prolog(&identity)));
+        let is_first = admitted.unwrap_or(Ok(true)).map_err(Unentered::Refused)?;
+        // A slurmd may have died between storing the prolog and the extern step.
+        let is_half_stored = |job: &Job| job.is_in_prolog() && job.extern_step().is_none();
+        let mut extern_step = extern_step.filter(|_| is_first || self.table().get(id).is_some_and(is_half_stored));
+
+        let (mut stored, mut events) = (Vec::new(), Vec::new());
+        let mut store = |role, payload| self.store_work(Work { identity: Identity { role, ..identity }, payload }, &mut stored);
+        if is_first {
+            let (prolog, arrival) = self.arrival(&site, &launch, extern_step.as_mut());
+            let script = prolog.map(|it| store(Role::Prolog, Payload::Script(it.into()))).transpose()?;
+            events.push(Event::PrologDue { identity, script, arrival: Arrival { started, ..arrival }.into() });
+        }
+        if let Some(step) = extern_step {
+            let serial = store(Role::EXTERN, Payload::Step(step.into()))?;
+            events.push(Event::Stored(serial, Identity { role: Role::EXTERN, ..identity }));
+        }
+        let serial = step.map(|step| store(identity.role, Payload::Step(step.into()))).transpose()?;
+        events.extend(match serial {
+            Some(serial) => Some(Event::Stored(serial, identity)),
+            None => (!site.setup.config.prolog_flags.no_hold).then_some(Event::PrologAwaited),
+        });
+        self.table.borrow_mut().get_or_new(id).job.set_leader(leader_of(launch.het_job_id));
+        self.update(id, events);
+        // The order may have been a late one for the run before.
+        if is_first && self.table().get(id).is_some_and(|job| job.record().suspended == Some(true)) {
+            self.doubt([id]);
+        }
+        Ok(serial)
+    }
+
+    /// The prolog of a run's first request, and what that tells of the run.
+    fn arrival(&self, site: &Site, launch: &Launch<'_>, extern_step: Option<&mut Step>) -> (Option<Script>, Arrival) {
+        let (setup, user_name) = (&site.setup, &launch.user.name.to_string_lossy());
+        let epilog_owed = site.epilog_owed(launch.credential, launch.trigger, user_name);
+        let mut cgroups = None;
+        if let Some(step) = extern_step.filter(|_| setup.config.prolog_flags.run_in_job) {
+            let environment = || epilog_owed.iter().flat_map(|owed| owed.environment.clone()).collect();
+            // Without an epilog there is still its report.
+            step.epilog_for_stock = Some(site.script(Stage::Epilog, environment).unwrap_or_default());
+            cgroups.clone_from(&step.cgroups);
+        }
+        let prolog = site.script(Stage::Prolog, || site.script_variables(launch.trigger, user_name));
+        let prolog = prolog.map(|script| Script { cgroups: cgroups.clone(), ..script });
         let arrival = Arrival {
-            restarts,
+            restarts: launch.credential.restart_count,
+            started: None,
+            doubts_others: epilog_owed.as_ref().is_some_and(|owed| !self.suspects(launch.id.job, &owed.cores).is_empty()),
+            doubts_client: setup.node.parameters.confirm_allocations && launch.role == Role::Prolog && epilog_owed.is_some(),
             epilog_owed,
-            doubts_others,
-            doubts_client,
             epilog_cgroups: cgroups,
         };
-        events.push(Event::PrologDue { identity, script, arrival: arrival.into() });
+        (prolog, arrival)
     }
-    if let Some(container) = container {
-        let identity = Identity { role: Role::EXTERN, ..identity };
-        events.push(Event::Stored(store(identity, Payload::Step(Box::new(container)))?, identity));
-    }
-    let mut serial = Serial(0);
-    match step {
-        Some(step) => {
-            serial = store(identity, Payload::Step(Box::new(step)))?;
-            events.push(Event::Stored(serial, identity));
+
+    /// A failure also removes those that the request has `stored` before.
+    fn store_work(&self, work: Work, stored: &mut Vec<Serial>) -> Result<Serial, Unentered> {
+        let serial = self.table.borrow_mut().next_serial();
+        stored.push(serial);
+        if let Err(cause) = self.store.spool.store_if_room(&serial, &work) {
+            stored.iter().for_each(|serial| self.store.spool.remove_work(*serial));
+            let failure = LaunchFailure::from(cause);
+            self.note_unstored(&failure);
+            return Err(Unentered::Failed(failure));
         }
-        None => events.extend((!setup.config.prolog_flags.no_hold).then_some(Event::PrologAwaited)),
+        self.table.borrow_mut().last_stored = Some((serial, work));
+        Ok(serial)
     }
-    node.jobs.borrow_mut().get_or_new(id).set_leader(leader_of(entry.leader));
-    job::update(node, id, events);
-    Ok(serial)
 }

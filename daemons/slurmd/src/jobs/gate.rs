@@ -12,10 +12,11 @@ pub struct Gate {
     pub closed: bool,
     running: BTreeSet<Serial>,
     waiting: BTreeMap<Serial, u32>,
-    /// Jobs that are leaving the node and have a script still to run or running.
-    departing: BTreeSet<u32>,
-    /// New jobs that wait for those.
-    held: BTreeSet<u32>,
+    /// Jobs that are leaving the node and have a script still to run or running, each with the
+    /// time before which other jobs must have started to have shared the node with it.
+    departing: BTreeMap<u32, i64>,
+    /// New jobs that wait for those, each with its start if it may have been running for a while.
+    held: BTreeMap<u32, Option<i64>>,
 }
 
 impl Gate {
@@ -40,18 +41,20 @@ impl Gate {
         self.running.remove(&script);
     }
 
-    pub fn note_job(&mut self, job: u32, departing: bool, held: bool) {
-        for (set, member) in [(&mut self.departing, departing), (&mut self.held, held)] {
-            if member {
-                set.insert(job)
-            } else {
-                set.remove(&job)
-            };
-        }
+    pub fn note_departing(&mut self, job: u32, shared_until: Option<i64>) {
+        self.departing.remove(&job);
+        self.departing.extend(shared_until.map(|time| (job, time)));
     }
 
-    pub fn departing(&self) -> impl Iterator<Item = u32> {
-        self.departing.iter().copied()
+    pub fn note_held(&mut self, job: u32, is_held: bool, started: Option<i64>) {
+        self.held.remove(&job);
+        self.held.extend(is_held.then_some((job, started)));
+    }
+
+    /// The jobs that are leaving, but for those that had the node together with one that `started` then.
+    pub fn ahead_of(&self, started: Option<i64>) -> Vec<u32> {
+        let has_shared = |until: &i64| started.is_some_and(|started| started < *until);
+        self.departing.iter().filter(|(_, until)| !has_shared(until)).map(|(job, _)| *job).collect()
     }
 
     /// No script runs, and none is owed by a job that is leaving.
@@ -66,7 +69,8 @@ impl Gate {
             true => usize::MAX,
             false => 0,
         };
-        let held = self.held.iter().filter(|_| !self.closed && self.departing.is_empty());
+        let is_free = |started| !self.closed && self.ahead_of(started).is_empty();
+        let held = self.held.iter().filter(|(_, started)| is_free(**started)).map(|(job, _)| job);
         self.waiting.values().take(turns).chain(held).copied().collect()
     }
 

@@ -1,29 +1,46 @@
 //! The node's jobs. Each is a [`Job`] machine; this module feeds it events, stores its record, and
 //! only then does what it asks.
 
+pub mod broadcast;
+mod ending;
+mod entry;
+mod faults;
 mod gate;
+mod history;
 mod machine;
 mod perform;
-mod roll_call;
+mod questions;
+mod reports;
+pub mod stepd;
+mod table;
+pub mod work;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::cell::{Ref, RefCell};
+use std::collections::HashSet;
 use std::time::Duration;
 
-use slurmd_link::{Identity, JobRecord, Payload, RecordError, Role, Script, Serial, Work};
-use slurmd_sys::unix_milliseconds;
+use slurmd_link::{Identity, JobRecord, Serial};
+use slurmd_sys::unix_time;
 use slurmd_wire::{ReturnCode, StepId};
-use tokio::sync::oneshot;
-use tokio::task::{AbortHandle, spawn_local};
+use tokio::sync::{oneshot, watch};
+use tokio::task::spawn_local;
 
-use self::gate::Gate;
-pub use self::machine::{
-    Action, Arrival, EndOrder, EndVerdict, Event, Job, Refusal, WorkState, is_script,
-};
-use self::machine::{Context, Rules};
-pub use self::roll_call::{suspects, write_off};
-use crate::node::Node;
-use crate::status::history;
-use crate::stepd::Handle;
+pub use self::ending::Cause;
+pub use self::entry::{Launch, Unentered};
+pub use self::history::step_name;
+use self::machine::{Context, HELD_TOO_LONG, Rules};
+pub use self::machine::{Event, Job, LATE_ABORT, Refusal, WorkState, is_script};
+use self::questions::Doubts;
+use self::stepd::Origin;
+pub use self::table::Table;
+use self::table::Entry;
+use crate::base::binary::StepdBinary;
+use crate::base::log::complain;
+use crate::base::recorder::Recorder;
+use crate::base::{LaunchFailure, Store};
+use crate::config::Configuration;
+use crate::controller::{Occupants, Uplink};
+use crate::features::Features;
 
 /// srun waits ten minutes for its tasks.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(8 * 60);
@@ -32,34 +49,8 @@ pub const LONGEST_HOLD: Duration = Duration::from_secs(8 * 60);
 const SAVE_PAUSE: i64 = 250;
 
 /// From SIGTERM to SIGKILL. Stock never kills sooner than five seconds, whatever `KillWait` says.
-pub fn kill_wait(config: &slurmd_conf::Config) -> Duration {
+fn kill_wait(config: &slurmd_conf::Config) -> Duration {
     config.kill_wait.max(Duration::from_secs(5))
-}
-
-/// Why a launch started nothing.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{cause}")]
-pub struct LaunchFailure {
-    pub code: ReturnCode,
-    pub cause: String,
-}
-
-impl LaunchFailure {
-    pub fn new(code: ReturnCode, cause: impl ToString) -> Self {
-        Self { code, cause: cause.to_string() }
-    }
-
-    /// Whether the node lacks descriptors, processes or memory, which says nothing about the work.
-    pub fn is_shortage(&self) -> bool {
-        use nix::libc::{EAGAIN, EMFILE, ENFILE, ENOMEM};
-        [EMFILE, ENFILE, EAGAIN, ENOMEM].contains(&self.code.0)
-    }
-}
-
-impl From<RecordError> for LaunchFailure {
-    fn from(cause: RecordError) -> Self {
-        Self::new(cause.os_error().map_or(ReturnCode::ERROR, ReturnCode), cause)
-    }
 }
 
 impl From<Refusal> for LaunchFailure {
@@ -69,287 +60,188 @@ impl From<Refusal> for LaunchFailure {
             Refusal::Replayed => ReturnCode::CREDENTIAL_REPLAYED,
             Refusal::AlreadyRunning => ReturnCode::DUPLICATE_JOB_ID,
             Refusal::PrologFailed => ReturnCode::PROLOG_FAILED,
+            Refusal::HeldTooLong => ReturnCode(HELD_TOO_LONG),
         };
         Self::new(code, refusal)
     }
 }
 
-#[derive(Default)]
+/// No borrow of the table is held across an await.
 pub struct Jobs {
-    table: BTreeMap<u32, Entry>,
-    pub gate: Gate,
-    last_serial: u64,
-    stepds: HashMap<Serial, Handle>,
-    /// The works whose stepd has not yet taken its launch.
-    starting: HashSet<Serial>,
-    /// The last launch that was stored. Most start at once, and need not be read back.
-    last_stored: Option<(Serial, Work)>,
-    /// The requests that wait for their work to start.
-    launches: HashMap<Serial, oneshot::Sender<Result<(), LaunchFailure>>>,
+    config: &'static Configuration,
+    store: &'static Store,
+    recorder: &'static Recorder,
+    uplink: &'static Uplink,
+    features: &'static Features,
+    stepd: &'static StepdBinary,
+    table: RefCell<Table>,
+    news: watch::Sender<()>,
+    doubts: Doubts,
+    broadcasts: broadcast::Broadcasts,
 }
 
-struct Entry {
-    job: Job,
-    stored: Option<JobRecord>,
-    /// An order to end a job cannot be refused, so this waits until the spool takes it.
-    unstored_epilog: Option<(Serial, Work)>,
-    alarm: Option<(i64, AbortHandle)>,
-}
-
-/// A step on this node, with its stepd unless it is still held.
-pub struct StepEntry {
-    pub identity: Identity,
-    pub stepd: Option<Handle>,
+/// What an earlier slurmd has left.
+#[derive(Default)]
+pub struct Inheritance {
+    /// Each with whether the spool has it just so.
+    pub records: Vec<(JobRecord, bool)>,
+    /// Oldest first, each with whether it has started.
+    pub works: Vec<(Serial, Identity, bool)>,
+    /// Those that only a stock socket tells of.
+    pub stock_steps: Vec<StepId>,
+    /// The highest that the spool has.
+    pub last_serial: Option<Serial>,
 }
 
 impl Jobs {
-    pub fn get(&self, job: u32) -> Option<&Job> {
-        self.table.get(&job).map(|entry| &entry.job)
+    pub fn new(
+        config: &'static Configuration,
+        store: &'static Store,
+        recorder: &'static Recorder,
+        uplink: &'static Uplink,
+        features: &'static Features,
+        stepd: &'static StepdBinary,
+    ) -> Self {
+        let (table, news, doubts, broadcasts) = Default::default();
+        Self { config, store, recorder, uplink, features, stepd, table, news, doubts, broadcasts }
     }
 
-    /// A job that is new here is kept only if an [`update`] follows.
-    pub fn get_or_new(&mut self, job: u32) -> &mut Job {
-        let new = || Entry::new(JobRecord { job, ..Default::default() }, None);
-        &mut self.table.entry(job).or_insert_with(new).job
+    pub fn table(&self) -> Ref<'_, Table> {
+        self.table.borrow()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Job> {
-        self.table.values().map(|entry| &entry.job)
+    /// Changes whenever something about some job has.
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.news.subscribe()
     }
 
-    pub fn steps(&self, job: u32) -> Vec<StepEntry> {
-        let steps = self.get(job).into_iter().flat_map(Job::steps);
-        steps
-            .map(|(serial, identity)| StepEntry {
-                identity: *identity,
-                stepd: self.stepds.get(&serial).cloned(),
-            })
-            .collect()
+    pub fn await_start(&self, serial: Serial) -> oneshot::Receiver<Result<(), LaunchFailure>> {
+        self.table.borrow_mut().await_start(serial)
     }
 
-    /// The stepd of one step. Of a requeued job's two, that of the earlier run is the one that has one.
-    pub fn stepd(&self, id: StepId) -> Option<Handle> {
-        let role = slurmd_bridge::role(id);
-        self.steps(id.job)
-            .into_iter()
-            .filter(|step| step.identity.role == role)
-            .find_map(|step| step.stepd)
+    fn record(&self, job: u32) -> Option<JobRecord> {
+        self.table().get(job).map(|job| job.record().clone())
     }
 
-    pub fn step_ids(&self) -> Vec<StepId> {
-        self.all()
-            .flat_map(Job::steps)
-            .map(|(_, identity)| slurmd_bridge::step_id(identity))
-            .collect()
-    }
-
-    pub fn have_private_work(&self) -> bool {
-        !self.starting.is_empty() || self.all().any(Job::has_private_work)
-    }
-
-    pub fn is_stock(&self, serial: Serial) -> bool {
-        self.stepds.get(&serial).is_some_and(|stepd| stepd.is_stock)
-    }
-
-    pub fn is_starting(&self, serial: Serial) -> bool {
-        self.starting.contains(&serial)
-    }
-
-    pub fn next_serial(&mut self) -> Serial {
-        self.last_serial += 1;
-        Serial(self.last_serial)
-    }
-
-    /// Keeps new serials clear of one that the spool has.
-    pub fn reserve(&mut self, serial: Serial) {
-        self.last_serial = self.last_serial.max(serial.0);
-    }
-
-    pub fn restore(&mut self, record: JobRecord, is_stored: bool) {
-        let stored = is_stored.then(|| record.clone());
-        self.table.insert(record.job, Entry::new(record, stored));
-    }
-
-    /// `stepd` is absent for a work that has yet to start.
-    pub fn recover(&mut self, serial: Serial, identity: Identity, stepd: Option<Handle>) {
-        self.get_or_new(identity.job);
-        if let Some(entry) = self.table.get_mut(&identity.job) {
-            entry.job.recover(serial, identity, stepd.is_some(), &mut self.gate);
+    /// Nothing here waits, so no supervisor sees a half-filled table.
+    pub fn take_up(&'static self, left: Inheritance) {
+        let mut table = self.table.borrow_mut();
+        left.last_serial.into_iter().for_each(|serial| table.reserve(serial));
+        left.records.into_iter().for_each(|(record, is_stored)| table.restore(record, is_stored));
+        let ours = |(serial, identity, started)| (serial, identity, bool::then_some(started, Origin::Ours));
+        let mut works: Vec<_> = left.works.into_iter().map(ours).collect();
+        for id in left.stock_steps {
+            let record = table.get(id.job).map(Job::record);
+            let (sluid, issued) = record.map_or((0, 0), |record| (record.sluid, record.issued));
+            let identity = Identity { job: id.job, sluid, role: slurmd_bridge::role(id), uid: u32::MAX, issued };
+            works.push((table.next_serial(), identity, Some(Origin::Stock)));
         }
-        self.stepds.extend(stepd.map(|stepd| (serial, stepd)));
+        for (serial, identity, origin) in works {
+            table.get_or_new(identity.job);
+            let Table { entries, gate, stepds, .. } = &mut *table;
+            let mut context = self.context(gate);
+            if let Some(entry) = entries.get_mut(&identity.job) {
+                entry.job.recover(serial, identity, origin.is_some(), &mut context);
+            }
+            stepds.extend(origin.map(|origin| (serial, self.supervise(serial, identity, origin))));
+        }
+        history::take_up(self.recorder, &table);
+        let ids: Vec<_> = table.entries.keys().copied().collect();
+        drop(table);
+        ids.into_iter().for_each(|id| self.update(id, []));
     }
 
-    pub fn await_start(&mut self, serial: Serial) -> oneshot::Receiver<Result<(), LaunchFailure>> {
-        let (sender, receiver) = oneshot::channel();
-        self.launches.insert(serial, sender);
-        receiver
+    /// While it is closed, no script and no new job starts.
+    pub fn set_gate_closed(&'static self, closed: bool) {
+        self.table.borrow_mut().gate.closed = closed;
+        self.wake_waiting();
     }
 
-    pub fn announce_start(&mut self, serial: Serial, result: Result<(), LaunchFailure>) {
-        self.starting.remove(&serial);
-        if let Some(request) = self.launches.remove(&serial) {
-            let _ = request.send(result);
+    /// When this returns, the events' effect on the job will survive the process.
+    pub fn update(&'static self, job: u32, events: impl IntoIterator<Item = Event>) {
+        self.update_one(job, events);
+        self.wake_waiting();
+    }
+
+    fn wake_waiting(&'static self) {
+        let mut woken = HashSet::new();
+        while let Some(job) = { self.table().gate.jobs_to_wake() }.into_iter().find(|job| woken.insert(*job)) {
+            self.update_one(job, []);
+        }
+        self.news.send_replace(());
+    }
+
+    fn context<'a>(&self, gate: &'a mut gate::Gate) -> Context<'a> {
+        let config = &self.config.setup().config;
+        let milliseconds = |duration: Duration| duration.as_millis().try_into().unwrap_or(i64::MAX);
+        let rules = Rules {
+            kill_wait: milliseconds(kill_wait(config)),
+            credential_life: milliseconds(config.auth_info.cred_expire),
+            longest_hold: milliseconds(LONGEST_HOLD),
+        };
+        gate.one_at_a_time = config.prolog_flags.serial;
+        Context { now: self.store.now(), date: unix_time(), rules, gate }
+    }
+
+    fn update_one(&'static self, id: u32, events: impl IntoIterator<Item = Event>) {
+        let _about = slurmd_log::about(id).entered();
+        let mut table = self.table.borrow_mut();
+        let Table { entries, gate, stepds, .. } = &mut *table;
+        let Some(entry) = entries.get_mut(&id) else { return };
+        let mut context = self.context(gate);
+        for event in events {
+            if let Event::Finished { serial, .. } | Event::NotStarted { serial, .. } = event {
+                stepds.remove(&serial);
+            }
+            history::event(self.recorder, &entry.job, &event);
+            entry.job.handle(event, &mut context);
+        }
+        let actions = entry.job.advance(&mut context);
+        history::advanced(self.recorder, &entry.job, &actions);
+        let unsaved = entry.save(&self.store.spool).err();
+        let retry = unsaved.as_ref().map(|_| context.now + SAVE_PAUSE);
+        let deadline = entry.job.deadline(context.rules).into_iter().chain(retry).min();
+        self.set_alarm(entry, deadline);
+        drop(table);
+        if let Some(failure) = &unsaved {
+            complain(format_args!(
+                "job {id} goes on, but a restart of slurmd would not know how far it is: {failure}"
+            ));
+        }
+        if self.store.spool.take_fault().is_some() || unsaved.is_some() {
+            self.check_spool();
+        }
+        for action in actions {
+            self.perform(id, action);
         }
     }
 
-    pub fn take_last_stored(&mut self, serial: Serial) -> Option<Work> {
-        self.last_stored.take_if(|(last, _)| *last == serial).map(|(_, work)| work)
-    }
-
-    pub fn awaits_storing(&self, job: u32, serial: Serial) -> bool {
-        let unstored = self.table.get(&job).and_then(|entry| entry.unstored_epilog.as_ref());
-        unstored.is_some_and(|(epilog, _)| *epilog == serial)
-    }
-
-    fn identity(&self, job: u32, serial: Serial) -> Option<Identity> {
-        self.get(job)?.identity(serial)
-    }
-}
-
-/// Stores a launch under a new serial, which is good even if storing fails.
-pub fn store(node: &Node, work: Work) -> (Serial, Result<(), RecordError>) {
-    let mut jobs = node.jobs.borrow_mut();
-    let serial = jobs.next_serial();
-    let stored = node.spool.store_if_room(&serial, &work);
-    jobs.last_stored = stored.is_ok().then_some((serial, work));
-    (serial, stored)
-}
-
-/// When this returns, the events' effect on the job will survive the process.
-pub fn update(node: &'static Node, job: u32, events: impl IntoIterator<Item = Event>) {
-    update_one(node, job, events);
-    wake_waiting(node);
-}
-
-/// For after the gate has changed.
-pub fn wake_waiting(node: &'static Node) {
-    let mut woken = HashSet::new();
-    while let Some(job) =
-        { node.jobs.borrow().gate.jobs_to_wake() }.into_iter().find(|job| woken.insert(*job))
-    {
-        update_one(node, job, []);
-    }
-    node.job_news.send_replace(());
-}
-
-/// Ends a job's run, with `epilog` unless it has had one. `answerable` says that the caller could
-/// tell the controller that nothing was left to do; the result says whether it must.
-pub fn end(
-    node: &'static Node,
-    id: u32,
-    order: EndOrder,
-    epilog: Option<(u32, Script)>,
-    answerable: bool,
-) -> bool {
-    let (verdict, issued, has_works, cgroups) = {
-        let mut jobs = node.jobs.borrow_mut();
-        let job = jobs.get_or_new(id);
-        (
-            job.judge(&order),
-            job.revocation_time(&order),
-            job.has_works(),
-            job.record().epilog_cgroups.clone(),
-        )
-    };
-    if verdict == EndVerdict::Stale {
-        tracing::info!("an order to end an earlier run of job {id} is ignored");
-    }
-    let nothing_left = verdict == EndVerdict::Complete
-        || (verdict == EndVerdict::First && !has_works && epilog.is_none());
-    let sluid = order.sluid;
-    let mut events = vec![Event::End(order)];
-    if let Some((uid, script)) = epilog.filter(|_| verdict == EndVerdict::First) {
-        let payload = Payload::Script(Box::new(Script { cgroups, ..script }));
-        let identity = Identity { job: id, sluid, role: Role::Epilog, uid, issued };
-        let mut jobs = node.jobs.borrow_mut();
-        let serial = jobs.next_serial();
-        if let Some(entry) = jobs.table.get_mut(&id) {
-            entry.unstored_epilog = Some((serial, Work { identity, payload }));
-        }
-        events.push(Event::Stored(serial, identity));
-    }
-    events.extend((answerable && nothing_left).then_some(Event::EndAnswered));
-    update(node, id, events);
-    answerable && nothing_left
-}
-
-fn update_one(node: &'static Node, id: u32, events: impl IntoIterator<Item = Event>) {
-    let _about = slurmd_log::about(id).entered();
-    let config = &node.setup().config;
-    let milliseconds = |duration: Duration| duration.as_millis().try_into().unwrap_or(i64::MAX);
-    let rules = Rules {
-        kill_wait: milliseconds(kill_wait(config)),
-        credential_life: milliseconds(config.auth_info.cred_expire),
-        longest_hold: milliseconds(LONGEST_HOLD),
-    };
-    let mut jobs = node.jobs.borrow_mut();
-    let Jobs { table, gate, stepds, .. } = &mut *jobs;
-    let Some(entry) = table.get_mut(&id) else { return };
-    gate.one_at_a_time = config.prolog_flags.serial;
-    let mut context = Context { now: unix_milliseconds(), rules, gate };
-    for event in events {
-        if let Event::Finished { serial, .. } | Event::NotStarted { serial, .. } = event {
-            stepds.remove(&serial);
-        }
-        history::event(node, &entry.job, &event);
-        entry.job.handle(event, &mut context);
-    }
-    let actions = entry.job.advance(&mut context);
-    history::advanced(node, &entry.job, &actions);
-    let unsaved = entry.save(node).err();
-    let retry = unsaved.as_ref().map(|_| context.now + SAVE_PAUSE);
-    let deadline = entry.job.deadline(rules).into_iter().chain(retry).min();
-    entry.set_alarm(node, context.now, deadline);
-    drop(jobs);
-    if let Some(failure) = unsaved {
-        node.complaints.error(format_args!(
-            "job {id} goes on, but a restart of slurmd would not know how far it is: {failure}"
-        ));
-    }
-    for action in actions {
-        perform::perform(node, id, action);
-    }
-}
-
-impl Entry {
-    fn new(record: JobRecord, stored: Option<JobRecord>) -> Self {
-        Self { job: Job::new(record), stored, unstored_epilog: None, alarm: None }
-    }
-
-    /// The epilog first: an ended job that is found without one is taken to need none.
-    fn save(&mut self, node: &Node) -> Result<(), RecordError> {
-        if let Some((serial, epilog)) = &self.unstored_epilog {
-            node.spool.store(serial, epilog)?;
-            self.unstored_epilog = None;
-        }
-        let record = self.job.record();
-        if self.stored.as_ref() != Some(record) {
-            node.spool.store(&record.job, record)?;
-            self.stored = Some(record.clone());
-        }
-        Ok(())
-    }
-
-    fn set_alarm(&mut self, node: &'static Node, now: i64, deadline: Option<i64>) {
-        if self.alarm.as_ref().map(|(time, _)| *time) == deadline {
+    fn set_alarm(&'static self, entry: &mut Entry, deadline: Option<i64>) {
+        if entry.alarm.as_ref().map(|(time, _)| *time) == deadline {
             return;
         }
-        if let Some((_, old)) = self.alarm.take() {
+        if let Some((_, old)) = entry.alarm.take() {
             old.abort();
         }
         let Some(time) = deadline else { return };
-        let id = self.job.record().job;
+        let id = entry.job.record().job;
         let alarm = spawn_local(async move {
-            tokio::time::sleep(Duration::from_millis(
-                time.saturating_sub(now).max(1).cast_unsigned(),
-            ))
-            .await;
-            // If the clock was set back, the deadline still lies ahead and needs a new alarm.
-            if let Some(entry) = node.jobs.borrow_mut().table.get_mut(&id) {
+            tokio::time::sleep(self.store.until(time) + Duration::from_millis(1)).await;
+            if let Some(entry) = self.table.borrow_mut().entries.get_mut(&id) {
                 entry.alarm = None;
             }
-            update(node, id, []);
+            self.update(id, []);
         });
-        self.alarm = Some((time, alarm.abort_handle()));
+        entry.alarm = Some((time, alarm.abort_handle()));
+    }
+}
+
+impl Occupants for Jobs {
+    fn step_ids(&self) -> Vec<StepId> {
+        self.table().step_ids()
+    }
+
+    fn is_live(&self, job: u32) -> bool {
+        self.table().get(job).is_some_and(Job::has_live_run)
     }
 }

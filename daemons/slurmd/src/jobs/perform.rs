@@ -4,102 +4,94 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use nix::libc::{SIGCONT, SIGTERM};
-use slurmd_link::{Command, EndingKind, Reply, Role, Serial, Signal, SignalScope};
+use slurmd_link::{Command, EndingKind, JobRecord, Reply, Role, Serial, Signal, SignalScope};
 use slurmd_log::about;
 use slurmd_wire::{StepId, signal};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
-use tracing::{Instrument, info};
+use tracing::{Instrument, error, info};
 
 use super::machine::Action;
-use super::{Event, update};
-use crate::controller;
-use crate::node::Node;
-use crate::stepd::{self, Handle};
+use super::stepd::{Handle, Origin};
+use super::{Event, Jobs, LONGEST_HOLD};
 
 /// One stuck stepd puts off the deadline for the job's other steps by no more than this.
 const WARNING_PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn perform(node: &'static Node, job: u32, action: Action) {
-    let stepd = |serial: Serial| node.jobs.borrow().stepds.get(&serial).cloned();
-    match action {
-        Action::Start(serial) => start(node, job, serial),
-        Action::Ask { confirm } => drop(spawn_local(async move {
-            super::roll_call::ask(node, job, confirm).instrument(about(job)).await;
-            update(node, job, [Event::Cleared]);
-        })),
-        Action::Wait(departing) if departing.is_empty() => {
-            info!("job {job} waits for the node's reboot or change of features")
-        }
-        Action::Wait(departing) => info!("job {job} waits for the scripts of jobs {departing:?}"),
-        Action::Overtake(departing) => {
-            let minutes = super::LONGEST_HOLD.as_secs() / 60;
-            tracing::error!(
-                "job {job} has been held for {minutes} minutes and now starts; jobs with scripts unfinished: {departing:?}"
-            );
-        }
-        Action::Discard(serial, refusal) => {
-            info!("a launch of job {job} is dropped: {refusal}");
-            node.spool.remove_work(serial);
-            node.jobs.borrow_mut().announce_start(serial, Err(refusal.into()));
-        }
-        Action::Warn { steps, kind, reason, details } => {
-            let stepds = steps.into_iter().filter_map(stepd);
-            let mut warnings = JoinSet::new();
-            for stepd in stepds {
-                let details = details.clone();
-                warnings.spawn_local(async move { warn(&stepd, kind, reason, details).await });
+impl Jobs {
+    pub(super) fn perform(&'static self, job: u32, action: Action) {
+        let stepd = |serial: Serial| self.table().stepds.get(&serial).cloned();
+        match action {
+            Action::Start(serial) => self.start(job, serial),
+            Action::Ask { confirm } => drop(spawn_local(async move {
+                self.ask_before_start(job, confirm).instrument(about(job)).await;
+                self.update(job, [Event::Cleared]);
+            })),
+            Action::Wait(ahead) if ahead.is_empty() => {
+                info!("job {job} waits for the node's reboot or change of features")
             }
-            spawn_local(async move {
-                let _ = timeout(WARNING_PATIENCE, async {
-                    while warnings.join_next().await.is_some() {}
-                })
-                .await;
-                warnings.detach_all();
-                update(node, job, [Event::Warned]);
-            });
-        }
-        Action::Kill(serial) => {
-            stepd(serial).into_iter().for_each(|stepd| drop(spawn_local(stepd.kill(node))))
-        }
-        Action::Suspend(serial) => {
-            stepd(serial).iter().for_each(|stepd| stepd.tell(Command::Suspend))
-        }
-        Action::Resume(serial) => {
-            stepd(serial).iter().for_each(|stepd| stepd.tell(Command::Resume))
-        }
-        Action::Send(report) => {
-            let Some(record) = node.jobs.borrow().get(job).map(|job| job.record().clone()) else {
-                return;
-            };
-            spawn_local(async move {
-                controller::send_report(node, &record, report).instrument(about(job)).await;
-                update(node, job, [Event::Acknowledged(report)]);
-            });
-        }
-        Action::Forget => {
-            node.spool.remove::<slurmd_link::JobRecord>(&job);
-            node.jobs.borrow_mut().table.remove(&job);
-            let _ = node.spool.fill_reserve();
+            Action::Wait(ahead) => info!("job {job} waits for the scripts of jobs {ahead:?}"),
+            Action::GiveUp(ahead) => {
+                let minutes = LONGEST_HOLD.as_secs() / 60;
+                error!("job {job} has been held for {minutes} minutes, and is given back");
+                if !ahead.is_empty() {
+                    self.drain_for_hung_scripts(ahead);
+                }
+            }
+            Action::Discard(serial, refusal) => {
+                info!("a launch of job {job} is dropped: {refusal}");
+                self.store.spool.remove_work(serial);
+                self.table.borrow_mut().announce_start(serial, Err(refusal.into()));
+            }
+            Action::Warn { steps, kind, reason, details } => {
+                let mut warnings = JoinSet::new();
+                for stepd in steps.into_iter().filter_map(stepd) {
+                    let details = details.clone();
+                    warnings.spawn_local(async move { warn(&stepd, kind, reason, details).await });
+                }
+                spawn_local(async move {
+                    let all = async { while warnings.join_next().await.is_some() {} };
+                    let _ = timeout(WARNING_PATIENCE, all).await;
+                    warnings.detach_all();
+                    self.update(job, [Event::Warned]);
+                });
+            }
+            Action::Kill(serial) => {
+                stepd(serial).into_iter().for_each(|stepd| drop(spawn_local(stepd.kill(self))))
+            }
+            Action::Suspend(serial) => stepd(serial).iter().for_each(|it| it.tell(Command::Suspend)),
+            Action::Resume(serial) => stepd(serial).iter().for_each(|it| it.tell(Command::Resume)),
+            Action::Send(report) => {
+                let Some(record) = self.record(job) else { return };
+                spawn_local(async move {
+                    self.send_report(&record, report).instrument(about(job)).await;
+                    self.update(job, [Event::Acknowledged(report)]);
+                });
+            }
+            Action::Forget => {
+                self.store.spool.remove::<JobRecord>(&job);
+                self.table.borrow_mut().entries.remove(&job);
+                let _ = self.store.spool.fill_reserve();
+            }
         }
     }
-}
 
-fn start(node: &'static Node, job: u32, serial: Serial) {
-    let Some(identity) = node.jobs.borrow().identity(job, serial) else { return };
-    node.jobs.borrow_mut().starting.insert(serial);
-    node.jobs.borrow_mut().stepds.insert(serial, stepd::start(node, serial, identity));
-    if identity.role == Role::Prolog {
-        spawn_local(async move {
-            let two_seconds = Duration::from_secs(2);
-            sleep(node.setup().config.message_timeout.saturating_sub(two_seconds).max(two_seconds))
-                .await;
-            if node.jobs.borrow().identity(job, serial).is_some() {
-                let id = StepId { sluid: identity.sluid, ..StepId::whole_job(job) };
-                controller::notify_job(node, id, &format!("Prolog hung on node {}", node.name()))
-                    .await;
-            }
-        });
+    fn start(&'static self, job: u32, serial: Serial) {
+        let mut table = self.table.borrow_mut();
+        let Some(identity) = table.identity(job, serial) else { return };
+        table.starting.insert(serial);
+        table.stepds.insert(serial, self.supervise(serial, identity, Origin::New));
+        if identity.role == Role::Prolog {
+            spawn_local(async move {
+                let (limit, two_seconds) = (self.config.setup().config.message_timeout, Duration::from_secs(2));
+                sleep(limit.saturating_sub(two_seconds).max(two_seconds)).await;
+                if self.table().identity(job, serial).is_some() {
+                    let id = StepId { sluid: identity.sluid, ..StepId::whole_job(job) };
+                    let text = format!("Prolog hung on node {}", self.config.name());
+                    self.uplink.notify_job(id, &text).await;
+                }
+            });
+        }
     }
 }
 

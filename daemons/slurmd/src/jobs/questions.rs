@@ -1,127 +1,221 @@
-//! What the controller is asked before a new job starts: whether other jobs have left this node
-//! without a word, and whether the job's own client is still alive.
+//! What the controller is asked where its orders may have been missed, or have overtaken each other:
+//! whether a job is suspended, whether it has left this node, and whether its client is still alive.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use slurmd_conf::HostList;
-use slurmd_link::{Ending, EndingKind, EndingStage, JobRecord, PrologState};
-use slurmd_rpc::Answer;
-use slurmd_sys::{unix_milliseconds, unix_time};
-use slurmd_wire::{AllocationRequest, JobInfoRequest, Message, ReturnCode, StepId, Version};
-use tracing::{info, warn};
+use slurmd_link::{EndingKind, JobRecord, PrologState};
+use slurmd_sys::unix_time;
+use slurmd_wire::{ReturnCode, job_state};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+use tracing::{Instrument, info, warn};
 
-use super::{EndOrder, Job};
-use crate::controller::{self, insist};
-use crate::node::Node;
-use crate::plugins::Stage;
-use crate::specification;
+use super::ending::Exit;
+use super::machine::FIRST_UNALLOCATED_JOB;
+use super::{Event, Job, Jobs};
+use crate::controller::JobStanding;
+use crate::features::spank::Stage;
 
 /// How long after our start an abort that we missed may still be on the controller's retry list.
 const RETRY_SECONDS: i64 = 180;
+/// Orders that are on their way arrive first.
+const SETTLING: Duration = Duration::from_secs(1);
 
-/// The jobs that may be gone, given that the controller has sent job `new` to `cores`. That it
-/// hands out their cores again is the sign, so an ordinary launch suspects none.
-pub fn suspects(node: &Node, new: u32, cores: &[u32]) -> Vec<u32> {
-    let has_epilog = specification::has_script(node, Stage::Epilog);
-    let just_started = unix_time() < node.started + RETRY_SECONDS;
-    let suspect = |job: &&Job| {
-        let record = job.record();
-        let Some(owed) = record.epilog_owed.as_ref().filter(|owed| owed.can_shrink) else {
-            return false;
+/// The jobs to ask about.
+#[derive(Default)]
+pub(super) struct Doubts {
+    jobs: RefCell<BTreeSet<u32>>,
+    raised: Notify,
+}
+
+/// What the node has missed of a job.
+#[derive(Debug, PartialEq)]
+enum Missed {
+    Suspension(bool),
+    End(Exit),
+}
+
+/// The controller itself ends a job that is completing, or that has a step in our registration.
+fn missed(job: &Job, standing: JobStanding) -> Option<Missed> {
+    let state = match standing {
+        JobStanding::Known(summary) if summary.state & job_state::COMPLETING == 0 => {
+            Some(summary.state & job_state::BASE_MASK)
+        }
+        JobStanding::Forgotten => None,
+        _ => return None,
+    };
+    match state {
+        Some(state @ (job_state::RUNNING | job_state::SUSPENDED)) => {
+            let is_suspended = state == job_state::SUSPENDED;
+            (job.record().suspended != Some(is_suspended)).then_some(Missed::Suspension(is_suspended))
+        }
+        _ => (!job.has_works()).then(|| Missed::End(Exit::from(standing))),
+    }
+}
+
+impl Jobs {
+    pub fn order_suspension(&'static self, job: u32, suspend: bool) {
+        let mut table = self.table.borrow_mut();
+        let entry = table.get_or_new(job);
+        let is_repeat = entry.job.record().suspended.unwrap_or(false) == suspend;
+        entry.orders.count += 1;
+        let follows_repeat = std::mem::replace(&mut entry.orders.are_disordered, is_repeat);
+        if is_repeat || follows_repeat || entry.job.record().issued == 0 {
+            self.doubt([job]);
+        }
+        drop(table);
+        self.update(job, [Event::Suspended(suspend)]);
+    }
+
+    pub(super) fn doubt(&self, jobs: impl IntoIterator<Item = u32>) {
+        self.doubts.jobs.borrow_mut().extend(jobs);
+        self.doubts.raised.notify_one();
+    }
+
+    /// For after a time in which orders may have been lost.
+    pub fn doubt_all(&self) {
+        self.doubt(self.table().all().map(|job| job.record().job));
+    }
+
+    /// The controller asks for a registration after it could not reach the node, but also routinely.
+    pub fn doubt_suspensions(&self) {
+        let table = self.table();
+        self.doubt(table.all().map(Job::record).filter(|it| it.suspended.is_some()).map(|it| it.job));
+    }
+
+    /// One question at a time, since all nodes may have them at once.
+    pub async fn settle_doubts(&'static self) {
+        let mut outages = self.uplink.watch_outages();
+        loop {
+            tokio::select! {
+                () = self.doubts.raised.notified() => {}
+                Ok(()) = outages.changed() => self.doubt_all(),
+            }
+            sleep(SETTLING).await;
+            for job in self.doubts.jobs.take() {
+                self.catch_up(job).instrument(slurmd_log::about(job)).await;
+            }
+        }
+    }
+
+    async fn catch_up(&'static self, id: u32) {
+        let mark = || {
+            let table = self.table();
+            let entry = table.entries.get(&id).filter(|entry| entry.job.has_live_run())?;
+            Some((entry.job.record().issued, entry.orders))
         };
-        let could_matter = record.job != new
-            && job.has_begun()
-            && (has_epilog || record.prolog == PrologState::Pending);
-        let unwatched = just_started && record.issued < node.started;
-        could_matter && (unwatched || owed.cores.iter().any(|core| cores.contains(core)))
-    };
-    node.jobs.borrow().all().filter(suspect).map(|job| job.record().job).collect()
-}
-
-pub async fn ask(node: &'static Node, job: u32, confirm: bool) {
-    let Some(own) = record(node, job) else { return };
-    if confirm && was_queued(node, &own).await {
-        let waited = own.hold.map_or(0, |hold| unix_milliseconds() - hold.since);
-        let waited = Duration::from_millis(waited.try_into().unwrap_or_default());
-        tokio::time::sleep(controller::verdict_time(node).saturating_sub(waited)).await;
-        if let Some(kind) = departure(node, &own).await {
-            info!("job {job} was dropped before its prolog, which is skipped");
-            return write_off(node, job, kind, own.issued);
+        let Some(before) = mark().filter(|_| id < FIRST_UNALLOCATED_JOB) else { return };
+        let standing = self.uplink.job(id).await;
+        if mark() != Some(before) {
+            return self.doubt([id]);
+        }
+        let missed = self.table().get(id).and_then(|job| missed(job, standing));
+        match missed {
+            Some(Missed::Suspension(suspend)) => self.update(id, [Event::Suspended(suspend)]),
+            Some(Missed::End(exit)) if self.knows_epilog(id) => {
+                warn!("job {id} has ended without this node having heard of it");
+                self.write_off(id, EndingKind::Abort, before.0, exit);
+            }
+            _ => {}
         }
     }
-    for other in suspects(node, job, own.epilog_owed.as_ref().map_or(&[], |owed| &owed.cores)) {
-        let Some(before) = record(node, other) else { continue };
-        if let Some(kind) = departure(node, &before).await
-            && record(node, other)
-                .is_some_and(|now| (now.issued, now.revoked) == (before.issued, before.revoked))
-        {
-            let _about = slurmd_log::about(other).entered();
-            warn!(
-                "job {other} has left this node unannounced; its epilog runs before job {job} starts"
-            );
-            write_off(node, other, kind, before.issued.max(own.issued));
+
+    /// That of a job which was taken up from stock can come only with the controller's order.
+    fn knows_epilog(&self, id: u32) -> bool {
+        let is_known = |job: &Job| job.record().epilog_owed.is_some() || !job.has_begun();
+        !self.has_script(Stage::Epilog) || self.table().get(id).is_some_and(is_known)
+    }
+
+    /// Whether an order for the job may have come while no slurmd listened, and be repeated now.
+    pub(super) fn was_unwatched(&self, record: &JobRecord) -> bool {
+        let started = self.uplink.started;
+        unix_time() < started + RETRY_SECONDS && record.issued < started
+    }
+
+    /// The jobs that may be gone, given that the controller has sent job `new` to `cores`. That it
+    /// hands out their cores again is the sign, so an ordinary launch suspects none.
+    pub(super) fn suspects(&self, new: u32, cores: &[u32]) -> Vec<u32> {
+        let has_epilog = self.has_script(Stage::Epilog);
+        let suspect = |job: &&Job| {
+            let record = job.record();
+            let Some(owed) = record.epilog_owed.as_ref().filter(|owed| owed.can_shrink) else {
+                return false;
+            };
+            let could_matter = record.job != new
+                && job.has_begun()
+                && (has_epilog || record.prolog == PrologState::Pending);
+            could_matter
+                && (self.was_unwatched(record) || owed.cores.iter().any(|core| cores.contains(core)))
+        };
+        self.table().all().filter(suspect).map(|job| job.record().job).collect()
+    }
+
+    pub(super) async fn ask_before_start(&'static self, job: u32, confirm: bool) {
+        let Some(own) = self.record(job) else { return };
+        if confirm && self.was_queued(job).await {
+            let waited = own.hold.map_or(Duration::ZERO, |hold| self.store.since(hold.since));
+            sleep(self.uplink.verdict_time().saturating_sub(waited)).await;
+            if let Some((kind, exit)) = self.departure(job).await {
+                info!("job {job} was dropped before its prolog, which is skipped");
+                return self.write_off(job, kind, own.issued, exit);
+            }
         }
+        for other in self.suspects(job, own.epilog_owed.as_ref().map_or(&[], |owed| &owed.cores)) {
+            let run = || self.record(other).map(|record| (record.issued, record.revoked));
+            let Some(before) = run() else { continue };
+            if let Some((kind, exit)) = self.departure(other).await
+                && run() == Some(before)
+            {
+                let _about = slurmd_log::about(other).entered();
+                warn!("job {other} has left this node unannounced; its epilog runs before job {job} starts");
+                self.write_off(other, kind, before.0.max(own.issued), exit);
+            }
+        }
+    }
+
+    /// How the job's run here is to be ended, if it is over or no longer has this node.
+    async fn departure(&self, job: u32) -> Option<(EndingKind, Exit)> {
+        match self.uplink.has_this_node(job).await? {
+            Ok(false) | Err(ReturnCode::JOB_PENDING) => Some((EndingKind::Abort, Exit::NotOver)),
+            // Its steps get their warning, and the controller may be waiting for our report.
+            Err(ReturnCode::ALREADY_DONE) => Some((EndingKind::Terminate, self.uplink.job(job).await.into())),
+            Err(ReturnCode::INVALID_JOB_ID) => Some((EndingKind::Abort, Exit::Unknown)),
+            _ => None,
+        }
+    }
+
+    /// Whether the job is an srun or salloc that had to wait for its nodes. When in doubt, it is.
+    async fn was_queued(&self, job: u32) -> bool {
+        let summary = self.uplink.job(job).await.summary();
+        summary.is_none_or(|job| !job.is_batch && (job.accrued || job.submitted < job.started))
     }
 }
 
-/// Ends a run that the controller has taken from this node without our hearing of it.
-pub fn write_off(node: &'static Node, id: u32, kind: EndingKind, time: i64) {
-    let Some((record, begun)) =
-        node.jobs.borrow().get(id).map(|job| (job.record().clone(), job.has_begun()))
-    else {
-        return;
-    };
-    let (setup, release) = (node.setup(), node.release(Version::NEWEST));
-    let epilog = record.epilog_owed.filter(|_| begun).and_then(|owed| {
-        Some((
-            owed.uid,
-            specification::script(node, &setup.host(release), Stage::Epilog, || owed.environment)?,
-        ))
-    });
-    let ending =
-        Ending { kind, stage: EndingStage::Ordered, reason: None, details: None, stagger: 0 };
-    super::end(
-        node,
-        id,
-        EndOrder { ending, sluid: record.sluid, time, job_start: 0 },
-        epilog,
-        false,
-    );
-}
+#[cfg(test)]
+mod tests {
+    use slurmd_wire::JobSummary;
 
-fn record(node: &Node, job: u32) -> Option<JobRecord> {
-    node.jobs.borrow().get(job).map(|job| job.record().clone())
-}
+    use super::*;
 
-/// How the job's run here is to be ended, if it is over or no longer has this node.
-async fn departure(node: &Node, record: &JobRecord) -> Option<EndingKind> {
-    let question = AllocationRequest { job_id: StepId::whole_job(record.job), cluster: None };
-    match insist(node, || Some(Message::AllocationRequest(question.clone()))).await? {
-        Answer::Reply(Message::Allocation(allocation)) => {
-            let nodes =
-                HostList::parse(&allocation.nodes).ok().filter(|nodes| !nodes.is_empty())?;
-            nodes.position(&node.name()).is_none().then_some(EndingKind::Abort)
+    #[test]
+    fn only_what_the_controller_will_not_order_is_made_up_for() {
+        const FAILED: u32 = job_state::FAILED;
+        let job = Job::new(JobRecord { suspended: Some(true), ..Default::default() });
+        let known = |state| {
+            JobStanding::Known(JobSummary { state, exit_code: 768, derived_exit_code: 1, ..Default::default() })
+        };
+        for (standing, expected) in [
+            (known(job_state::SUSPENDED), None),
+            (known(job_state::RUNNING), Some(Missed::Suspension(false))),
+            (known(FAILED), Some(Missed::End(Exit::Codes(768, 1)))),
+            (known(FAILED | job_state::COMPLETING), None),
+            (known(job_state::PENDING), Some(Missed::End(Exit::Unknown))),
+            (JobStanding::Forgotten, Some(Missed::End(Exit::Unknown))),
+            (JobStanding::Unclear, None),
+        ] {
+            assert_eq!(missed(&job, standing), expected, "{standing:?}");
         }
-        // Its steps get their warning, and the controller may be waiting for our report.
-        Answer::Reply(Message::ReturnCode(ReturnCode::ALREADY_DONE)) => Some(EndingKind::Terminate),
-        Answer::Reply(Message::ReturnCode(
-            ReturnCode::INVALID_JOB_ID | ReturnCode::JOB_PENDING,
-        )) => Some(EndingKind::Abort),
-        _ => None,
     }
-}
-
-/// Whether the job is an srun or salloc that had to wait for its nodes. When in doubt, it is.
-async fn was_queued(node: &Node, record: &JobRecord) -> bool {
-    let question = JobInfoRequest { job_id: StepId::whole_job(record.job), show_flags: 0 };
-    let Some(Answer::Reply(Message::JobInfo(info))) =
-        insist(node, || Some(Message::JobInfoRequest(question.clone()))).await
-    else {
-        return true;
-    };
-    let origin = info.origin(node.release(Version::NEWEST).version);
-    tracing::debug!("job {}: {origin:?}", record.job);
-    origin.is_none_or(|origin| {
-        !origin.is_batch && (origin.accrued || origin.submitted < origin.started)
-    })
 }

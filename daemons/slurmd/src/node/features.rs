@@ -1,21 +1,14 @@
 //! node_features/helpers: the site's programs that tell and change what this node currently is.
 
 use std::io;
-use std::process::Stdio;
 
 use slurmd_conf::{ChangeableFeature, Helpers};
 use tracing::error;
 
-use crate::programs;
+use crate::base::programs::{self, Ended, Keep};
+use crate::controller::NodeFeatures;
 
-/// Comma-separated, as the controller takes them. Both are absent on a node without helpers.
-#[derive(Clone, Debug, Default)]
-pub struct Features {
-    pub available: Option<String>,
-    pub active: Option<String>,
-}
-
-pub async fn read(helpers: &Helpers) -> Features {
+pub async fn read(helpers: &Helpers) -> NodeFeatures {
     let (mut asked, mut printed) = (Vec::new(), String::new());
     for feature in &helpers.features {
         if !asked.contains(&&feature.helper) {
@@ -32,7 +25,7 @@ pub async fn read(helpers: &Helpers) -> Features {
     let names = helpers.features.iter().map(|feature| feature.name.as_str());
     let list = |names: Vec<&str>| (!names.is_empty()).then(|| names.join(","));
     let active = names.clone().filter(|name| printed.lines().any(|line| line == *name));
-    Features { active: list(active.collect()), available: list(names.collect()) }
+    NodeFeatures { active: list(active.collect()), available: list(names.collect()) }
 }
 
 /// Those of a comma-separated list that this node can change.
@@ -52,12 +45,10 @@ async fn run(
     feature: &ChangeableFeature,
     argument: Option<&str>,
 ) -> io::Result<String> {
-    let mut command = programs::command(&feature.helper);
-    let (output, mut status) =
-        programs::run(command.args(argument).stderr(Stdio::null()), helpers.exec_time).await?;
-    match tokio::time::timeout(helpers.exec_time, status.exit()).await {
-        Ok(exit) if exit.status.is_success() => Ok(output),
-        Ok(exit) => Err(io::Error::other(format!("it ended with {}", exit.status))),
-        _ => Err(io::Error::other("it does not end")),
+    let mut command = programs::site_command(&feature.helper);
+    match programs::run(command.args(argument), helpers.exec_time, Keep::Output(1 << 16)).await? {
+        Ended { status: Some(status), output } if status.is_success() => Ok(output),
+        Ended { status: Some(status), .. } => Err(io::Error::other(format!("it ended with {status}"))),
+        _ => Err(io::Error::other(format!("it did not end within {} s", helpers.exec_time.as_secs()))),
     }
 }

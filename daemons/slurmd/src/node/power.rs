@@ -9,11 +9,12 @@ use std::process::{Command, Stdio};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use slurmd_conf::{Config, PowerAction};
 use slurmd_wire::RunPowerAction;
-use tokio::task::spawn_blocking;
 use tracing::{error, info};
 
-use crate::node::Node;
-use crate::programs;
+use super::Node;
+use crate::base::blocking::{self, Subject};
+use crate::base::programs;
+use crate::config::Setup;
 
 /// What the controller calls a `RebootProgram` that names no action.
 const PLAIN_REBOOT: &str = "__rebootprog__";
@@ -30,8 +31,7 @@ pub fn for_reboot<'a>(config: &'a Config, asked: Option<&'a str>) -> Option<&'a 
 }
 
 /// With the action's own arguments, to which the caller adds.
-pub async fn command(node: &Node, name: &str) -> io::Result<Command> {
-    let setup = node.setup();
+pub async fn command(setup: &Setup, name: &str) -> io::Result<Command> {
     let action = find(&setup.config, name).filter(|action| action.on_node);
     let action = action.ok_or_else(|| {
         io::Error::other("slurm.conf has no such PowerAction with Location=slurmd")
@@ -43,21 +43,24 @@ pub async fn command(node: &Node, name: &str) -> io::Result<Command> {
     if !path.is_absolute() {
         return Err(fault(&"it is not a full path"));
     }
-    let file = spawn_blocking(move || fs::metadata(path)).await?.map_err(|cause| fault(&cause))?;
+    #[expect(clippy::disallowed_methods, reason = "it has a thread")]
+    let file = blocking::run(Subject::Path(path.clone()), setup.config.message_timeout, || fs::metadata(path));
+    let file = file.await?.map_err(|cause| fault(&cause))?;
     if file.permissions().mode() & 0o022 != 0 {
         return Err(fault(&"its group or others may write to it"));
     }
-    let mut command =
-        programs::bare_command(&action.program, &[("SLURM_NODE_NAME", &setup.node.name)]);
+    let mut command = programs::site_command(&action.program);
+    command.env_clear().env("SLURM_NODE_NAME", &setup.node.name);
     command.args(&action.arguments).stdout(Stdio::null()).stderr(Stdio::null());
     Ok(command)
 }
 
+impl Node {
 /// The program has no time limit and outlives slurmd, which it may well be stopping.
-pub async fn run(node: &Node, order: RunPowerAction) {
+pub async fn run_power_action(&self, order: RunPowerAction) {
     let name = &order.name;
     let ran = async {
-        let mut command = command(node, name).await?;
+        let mut command = command(&self.config.setup(), name).await?;
         let mut file = File::from(memfd_create("power", MFdFlags::MFD_CLOEXEC)?);
         if let (Some(variable), Some(content)) = (&order.file_variable, &order.file_content) {
             file.write_all(content)?;
@@ -65,7 +68,7 @@ pub async fn run(node: &Node, order: RunPowerAction) {
             command.env(variable.as_os_str(), path);
         }
         info!("running the PowerAction {name}");
-        let (_, mut program) = programs::spawn(command.arg(node.name()))?;
+        let mut program = programs::spawn(command.arg(self.config.name()))?;
         io::Result::Ok(program.exit().await.status)
     };
     match ran.await {
@@ -73,4 +76,5 @@ pub async fn run(node: &Node, order: RunPowerAction) {
         Ok(status) => error!("PowerAction {name} {}", programs::ending(status)),
         Err(cause) => error!("cannot run the PowerAction {name}: {cause}"),
     }
+}
 }

@@ -5,7 +5,8 @@ use std::fmt;
 use slurmd_rpc::Request;
 use slurmd_wire::{Message, ReturnCode};
 
-use crate::node::Node;
+use super::Rpc;
+use crate::base::log::complain;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Access {
@@ -24,7 +25,7 @@ enum Access {
     Controller,
 }
 
-fn access(node: &Node, message: &Message) -> Access {
+fn access(rpc: &Rpc, message: &Message) -> Access {
     match message {
         Message::DaemonStatusRequest | Message::JobIdRequest(_) | Message::CallerIdRequest(_) => {
             Access::Anyone
@@ -39,7 +40,7 @@ fn access(node: &Node, message: &Message) -> Access {
         }
         Message::JobNotify(notice) => Access::Owner { job: notice.step_id.job },
         Message::Reattach(attach) => {
-            Access::Owner { job: super::attach::job(node, attach.step_id) }
+            Access::Owner { job: super::attach::job(rpc, attach.step_id) }
         }
         Message::StepComplete(_)
         | Message::AcctGatherEnergy(_)
@@ -57,12 +58,12 @@ pub enum Denial {
     NotPrivileged,
 }
 
-pub fn check(node: &Node, request: &Request) -> Result<(), Denial> {
-    let (sender, access) = (&request.sender, access(node, &request.message));
+pub fn check(rpc: &Rpc, request: &Request) -> Result<(), Denial> {
+    let (sender, access) = (&request.sender, access(rpc, &request.message));
     match access {
         Access::Anyone | Access::Credential | Access::SocketOwner => Ok(()),
         Access::Owner { job } => {
-            let steps = node.jobs.borrow().steps(job);
+            let steps = rpc.jobs.table().steps(job);
             if steps.is_empty() {
                 Err(Denial::NoSuchJob)
             } else if sender.is_privileged()
@@ -76,7 +77,7 @@ pub fn check(node: &Node, request: &Request) -> Result<(), Denial> {
         _ if !sender.is_privileged() => Err(Denial::NotPrivileged),
         Access::Privileged => Ok(()),
         Access::Controller => {
-            node.uplink.note_heard();
+            rpc.uplink.note_heard();
             Ok(())
         }
     }
@@ -90,16 +91,14 @@ impl Denial {
         }
     }
 
-    pub fn log(&self, node: &Node, request: fmt::Arguments<'_>) {
+    pub fn log(&self, rpc: &Rpc, request: fmt::Arguments<'_>) {
         match self {
             // Signals race with the end of their step all the time.
             Self::NoSuchJob => tracing::debug!("{request}: the job has no step here"),
-            Self::NotOwner => node
-                .complaints
-                .error(format_args!("Security violation: {request}, whose job it is not")),
+            Self::NotOwner => complain(format_args!("Security violation: {request}, whose job it is not")),
             Self::NotPrivileged => {
-                let slurm_uid = node.settings.borrow().auth.slurm_uid;
-                node.complaints.error(format_args!("Security violation: {request}, who is neither root nor SlurmUser (uid {slurm_uid})"));
+                let slurm_uid = rpc.config.settings.borrow().auth.slurm_uid;
+                complain(format_args!("Security violation: {request}, who is neither root nor SlurmUser (uid {slurm_uid})"));
             }
         }
     }

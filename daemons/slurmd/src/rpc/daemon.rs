@@ -6,78 +6,77 @@ use slurmd_wire::{
     SetDebugLevel, StepId, Version,
 };
 use tokio::task::spawn_local;
-use tracing::{error, info};
+use tracing::info;
 
-use crate::hardware::Vitals;
-use crate::node::Node;
-use crate::{health, logging};
+use super::Rpc;
+use crate::config::hardware::Vitals;
+use crate::config::logging;
 
-pub fn vitals(node: &Node) -> Message {
+pub fn vitals(rpc: &Rpc) -> Message {
     let vitals = Vitals::now();
     Message::PingResponse(PingResponse {
         cpu_load: vitals.cpu_load,
         free_memory: vitals.free_memory_mb,
-        node_name: node.name(),
+        node_name: rpc.config.name(),
     })
 }
 
 /// The controller counts a node that does not answer this as not responding. Zero means unmeasured.
-pub fn energy(node: &Node) -> Message {
+pub fn energy(rpc: &Rpc) -> Message {
     Message::AcctGatherUpdateResponse(NodeEnergy {
-        node_name: node.name(),
+        node_name: rpc.config.name(),
         sensors: vec![Energy::default()],
     })
 }
 
 /// There are none. A context of 0xfffe is how stock marks a request that it could not read.
-pub fn sensors(node: &Node, question: &slurmd_wire::EnergyRequest) -> Message {
+pub fn sensors(rpc: &Rpc, question: &slurmd_wire::EnergyRequest) -> Message {
     if question.context_id == 0xfffe {
         return Message::ReturnCode(ReturnCode::PROTOCOL_VERSION_ERROR);
     }
-    Message::AcctGatherEnergyResponse(NodeEnergy { node_name: node.name(), sensors: Vec::new() })
+    Message::AcctGatherEnergyResponse(NodeEnergy { node_name: rpc.config.name(), sensors: Vec::new() })
 }
 
-pub fn health_check(node: &'static Node, healthy: Option<bool>) -> Message {
-    spawn_local(super::memory::enforce(node));
-    spawn_local(health::check(node, healthy));
+pub fn health_check(rpc: &'static Rpc, healthy: Option<bool>) -> Message {
+    spawn_local(super::memory::enforce(rpc));
+    spawn_local(rpc.node.check_health(healthy));
     Message::ReturnCode(ReturnCode::SUCCESS)
 }
 
-pub fn set_debug_level(node: &Node, order: &SetDebugLevel) -> Message {
-    let setup = node.setup();
+pub fn set_debug_level(rpc: &Rpc, order: &SetDebugLevel) -> Message {
+    let setup = rpc.config.setup();
     setup.debugging.set_level(LogLevel::from_number(order.level.try_into().unwrap_or(u16::MAX)));
-    logging::configure(&node.cli, &setup, false).unwrap_or_else(|cause| error!("{cause}"));
-    node.settings.send_modify(|settings| settings.log = logging::for_stepds(&node.cli, &setup));
+    rpc.config.apply_logging();
     Message::ReturnCode(ReturnCode::SUCCESS)
 }
 
-pub fn set_debug_flags(node: &Node, order: &SetDebugFlags) -> Message {
-    let flags = node.setup().debugging.change_flags(order.remove, order.add);
+pub fn set_debug_flags(rpc: &Rpc, order: &SetDebugFlags) -> Message {
+    let flags = rpc.config.setup().debugging.change_flags(order.remove, order.add);
     info!("Set DebugFlags to {flags}");
     Message::ReturnCode(ReturnCode::SUCCESS)
 }
 
-pub fn status(node: &Node, version: Version) -> Message {
-    let setup = node.setup();
-    let release = node.release(version);
+pub async fn status(rpc: &Rpc, version: Version) -> Message {
+    let setup = rpc.config.setup();
+    let release = rpc.uplink.release_or(version);
     let cpus = setup.topology(release).actual(release);
     let name = |id: StepId| if id.is_batch() { id.job.to_string() } else { id.to_string() };
-    let steps: Vec<_> = node.jobs.borrow().step_ids().into_iter().map(name).collect();
+    let steps: Vec<_> = rpc.jobs.table().step_ids().into_iter().map(name).collect();
     Message::DaemonStatus(DaemonStatus {
-        started: node.started,
-        last_controller_message: node.uplink.last_heard.get(),
-        debug_level: logging::level(&node.cli, &setup).into(),
+        started: rpc.uplink.started,
+        last_controller_message: rpc.uplink.last_heard(),
+        debug_level: logging::level(&rpc.config.cli, &setup).into(),
         cpus: cpus.cpus,
         boards: cpus.boards,
         sockets: cpus.sockets,
         cores_per_socket: cpus.cores_per_socket,
         threads_per_core: cpus.threads_per_core,
         real_memory: Vitals::now().real_memory_mb,
-        tmp_disk: setup.tmp_disk_mb(),
+        tmp_disk: setup.tmp_disk_mb().await,
         pid: std::process::id(),
-        hostname: Some(node.name().into()),
+        hostname: Some(rpc.config.name().into()),
         log_file: setup.log_file.as_ref().map(|path| path.as_os_str().into()),
         step_list: Some(if steps.is_empty() { "NONE".into() } else { steps.join(", ").into() }),
-        version: Some(node.version_text(version).into()),
+        version: Some(rpc.uplink.version_text(version).into()),
     })
 }

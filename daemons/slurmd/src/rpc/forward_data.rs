@@ -5,10 +5,11 @@ use slurmd_rpc::Request;
 use slurmd_wire::{ForwardData, Message, ReturnCode};
 use tracing::debug;
 
-use crate::node::Node;
+use super::Rpc;
+use crate::base::log::complain;
 
-pub async fn deliver(node: &Node, request: &Request, forward: &ForwardData) -> Message {
-    let (setup, uid) = (node.setup(), request.sender.uid());
+pub async fn deliver(rpc: &Rpc, request: &Request, forward: &ForwardData) -> Message {
+    let (setup, uid) = (rpc.config.setup(), request.sender.uid());
     let delivered = slurmd_pmi::deliver(
         &setup.spool_dir,
         forward.address.as_deref().unwrap_or_default(),
@@ -23,7 +24,7 @@ pub async fn deliver(node: &Node, request: &Request, forward: &ForwardData) -> M
         DeliveryError::Closed(..) | DeliveryError::StockServer(_) => {
             debug!("{name} from uid {uid}: {error}")
         }
-        _ => node.complaints.error(format_args!(
+        _ => complain(format_args!(
             "Security violation: {name} from uid {uid} at {}: {error}",
             request.peer
         )),

@@ -3,44 +3,70 @@
 mod access;
 mod attach;
 mod daemon;
-mod ending;
 mod forward_data;
 mod launch;
-mod leader;
 mod memory;
+pub mod sack;
 mod steps;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
+use slurmd_auth::Authenticator;
 use slurmd_conf::DebugFlags;
-use slurmd_rpc::{FrameError, ReceiveError, Request, Responder, Server, Visitor};
-use slurmd_wire::{Message, ReturnCode, StepId, Version, signal};
+use slurmd_rpc::{Client, FrameError, ReceiveError, Request, Responder, Server, Visitor};
+use slurmd_wire::{Message, ReturnCode, StepId, signal};
+use tokio::task::spawn_local;
 use tracing::{Instrument, Span, debug, info};
 
-use self::ending::Cause;
-use crate::http::metrics::{self, Failure};
+use crate::admin::{Observed, http};
+use crate::base::Control;
+use crate::base::log::complain;
+use crate::base::recorder::{Failure, Recorder};
+use crate::config::Configuration;
+use crate::controller::Uplink;
+use crate::jobs::{Cause, Jobs, broadcast};
 use crate::node::Node;
-use crate::peers::Peers;
 
-pub async fn serve(node: &'static Node, visitor: Visitor) {
+/// The parts that requests are handed to.
+pub struct Rpc {
+    config: &'static Configuration,
+    control: &'static Control,
+    recorder: &'static Recorder,
+    uplink: &'static Uplink,
+    jobs: &'static Jobs,
+    node: &'static Node,
+    observed: Observed,
+    auth: Authenticator,
+    client: Client,
+}
+
+impl Rpc {
+    pub fn new(observed: Observed, node: &'static Node, auth: Authenticator) -> Self {
+        let Observed { config, control, recorder, uplink, jobs, .. } = observed;
+        let client = Client::new(auth.clone());
+        Self { config, control, recorder, uplink, jobs, node, observed, auth, client }
+    }
+}
+
+pub async fn serve(rpc: &'static Rpc, visitor: Visitor) {
     let peer = visitor.peer;
-    let (setup, arrived) = (node.setup(), std::time::Instant::now());
+    let (setup, arrived) = (rpc.config.setup(), std::time::Instant::now());
     let has_http = !setup.config.communication.disable_http;
-    let peers = Arc::new(Peers::of(node));
-    let settings = setup.server_settings(node.release(Version::NEWEST));
+    let peers = Arc::new(rpc.uplink.peers());
+    let settings = setup.server_settings(rpc.uplink.release());
     let (request, responder) =
-        match Server::new(node.auth.clone(), peers, settings).receive(visitor).await {
+        match Server::new(rpc.auth.clone(), peers, settings).receive(visitor).await {
             Ok(received) => received,
             // Load balancers and monitors do this all day.
             Err(ReceiveError::Frame(FrameError::Closed)) => return,
             Err(ReceiveError::Http { start, stream, place }) if has_http => {
-                return crate::http::serve(node, &start, stream, &place).await;
+                return http::serve(&rpc.observed, &start, stream, &place).await;
             }
             Err(cause) => {
-                metrics::record(node, |totals| totals.count_failure(Failure::Request));
-                return node
-                    .complaints
-                    .error(format_args!("refused a connection from {peer}: {cause}"));
+                rpc.recorder.count(Failure::Request);
+                return complain(format_args!("refused a connection from {peer}: {cause}"));
             }
         };
     let (name, uid) = (request.message.name(), request.sender.uid());
@@ -52,19 +78,19 @@ pub async fn serve(node: &'static Node, visitor: Visitor) {
             debug!("{name} from uid {uid} at {peer}");
         }
     });
-    match access::check(node, &request) {
+    match access::check(rpc, &request) {
         Ok(()) => {
             // Boxed, so that a connection that only idles does not pay for every handler's state.
-            Box::pin(handle(node, request, responder)).instrument(about).await;
-            metrics::record(node, |totals| totals.time_request(name, arrived.elapsed()));
+            Box::pin(handle(rpc, request, responder)).instrument(about).await;
+            rpc.recorder.measure(|totals| totals.time_request(name, arrived.elapsed()));
         }
         Err(denial) => {
-            about.in_scope(|| denial.log(node, format_args!("{name} from uid {uid} at {peer}")));
+            about.in_scope(|| denial.log(rpc, format_args!("{name} from uid {uid} at {peer}")));
             if !matches!(denial, access::Denial::NoSuchJob) {
-                metrics::record(node, |totals| totals.count_failure(Failure::Request));
+                rpc.recorder.count(Failure::Request);
             }
             if let Message::Reattach(_) = request.message {
-                responder.reply(attach::refusal(node, denial.code())).sent().await;
+                responder.reply(attach::refusal(rpc, denial.code())).sent().await;
             } else {
                 answer(responder, denial.code()).await;
             }
@@ -95,90 +121,90 @@ async fn answer(responder: Responder, code: ReturnCode) {
     responder.reply_code(code).sent().await;
 }
 
-async fn handle(node: &'static Node, request: Request, responder: Responder) {
-    if let Message::LaunchTasks(_) | Message::BatchLaunch(_) | Message::LaunchProlog(_) =
-        request.message
-    {
-        node.facilities().plugins.follow_file(&node.setup().config, &node.stepd).await;
-    }
+async fn handle(rpc: &'static Rpc, request: Request, responder: Responder) {
+    let end = async |job, cause| match rpc.jobs.order_end(job, cause, request.version).await {
+        true => Message::ReturnCode(ReturnCode::KILL_JOB_ALREADY_COMPLETE),
+        false => Message::ReturnCode(ReturnCode::SUCCESS),
+    };
     let reply = match &request.message {
         Message::LaunchTasks(tasks) => {
-            return launch::tasks(node, &request, tasks, responder).await;
+            return launch::tasks(rpc, &request, tasks, responder).await;
         }
-        Message::BatchLaunch(batch) => launch::batch(node, &request, batch).await,
-        Message::LaunchProlog(prolog) => launch::prolog(node, &request, prolog).await,
+        Message::BatchLaunch(batch) => launch::batch(rpc, &request, batch).await,
+        Message::LaunchProlog(prolog) => launch::prolog(rpc, &request, prolog).await,
 
-        Message::TerminateJob(job) => ending::end(node, &request, job, Cause::Ended).await,
-        Message::AbortJob(job) => ending::end(node, &request, job, Cause::Aborted).await,
+        Message::TerminateJob(job) => end(job, Cause::Ended).await,
+        Message::AbortJob(job) => end(job, Cause::Aborted).await,
         Message::KillTimeLimit(job) => {
-            ending::end(node, &request, job, Cause::Cut(signal::TIME_LIMIT)).await
+            end(job, Cause::Cut(signal::TIME_LIMIT)).await
         }
         Message::KillPreempted(job) => {
-            ending::end(node, &request, job, Cause::Cut(signal::PREEMPTED)).await
+            end(job, Cause::Cut(signal::PREEMPTED)).await
         }
 
-        Message::SignalTasks(order) => steps::signal(node, order).await,
-        Message::TerminateTasks(order) => steps::terminate(node, order.step_id).await,
+        Message::SignalTasks(order) => steps::signal(rpc, order).await,
+        Message::TerminateTasks(order) => steps::terminate(rpc, order.step_id).await,
         Message::FileBroadcast(file) => {
-            crate::broadcast::receive(node, &request.sender, file).await
+            broadcast::receive(rpc.jobs, &rpc.auth, &request.sender, file).await
         }
-        Message::Reattach(order) => attach::attach(node, &request, order).await,
-        Message::Suspend(order) => steps::suspend(node, order),
-        Message::StepComplete(done) => steps::ranks_done(node, done).await,
-        Message::StepPidsRequest(id) => steps::pids(node, *id).await,
-        Message::StepStatRequest(id) => steps::stat(node, *id).await,
-        Message::JobIdRequest(question) => steps::job_of_process(node, question.pid).await,
+        Message::Reattach(order) => attach::attach(rpc, &request, order).await,
+        Message::Suspend(order) => steps::suspend(rpc, order),
+        Message::StepComplete(done) => steps::ranks_done(rpc, done).await,
+        Message::StepPidsRequest(id) => steps::pids(rpc, *id).await,
+        Message::StepStatRequest(id) => steps::stat(rpc, *id).await,
+        Message::JobIdRequest(question) => steps::job_of_process(rpc, question.pid).await,
         Message::CallerIdRequest(question) => {
-            steps::job_of_connection(node, &request, question).await
+            steps::job_of_connection(rpc, &request, question).await
         }
-        Message::ForwardData(data) => forward_data::deliver(node, &request, data).await,
-        Message::JobMemoryUsageRequest(id) => memory::usage(node, *id).await,
-        Message::UpdateJobMemory(order) => memory::lower(node, order).await,
+        Message::ForwardData(data) => forward_data::deliver(rpc, &request, data).await,
+        Message::JobMemoryUsageRequest(id) => memory::usage(rpc, *id).await,
+        Message::UpdateJobMemory(order) => memory::lower(rpc, order).await,
         Message::JobNotify(notice) => {
-            steps::notify(node, notice);
+            steps::notify(rpc, notice);
             return responder.close().await;
         }
 
         Message::Ping => {
-            tokio::task::spawn_local(memory::enforce(node));
-            daemon::vitals(node)
+            spawn_local(memory::enforce(rpc));
+            daemon::vitals(rpc)
         }
         Message::RegistrationRequest => {
-            tokio::task::spawn_local(crate::controller::registration_asked(node));
-            daemon::vitals(node)
+            spawn_local(rpc.uplink.registration_asked());
+            rpc.jobs.doubt_suspensions();
+            daemon::vitals(rpc)
         }
-        Message::HealthCheck => daemon::health_check(node, None),
-        Message::NodeHealthCheck(verdict) => daemon::health_check(node, Some(verdict.healthy)),
-        Message::SetDebugLevel(order) => daemon::set_debug_level(node, order),
-        Message::SetDebugFlags(order) => daemon::set_debug_flags(node, order),
+        Message::HealthCheck => daemon::health_check(rpc, None),
+        Message::NodeHealthCheck(verdict) => daemon::health_check(rpc, Some(verdict.healthy)),
+        Message::SetDebugLevel(order) => daemon::set_debug_level(rpc, order),
+        Message::SetDebugFlags(order) => daemon::set_debug_flags(rpc, order),
         Message::RunPowerAction(order) => {
-            tokio::task::spawn_local(crate::power::run(node, order.clone()));
+            spawn_local(rpc.node.run_power_action(order.clone()));
             return responder.close().await;
         }
         Message::AcctGatherUpdate => {
-            tokio::task::spawn_local(memory::enforce(node));
-            daemon::energy(node)
+            spawn_local(memory::enforce(rpc));
+            daemon::energy(rpc)
         }
-        Message::AcctGatherEnergy(question) => daemon::sensors(node, question),
-        Message::DaemonStatusRequest => daemon::status(node, request.version),
+        Message::AcctGatherEnergy(question) => daemon::sensors(rpc, question),
+        Message::DaemonStatusRequest => daemon::status(rpc, request.version).await,
         Message::Reboot(request) => {
-            crate::reboot::ask(node, request);
+            rpc.node.ask_reboot(request);
             return responder.close().await;
         }
         Message::ReconfigureWithConfig(files) => {
-            crate::configless::take_pushed(node, files);
+            rpc.uplink.take_pushed(files);
             return responder.close().await;
         }
         Message::Reconfigure => {
-            node.reconfigure_asked.notify_one();
+            rpc.control.reconfigure.notify_one();
             return responder.close().await;
         }
         Message::Shutdown(_) => {
             responder.close().await;
-            return node.shutdown_asked.notify_one();
+            return rpc.control.shutdown.notify_one();
         }
         other => {
-            node.complaints.error(format_args!("{} is not supported", other.name()));
+            complain(format_args!("{} is not supported", other.name()));
             Message::ReturnCode(ReturnCode::NOT_SUPPORTED)
         }
     };

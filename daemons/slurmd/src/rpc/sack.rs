@@ -1,6 +1,8 @@
 //! The SACK sockets: the public one for client commands and stock stepds, and one in the spool
 //! for our own stepds.
 
+#![expect(clippy::disallowed_methods, reason = "the sockets are in /run and the spool")]
+
 use std::cell::RefCell;
 use std::fs::{self, Permissions};
 use std::io;
@@ -21,25 +23,25 @@ use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use crate::node::Node;
-use crate::setup::Setup;
-use crate::{Fatal, OrFatal, atomic, startup};
+use crate::base::log::complain;
+use crate::base::{Fatal, OrFatal, Store, atomic, handover, runtime};
+use crate::config::Setup;
+use crate::config::authentication::PUBLIC_SACK_SOCKET;
 
-pub const PUBLIC_SOCKET: &str = "/run/slurm/sack.socket";
 /// How long requests that are under way get when slurmd leaves.
 const GRACE: Duration = Duration::from_millis(500);
 
 pub struct Sack {
     server: SackServer,
-    public: RefCell<Option<Door>>,
-    private: RefCell<Option<Door>>,
+    public: RefCell<Option<Served>>,
+    private: RefCell<Option<Served>>,
     paused: watch::Sender<bool>,
     /// Each open connection holds a receiver.
     connections: watch::Sender<()>,
 }
 
-/// Served until it is dropped. The file stays, since it may be another daemon's by then.
-struct Door {
+/// A socket, until this is dropped. The file stays, since it may be another daemon's by then.
+struct Served {
     listener: Rc<UnixListener>,
     _accepting: JoinSet<()>,
 }
@@ -47,7 +49,7 @@ struct Door {
 impl Sack {
     pub fn new(auth: Authenticator) -> Self {
         Self {
-            server: SackServer::new(auth, startup::most_descriptors()),
+            server: SackServer::new(auth, runtime::most_descriptors()),
             public: RefCell::default(),
             private: RefCell::default(),
             paused: watch::Sender::new(false),
@@ -57,24 +59,24 @@ impl Sack {
 
     /// Serves the sockets that `setup` calls for. `inherited` is the last slurmd's public one.
     pub fn open(
-        &self,
-        node: &'static Node,
+        &'static self,
+        store: &Store,
         setup: &Setup,
         inherited: Option<OwnedFd>,
     ) -> Result<(), Fatal> {
         if setup.authentication.has_key() && self.private.borrow().is_none() {
-            let door = bind(&node.spool.sack_socket()).and_then(|bound| Door::open(node, bound));
-            self.private.replace(Some(door.or_fatal("cannot listen for stepds in the spool")?));
+            let served = bind(&store.spool.sack_socket()).and_then(|bound| Served::open(self, bound));
+            self.private.replace(Some(served.or_fatal("cannot listen for stepds in the spool")?));
         }
-        let in_place = Path::new(PUBLIC_SOCKET).exists();
+        let in_place = Path::new(PUBLIC_SACK_SOCKET).exists();
         if is_public(setup) && !(in_place && self.public.borrow().is_some()) {
             let kept = inherited
                 .filter(|socket| in_place && getsockopt(socket, AcceptConn) == Ok(true))
                 .map(BlockingListener::from);
-            let door = (kept.map_or_else(|| bind_public(setup.slurm_uid), Ok))
-                .and_then(|bound| Door::open(node, bound))
-                .or_fatal(format_args!("cannot listen on {PUBLIC_SOCKET}"))?;
-            self.public.replace(Some(door));
+            let served = (kept.map_or_else(|| bind_public(setup.slurm_uid), Ok))
+                .and_then(|bound| Served::open(self, bound))
+                .or_fatal(format_args!("cannot listen on {PUBLIC_SACK_SOCKET}"))?;
+            self.public.replace(Some(served));
         }
         Ok(())
     }
@@ -92,15 +94,15 @@ impl Sack {
 
     /// Lets the slurmd that `command` executes have the public socket, and so that queue.
     pub fn hand_over(&self, command: &mut Command) {
-        if let Some(Door { listener, .. }) = &*self.public.borrow() {
-            command.env(startup::SACK, listener.as_raw_fd().to_string());
+        if let Some(Served { listener, .. }) = &*self.public.borrow() {
+            command.env(handover::SACK, listener.as_raw_fd().to_string());
             let _ = fcntl(listener, F_SETFD(FdFlag::empty()));
         }
     }
 
     /// Undoes both.
     pub fn resume(&self) {
-        if let Some(Door { listener, .. }) = &*self.public.borrow() {
+        if let Some(Served { listener, .. }) = &*self.public.borrow() {
             let _ = fcntl(listener, F_SETFD(FdFlag::FD_CLOEXEC));
         }
         self.paused.send_replace(false);
@@ -111,18 +113,18 @@ fn is_public(setup: &Setup) -> bool {
     setup.authentication.has_key() && !setup.config.auth_info.disable_sack
 }
 
-impl Door {
-    fn open(node: &'static Node, listener: BlockingListener) -> io::Result<Self> {
+impl Served {
+    fn open(sack: &'static Sack, listener: BlockingListener) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let (listener, mut accepting) =
             (Rc::new(UnixListener::from_std(listener)?), JoinSet::new());
-        accepting.spawn_local(accept(node, Rc::clone(&listener)));
+        accepting.spawn_local(accept(sack, Rc::clone(&listener)));
         Ok(Self { listener, _accepting: accepting })
     }
 }
 
-async fn accept(node: &'static Node, listener: Rc<UnixListener>) {
-    let mut paused = node.sack.paused.subscribe();
+async fn accept(sack: &'static Sack, listener: Rc<UnixListener>) {
+    let mut paused = sack.paused.subscribe();
     loop {
         let _ = paused.wait_for(|paused| !paused).await;
         let accepted = tokio::select! {
@@ -132,10 +134,10 @@ async fn accept(node: &'static Node, listener: Rc<UnixListener>) {
         };
         match accepted {
             Ok((stream, _)) => {
-                let open = node.sack.connections.subscribe();
+                let open = sack.connections.subscribe();
                 spawn_local(async move {
-                    if let Err(refusal) = node.sack.server.answer(stream).await {
-                        node.complaints.error(format_args!("{refusal}"));
+                    if let Err(refusal) = sack.server.answer(stream).await {
+                        complain(format_args!("{refusal}"));
                     }
                     drop(open);
                 });
@@ -143,7 +145,7 @@ async fn accept(node: &'static Node, listener: Rc<UnixListener>) {
                 tokio::task::yield_now().await;
             }
             Err(cause) => {
-                node.complaints.error(format_args!("cannot accept a SACK connection: {cause}"));
+                complain(format_args!("cannot accept a SACK connection: {cause}"));
                 sleep(Duration::from_millis(20)).await;
             }
         }
@@ -152,7 +154,7 @@ async fn accept(node: &'static Node, listener: Rc<UnixListener>) {
 
 /// Whoever can write to the folder can put a socket of their own there, and vouch for anyone.
 fn bind_public(slurm_uid: u32) -> io::Result<BlockingListener> {
-    let path = Path::new(PUBLIC_SOCKET);
+    let path = Path::new(PUBLIC_SACK_SOCKET);
     let folder = path.parent().unwrap_or(path);
     match fs::create_dir(folder) {
         Ok(()) => fs::set_permissions(folder, Permissions::from_mode(0o755))?,

@@ -12,21 +12,19 @@ use slurmd_wire::{
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::job::{self, Event};
-use crate::node::Node;
-use crate::stepd::Handle;
+use super::Rpc;
+use crate::base::blocking::{self, Subject};
+use crate::jobs::stepd::Handle;
 
 /// Half the time in which the caller expects an answer. The command stays queued beyond it.
-fn patience(node: &Node) -> Duration {
-    node.setup().config.message_timeout / 2
+fn patience(rpc: &Rpc) -> Duration {
+    rpc.config.setup().config.message_timeout / 2
 }
 
-pub(super) async fn ask(node: &Node, id: StepId, command: Command) -> Result<Reply, ReturnCode> {
-    let stepd = node.jobs.borrow().stepd(id);
+pub(super) async fn ask(rpc: &Rpc, id: StepId, command: Command) -> Result<Reply, ReturnCode> {
+    let stepd = rpc.jobs.table().stepd(id);
     let Some(stepd) = stepd else {
-        let in_prolog = node
-            .jobs
-            .borrow()
+        let in_prolog = rpc.jobs.table()
             .get(id.job)
             .is_some_and(|job| job.record().prolog == PrologState::Pending);
         return Err(if in_prolog {
@@ -35,12 +33,12 @@ pub(super) async fn ask(node: &Node, id: StepId, command: Command) -> Result<Rep
             ReturnCode::INVALID_JOB_ID
         });
     };
-    timeout(patience(node), stepd.ask(command)).await.map_err(|_| ReturnCode::SOCKET_TIMEOUT)
+    timeout(patience(rpc), stepd.ask(command)).await.map_err(|_| ReturnCode::SOCKET_TIMEOUT)
 }
 
 /// The steps' replies, as many as come in time.
 pub(super) async fn ask_all(
-    node: &Node,
+    rpc: &Rpc,
     steps: Vec<(StepId, Handle)>,
     command: &Command,
 ) -> Vec<(StepId, Reply)> {
@@ -49,7 +47,7 @@ pub(super) async fn ask_all(
         let command = command.clone();
         asked.spawn_local(async move { (id, stepd.ask(command).await) });
     }
-    let _ = timeout(patience(node), async {
+    let _ = timeout(patience(rpc), async {
         while let Some(reply) = asked.join_next().await {
             replies.extend(reply);
         }
@@ -58,8 +56,8 @@ pub(super) async fn ask_all(
     replies
 }
 
-pub(super) fn running(node: &Node, job: u32) -> Vec<(StepId, Handle)> {
-    let steps = node.jobs.borrow().steps(job).into_iter();
+pub(super) fn running(rpc: &Rpc, job: u32) -> Vec<(StepId, Handle)> {
+    let steps = rpc.jobs.table().steps(job).into_iter();
     steps.filter_map(|step| Some((slurmd_bridge::step_id(&step.identity), step.stepd?))).collect()
 }
 
@@ -73,40 +71,36 @@ fn outcome(reply: Result<Reply, ReturnCode>) -> Message {
     })
 }
 
-pub async fn signal(node: &Node, order: &SignalTasks) -> Message {
+pub async fn signal(rpc: &Rpc, order: &SignalTasks) -> Message {
     let command = Command::Signal(slurmd_bridge::link_signal(order.signal, order.flags, b""));
     let to_batch = order.flags.intersects(KillFlags::FULL_JOB | KillFlags::BATCH);
     if !to_batch && !order.flags.contains(KillFlags::STEPS_ONLY) {
-        return outcome(ask(node, order.step_id, command).await);
+        return outcome(ask(rpc, order.step_id, command).await);
     }
-    let mut steps = running(node, order.step_id.job);
+    let mut steps = running(rpc, order.step_id.job);
     steps.retain(|(id, _)| id.is_batch() == to_batch);
-    ask_all(node, steps, &command).await;
+    ask_all(rpc, steps, &command).await;
     Message::ReturnCode(ReturnCode::SUCCESS)
 }
 
-pub async fn terminate(node: &Node, id: StepId) -> Message {
-    outcome(ask(node, id, Command::Terminate).await)
+pub async fn terminate(rpc: &Rpc, id: StepId) -> Message {
+    outcome(ask(rpc, id, Command::Terminate).await)
 }
 
-pub fn suspend(node: &'static Node, order: &Suspend) -> Message {
-    job::update(
-        node,
-        order.job_id.job,
-        [Event::Suspended(order.operation == SuspendOperation::Suspend)],
-    );
+pub fn suspend(rpc: &'static Rpc, order: &Suspend) -> Message {
+    rpc.jobs.order_suspension(order.job_id.job, order.operation == SuspendOperation::Suspend);
     Message::ReturnCode(ReturnCode::SUCCESS)
 }
 
-pub fn notify(node: &Node, notice: &JobNotify) {
-    let batch = node.jobs.borrow().stepd(notice.step_id.with_step(StepId::BATCH));
+pub fn notify(rpc: &Rpc, notice: &JobNotify) {
+    let batch = rpc.jobs.table().stepd(notice.step_id.with_step(StepId::BATCH));
     if let Some((stepd, text)) = batch.zip(notice.text.clone()) {
         stepd.tell(Command::Notify(Notice { text: text.into() }));
     }
 }
 
 /// Anything but success makes the sender report to the controller itself.
-pub async fn ranks_done(node: &Node, done: &StepComplete) -> Message {
+pub async fn ranks_done(rpc: &Rpc, done: &StepComplete) -> Message {
     let command = Command::RanksDone(RanksDone {
         first: done.first_rank,
         last: done.last_rank,
@@ -114,29 +108,29 @@ pub async fn ranks_done(node: &Node, done: &StepComplete) -> Message {
         usage: done.accounting.as_ref().map(slurmd_usage::from_wire),
     });
     Message::ReturnCode(
-        ask(node, done.step_id, command)
+        ask(rpc, done.step_id, command)
             .await
             .map_or_else(|code| code, |reply| slurmd_bridge::return_code(&reply)),
     )
 }
 
-async fn list_pids(node: &Node, id: StepId) -> Result<StepPids, ReturnCode> {
-    match ask(node, id, Command::ListPids).await? {
-        Reply::Pids(found) => Ok(StepPids { node_name: node.name(), pids: found.pids }),
+async fn list_pids(rpc: &Rpc, id: StepId) -> Result<StepPids, ReturnCode> {
+    match ask(rpc, id, Command::ListPids).await? {
+        Reply::Pids(found) => Ok(StepPids { node_name: rpc.config.name(), pids: found.pids }),
         _ => Err(ReturnCode::INVALID_JOB_ID),
     }
 }
 
-pub async fn pids(node: &Node, id: StepId) -> Message {
-    list_pids(node, id).await.map_or_else(Message::ReturnCode, Message::StepPids)
+pub async fn pids(rpc: &Rpc, id: StepId) -> Message {
+    list_pids(rpc, id).await.map_or_else(Message::ReturnCode, Message::StepPids)
 }
 
-pub async fn stat(node: &Node, id: StepId) -> Message {
-    let mut stat = match list_pids(node, id).await {
+pub async fn stat(rpc: &Rpc, id: StepId) -> Message {
+    let mut stat = match list_pids(rpc, id).await {
         Ok(pids) => StepStat { pids, ..Default::default() },
         Err(code) => return Message::ReturnCode(code),
     };
-    if let Ok(Reply::Measurement(measured)) = ask(node, id, Command::Measure).await {
+    if let Ok(Reply::Measurement(measured)) = ask(rpc, id, Command::Measure).await {
         stat.task_count = measured.tasks;
         stat.accounting =
             measured.usage.map(|usage| slurmd_usage::to_wire(&usage, &measured.resources));
@@ -144,19 +138,19 @@ pub async fn stat(node: &Node, id: StepId) -> Message {
     Message::StepStat(Box::new(stat))
 }
 
-async fn step_with_any_of(node: &Node, pids: &[u32]) -> Option<StepId> {
+async fn step_with_any_of(rpc: &Rpc, pids: &[u32]) -> Option<StepId> {
     if !pids.iter().any(|pid| Status::of(*pid).is_some()) {
         return None;
     }
-    let jobs: Vec<_> = node.jobs.borrow().all().map(|job| job.record().job).collect();
-    let steps = jobs.into_iter().flat_map(|job| running(node, job)).collect();
+    let jobs: Vec<_> = rpc.jobs.table().all().map(|job| job.record().job).collect();
+    let steps = jobs.into_iter().flat_map(|job| running(rpc, job)).collect();
     let has_one = |reply: &Reply| matches!(reply, Reply::Pids(found) if pids.iter().any(|pid| found.pids.contains(pid)));
-    let replies = ask_all(node, steps, &Command::ListPids).await;
+    let replies = ask_all(rpc, steps, &Command::ListPids).await;
     replies.into_iter().find_map(|(id, reply)| has_one(&reply).then_some(id))
 }
 
-pub async fn job_of_process(node: &Node, pid: u32) -> Message {
-    match step_with_any_of(node, &[pid]).await {
+pub async fn job_of_process(rpc: &Rpc, pid: u32) -> Message {
+    match step_with_any_of(rpc, &[pid]).await {
         Some(job_id) => {
             Message::JobIdResponse(JobIdResponse { job_id, return_code: ReturnCode::SUCCESS })
         }
@@ -166,24 +160,24 @@ pub async fn job_of_process(node: &Node, pid: u32) -> Message {
 
 /// pam_slurm_adopt on another node asks which job an ssh connection comes from.
 pub async fn job_of_connection(
-    node: &Node,
+    rpc: &Rpc,
     request: &Request,
     question: &CallerIdRequest,
 ) -> Message {
     let ends = question.ends();
     let holders =
         move || ends.map(|(local, remote)| slurmd_sys::connections::holders(local, remote));
-    let pids = tokio::task::spawn_blocking(holders).await.ok().flatten().unwrap_or_default();
+    let pids = blocking::run(Subject::Processes, patience(rpc), holders).await.ok().flatten().unwrap_or_default();
     let may_know = |id: &StepId| {
-        let steps = node.jobs.borrow().steps(id.job);
+        let steps = rpc.jobs.table().steps(id.job);
         request.sender.is_privileged()
             || steps.iter().any(|step| step.identity.uid == request.sender.uid())
     };
     let job_id =
-        step_with_any_of(node, &pids).await.filter(may_know).unwrap_or(StepId::new(NO_VAL, NO_VAL));
+        step_with_any_of(rpc, &pids).await.filter(may_know).unwrap_or(StepId::new(NO_VAL, NO_VAL));
     Message::CallerId(CallerIdResponse {
         job_id,
         return_code: ReturnCode::SUCCESS,
-        node_name: node.name(),
+        node_name: rpc.config.name(),
     })
 }

@@ -7,9 +7,9 @@ use slurmd_wire::{BuildInfo, BuildInfoRequest, Message, Version, node_state};
 
 use super::report::Report;
 use super::report::Subject::{self, Authentication};
-use crate::cli::Cli;
+use crate::base::cli::Cli;
 use crate::controller::diagnosis::{self, Skew};
-use crate::setup::Setup;
+use crate::config::Setup;
 
 const CONTROLLER: Subject = Subject::Controller;
 
@@ -136,7 +136,7 @@ async fn compare(
 
 async fn standing(setup: &Setup, name: &str, controller: &Controller, report: &mut Report) {
     let node = &setup.node.name;
-    let state = match crate::peers::node_info(controller, node).await {
+    let state = match crate::controller::node_info(controller, node).await {
         Ok(Some(info)) => info.state,
         Ok(None) if setup.node.kind != NodeKind::Dynamic && super::is_slurmd_user(setup) => {
             let advice = "Add the node to the controller's slurm.conf, and restart slurmctld.";

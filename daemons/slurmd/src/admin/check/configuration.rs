@@ -1,16 +1,18 @@
 //! Getting the configuration, and what is wrong or lacking in it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use slurmd_conf::{Config, NodeKind, Severity};
 use tempfile::TempDir;
 
 use super::report::Report;
 use super::report::Subject::{self, Authentication, Features};
-use crate::cli::Cli;
-use crate::configless::{self, Source};
-use crate::setup::Setup;
-use crate::{Fatal, authentication};
+use crate::base::Fatal;
+use crate::base::cli::Cli;
+use crate::config::source::{CACHE_FOLDER, Source};
+use crate::config::{Setup, authentication};
+use crate::controller::configless;
 
 const CONFIG: Subject = Subject::Config;
 
@@ -44,13 +46,13 @@ async fn fetch(source: &Source, report: &mut Report) -> Result<Place, String> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     let made = tempfile::Builder::new().prefix("slurmd-check.").permissions(private).tempdir();
     let scratch = made.map_err(|cause| format!("there is no room for it: {cause}"))?;
-    let folder = scratch.path().join(configless::CACHE_FOLDER);
+    let folder = scratch.path().join(CACHE_FOLDER);
     report.hide_folder(&folder);
     let path = configless::copy_to(source, &folder).await?;
     Ok(Place { path, _folder: Some(scratch) })
 }
 
-pub fn load(cli: &Cli, folder: &Path, path: &Path, report: &mut Report) -> Option<Setup> {
+pub async fn load(cli: &Cli, folder: &Path, path: &Path, report: &mut Report) -> Option<Arc<Setup>> {
     let config = match Config::load(path) {
         Ok(loaded) => loaded.config,
         Err(cause) => return unusable(report, cause.into()),
@@ -75,7 +77,7 @@ pub fn load(cli: &Cli, folder: &Path, path: &Path, report: &mut Report) -> Optio
         report.problem(Authentication, cause).advise(advice);
         return nothing_more(report);
     }
-    let setup = match Setup::load(cli, folder, path) {
+    let setup = match Setup::load(cli, folder, path).await {
         Ok(setup) => setup,
         Err(cause) => return unusable(report, cause),
     };
@@ -97,7 +99,7 @@ pub fn load(cli: &Cli, folder: &Path, path: &Path, report: &mut Report) -> Optio
     Some(setup)
 }
 
-fn unusable(report: &mut Report, cause: Fatal) -> Option<Setup> {
+fn unusable(report: &mut Report, cause: Fatal) -> Option<Arc<Setup>> {
     let advice = "Correct that. Until then slurmd does not start, and a running one keeps its \
                   old configuration.";
     report.problem(CONFIG, cause).advise(advice);

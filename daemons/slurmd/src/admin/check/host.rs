@@ -11,9 +11,9 @@ use slurmd_sys::limits::{self, UNLIMITED};
 
 use super::report::Report;
 use super::report::Subject::{Daemon, Network, Spool};
-use crate::cli::Cli;
-use crate::programs::{Program, running_slurmd};
-use crate::setup::Setup;
+use crate::base::cli::Cli;
+use crate::base::binary::{StepdBinary, running_slurmd};
+use crate::config::Setup;
 
 /// Slurm lets one batch script have 4 MiB.
 const LITTLE_ROOM_MIB: u64 = 64;
@@ -24,7 +24,7 @@ pub async fn daemons(
     folder: &Path,
     setup: &Setup,
     report: &mut Report,
-) -> Option<Program> {
+) -> Option<StepdBinary> {
     let running = running_slurmd(&setup.pid_file, setup.node.port);
     match running {
         Some(pid) => {
@@ -36,7 +36,7 @@ pub async fn daemons(
     network(setup, running.is_some(), report).await;
     let path = cli.stepd_path(folder, &std::env::current_exe().unwrap_or_default());
     let advice = "Install slurmd and slurmstepd together, or name the latter with -d.";
-    Program::open(path).await.map_err(|cause| report.problem(Daemon, cause).advise(advice)).ok()
+    StepdBinary::open(path, None).await.map_err(|cause| report.problem(Daemon, cause).advise(advice)).ok()
 }
 
 /// Jobs can have no more than slurmd's hard limit.
@@ -55,12 +55,12 @@ fn locked_memory(slurmd: u32, report: &mut Report) {
 }
 
 async fn network(setup: &Setup, is_running: bool, report: &mut Report) {
-    let address = match setup.listen_address() {
+    let address = match setup.listen_address().await {
         Ok(address) => address,
         Err(cause) => return report.problem(Network, cause).advise("Correct NodeAddr, or DNS."),
     };
     // It never listens, so a slurmd that starts just now is not kept out.
-    if !is_running && let Err(cause) = crate::startup::bind(address) {
+    if !is_running && let Err(cause) = crate::base::runtime::bind(address) {
         let text = format!("slurmd cannot listen on {address}: {}", error_text(&cause));
         report.problem(Network, text).advise("End what has the port, or change SlurmdPort.");
     }
@@ -96,7 +96,7 @@ pub fn folders(setup: &Setup, report: &mut Report) {
             report.warning(Daemon, text).advise("Make its folder, or change the path.");
         }
     }
-    if let Some(mounts) = &setup.container {
+    if let Some(mounts) = &setup.job_container {
         let base = &mounts.base_path;
         let fault = match mounts.auto_base_path || base.exists() {
             _ if base.is_relative() => Some("it is not an absolute path".into()),

@@ -1,5 +1,7 @@
 //! What the machine has, against what is configured: CPUs, memory, devices and cgroups.
 
+use std::sync::Arc;
+
 use slurmd_cgroup::NodeCgroups;
 use slurmd_conf::GresAmount;
 use slurmd_placement::GeometryWarning;
@@ -8,31 +10,32 @@ use slurmd_wire::GresConfig;
 
 use super::report::Report;
 use super::report::Subject::{Cgroups, Devices, Hardware};
-use crate::hardware::{Vitals, fit};
-use crate::setup::Setup;
+use crate::config::hardware::{Vitals, fit};
+use crate::admin::describe::DEVICE_PATIENCE;
+use crate::config::Setup;
 
-pub fn hardware(setup: &Setup, release: Release, report: &mut Report) {
-    let topology = setup.topology(release);
+pub async fn hardware(setup: &Setup, release: Release, report: &mut Report) {
+    let (topology, tmp_disk_mb) = (setup.topology(release), setup.tmp_disk_mb().await);
     let cpus = topology.warnings.iter().map(|warning| {
         (matches!(warning, GeometryWarning::TooFewCpus { .. }), warning.to_string())
     });
     let sizes =
-        fit::shortfalls(setup).into_iter().map(|short| (short.is_refused, short.to_string()));
+        fit::shortfalls(setup, tmp_disk_mb).into_iter().map(|short| (short.is_refused, short.to_string()));
     for (stops, text) in cpus.chain(sizes) {
         let advice = format!(
             "Give the node these figures at {}, and keep its other keys:",
             setup.node.location
         );
-        report.fault(stops, Hardware, text).correct(advice, fit::corrected_line(setup, release));
+        report.fault(stops, Hardware, text).correct(advice, fit::corrected_line(setup, release, tmp_disk_mb));
     }
     let (cpus, memory) = (topology.detected.cpus, Vitals::now().real_memory_mb);
     report.otherwise_ok(Hardware, format!("{cpus} CPUs and {memory} MiB cover the NodeName line"));
 }
 
-pub fn devices(setup: &Setup, release: Release, report: &mut Report) {
-    let found = match setup.gres(release) {
+pub async fn devices(setup: &Arc<Setup>, release: Release, report: &mut Report) {
+    let found = match setup.discover_gres(release, DEVICE_PATIENCE).await {
         Ok(found) => found,
-        Err(cause @ slurmd_gres::Error::Waiting(_)) => {
+        Err(cause) if cause.may_pass => {
             let advice = "Load the driver, or correct gres.conf.";
             return report
                 .problem(Devices, format!("the node does not register while {cause}"))

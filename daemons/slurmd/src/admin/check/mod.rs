@@ -1,5 +1,7 @@
 //! `slurmd --check`: whether this node will work. It only looks, so any slurmd may be running.
 
+#![expect(clippy::disallowed_methods, reason = "this is no daemon")]
+
 mod cluster;
 mod configuration;
 mod host;
@@ -14,12 +16,12 @@ use slurmd_release::Release;
 use slurmd_wire::Version;
 
 use self::report::{Report, Subject};
-use crate::cli::Cli;
-use crate::setup::Setup;
-use crate::{Fatal, startup};
+use crate::base::cli::Cli;
+use crate::config::Setup;
+use crate::base::{Fatal, runtime};
 
 pub fn run(cli: &Cli) -> Result<ExitCode, Fatal> {
-    let report = startup::block_on(async {
+    let report = runtime::block_on(async {
         let mut report = Report::default();
         examine(cli, &mut report).await;
         Ok(report)
@@ -28,16 +30,16 @@ pub fn run(cli: &Cli) -> Result<ExitCode, Fatal> {
 }
 
 async fn examine(cli: &Cli, report: &mut Report) {
-    let folder = startup::start_folder();
+    let folder = runtime::start_folder();
     let Some(place) = configuration::locate(cli, &folder, report).await else { return };
-    let Some(setup) = configuration::load(cli, &folder, &place.path, report) else { return };
+    let Some(setup) = configuration::load(cli, &folder, &place.path, report).await else { return };
     let spoken = cluster::examine(cli, &setup, report).await;
     let release = Release::new(setup.pinned.or(spoken).unwrap_or(Version::NEWEST));
-    if let Some(cause) = crate::dynamic::unreachable(&setup, release) {
+    if let Some(cause) = crate::config::dynamic::unreachable(&setup, release) {
         report.problem(Subject::Network, cause).advise("Leave Port out of --conf.");
     }
-    machine::hardware(&setup, release, report);
-    machine::devices(&setup, release, report);
+    machine::hardware(&setup, release, report).await;
+    machine::devices(&setup, release, report).await;
     scripts::examine(&setup, release, report);
     let stepd = host::daemons(cli, &folder, &setup, report).await;
     if is_slurmd_user(&setup) {

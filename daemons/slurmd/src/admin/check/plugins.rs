@@ -6,13 +6,15 @@ use slurmd_spank::Verdict;
 
 use super::report::Report;
 use super::report::Subject::Plugins;
-use crate::programs::{self, Program};
-use crate::setup::Setup;
+use crate::base::binary::StepdBinary;
+use crate::base::programs;
+use crate::features::spank::trial;
+use crate::config::Setup;
 
 const XAUTH: &str = "/usr/bin/xauth";
 const PAM_SERVICES: [&str; 2] = ["/etc/pam.d/slurm", "/usr/lib/pam.d/slurm"];
 
-pub async fn examine(setup: &Setup, stepd: Option<&Program>, report: &mut Report) {
+pub async fn examine(setup: &Setup, stepd: Option<&StepdBinary>, report: &mut Report) {
     let Some(stepd) = stepd else {
         return report
             .skipped(Plugins, "only a slurmstepd can try them")
@@ -28,17 +30,17 @@ pub async fn examine(setup: &Setup, stepd: Option<&Program>, report: &mut Report
     }
 }
 
-async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
+async fn spank(setup: &Setup, stepd: &StepdBinary, report: &mut Report) {
     const REPLACE: &str = "Install or rebuild the plugin, or remove that line.";
     let config = &setup.config;
-    let verdicts = match crate::plugins::check(config, &config.spank_lines, stepd).await {
-        Ok(verdicts) => verdicts,
-        Err(cause) => {
-            let text = format!("cannot try SPANK plugins: {cause}");
-            return report.problem(Plugins, text).advise("See that slurmstepd can be started.");
-        }
-    };
-    for (line, verdict) in verdicts {
+    for line in &config.spank_lines {
+        let verdict = match trial::try_out(stepd, &trial::plugin(config, line)).await {
+            Ok(verdict) => verdict,
+            Err(cause) => {
+                let text = format!("cannot try SPANK plugins: {cause}");
+                return report.problem(Plugins, text).advise("See that slurmstepd can be started.");
+            }
+        };
         let (at, name) = (&line.at, line.paths.last().cloned().unwrap_or_default());
         match verdict {
             Verdict::Loads { unresolved: None, .. } => {
@@ -64,7 +66,7 @@ async fn spank(setup: &Setup, stepd: &Program, report: &mut Report) {
 }
 
 /// Most sites that never asked for PMIx do not have it.
-async fn pmix(setup: &Setup, stepd: &Program, report: &mut Report) {
+async fn pmix(setup: &Setup, stepd: &StepdBinary, report: &mut Report) {
     let said = programs::output(stepd.command().args(["pmix", "--try"])).await;
     let said = said.unwrap_or_else(|cause| format!("cannot try libpmix: {cause}"));
     let default = setup.config.plugins.mpi_default.as_ref();

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::Fatal;
-use crate::screen::{Screen, Tone, print_json};
+use crate::base::Fatal;
+use crate::admin::table::{Output, Tone, print_json};
 
 /// In the order of the report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -139,12 +139,12 @@ impl Report {
                 findings: &self.findings,
             })?;
         } else {
-            self.screen().print()?;
+            self.output().print()?;
         }
         Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn screen(&self) -> Screen {
+    fn output(&self) -> Output {
         let word = |name: &dyn std::fmt::Debug| format!("{name:?}").to_lowercase();
         let mut rows = Vec::new();
         for Finding { status, subject, text, advice, correction } in &self.findings {
@@ -160,9 +160,9 @@ impl Report {
                 rows.push(vec![plain(""), plain(""), Tone::Heading.cell(line)]);
             }
         }
-        let mut screen = Screen::for_stdout();
-        screen.table(&rows);
-        screen.line(Tone::Plain, "");
+        let mut output = Output::for_stdout();
+        output.table(&rows);
+        output.line(Tone::Plain, "");
         let node = self.node.as_ref().map_or("This node".into(), |name| format!("Node {name}"));
         let (problems, warnings) = (self.count(Status::Problem), self.count(Status::Warning));
         let counts = [(problems, "problem"), (warnings, "warning")]
@@ -172,7 +172,7 @@ impl Report {
             (0, _) => (Tone::Warning, "will work, as far as it was checked"),
             _ => (Tone::Bad, "will not work"),
         };
-        screen.line(tone, format!("{node} {verdict}: {}.", counts.join(", ")));
-        screen
+        output.line(tone, format!("{node} {verdict}: {}.", counts.join(", ")));
+        output
     }
 }

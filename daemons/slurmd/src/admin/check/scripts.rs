@@ -10,7 +10,7 @@ use slurmd_release::Release;
 use slurmd_sys::error_text;
 
 use super::report::{Report, Subject};
-use crate::setup::Setup;
+use crate::config::Setup;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Duty {
@@ -31,7 +31,7 @@ pub fn examine(setup: &Setup, release: Release, report: &mut Report) {
         );
     }
     let command = |line: &String| line.split_whitespace().next().map(PathBuf::from);
-    let container = setup.container.as_ref();
+    let container = setup.job_container.as_ref();
     let of_mounts = |script: Option<&(PathBuf, _)>| script.map(|(path, _)| path.clone());
     let hook = |path: &Option<PathBuf>| Some(release.task_hook(config, path.as_ref()?));
     let single = [
@@ -88,8 +88,8 @@ fn matches(
     report: &mut Report,
 ) -> impl Iterator<Item = PathBuf> + use<> {
     let mut paths = Vec::new();
-    for pattern in crate::specification::script_patterns(&setup.host(release), scripts) {
-        match slurmd_sys::scripts::matches(&pattern) {
+    for pattern in crate::jobs::work::script_patterns(&setup.host(release), scripts) {
+        match slurmd_sys::glob::matches(&pattern) {
             Ok(found) => paths.extend(found),
             Err(cause) => report
                 .problem(Subject::Scripts, format!("{key}: {cause}"))

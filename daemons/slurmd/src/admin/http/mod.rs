@@ -2,7 +2,7 @@
 //! nothing here tells of a job or a user.
 
 mod head;
-pub mod metrics;
+mod metrics;
 
 use slurmd_rpc::Place;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use self::head::{LONGEST_HEAD, Request, read_head};
-use crate::node::Node;
+use super::Observed;
 
 const TEXT: &str = "text/plain";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -22,7 +22,7 @@ struct Response {
 }
 
 /// Answers one request, of which `start` has been read already, and closes.
-pub async fn serve(node: &Node, start: &[u8], mut stream: TcpStream, place: &Place) {
+pub async fn serve(node: &Observed, start: &[u8], mut stream: TcpStream, place: &Place) {
     let exchange = async {
         let request = read_head(start.into(), &mut stream).await?;
         let (minor_version, response) = match &request {
@@ -35,15 +35,15 @@ pub async fn serve(node: &Node, start: &[u8], mut stream: TcpStream, place: &Pla
         // Closing with bytes unread would reset the connection, and could lose the answer.
         tokio::io::copy(&mut (&mut stream).take(LONGEST_HEAD as u64), &mut tokio::io::sink()).await
     };
-    let _ = timeout(node.setup().config.message_timeout, place.unless_evicted(exchange)).await;
+    let _ = timeout(node.config.setup().config.message_timeout, place.unless_evicted(exchange)).await;
 }
 
-fn respond(node: &Node, request: &Request) -> Response {
+fn respond(node: &Observed, request: &Request) -> Response {
     let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
     let text = |status, text: &str| Response { status, body: Some((TEXT, text.into())) };
-    let has_metrics = node.setup().node.parameters.enable_metrics;
+    let has_metrics = node.config.setup().node.parameters.enable_metrics;
     match (request.method.as_str(), path) {
-        ("GET", "/readyz") if *node.leaving.borrow() => {
+        ("GET", "/readyz") if *node.control.leaving.borrow() => {
             Response { status: "500 Internal Server Error", body: None }
         }
         ("GET", "/readyz") if query.eq_ignore_ascii_case("verbose") => {
@@ -53,7 +53,7 @@ fn respond(node: &Node, request: &Request) -> Response {
             Response { status: "204 No Content", body: None }
         }
         ("GET", "/metrics") if has_metrics => {
-            Response { status: "200 OK", body: Some((OPEN_METRICS, metrics::render(node))) }
+            Response { status: "200 OK", body: Some((OPEN_METRICS, metrics::render(node.jobs, node.recorder, node.uplink.started))) }
         }
         ("GET", "/") => {
             let more = if has_metrics { "/metrics  totals and latencies\n" } else { "" };

@@ -1,5 +1,7 @@
 //! The command: finding the daemon from its flags alone, asking it, and saying why not.
 
+#![expect(clippy::disallowed_methods, reason = "this is no daemon")]
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,9 +18,11 @@ use tokio::time::{sleep, timeout};
 
 use super::report::{FORMAT, Question, Report};
 use super::{socket, view};
-use crate::cli::Cli;
-use crate::configless::Source;
-use crate::{Fatal, OrFatal, hardware, screen, setup};
+use crate::admin::table;
+use crate::base::cli::Cli;
+use crate::base::{Fatal, OrFatal, binary, runtime};
+use crate::config::source::Source;
+use crate::config::{find_node, hardware};
 
 const PATIENCE: Duration = Duration::from_secs(8);
 /// A socket without a listener may be that of a slurmd that is becoming a new build.
@@ -58,13 +62,13 @@ pub fn run(cli: &Cli) -> Result<(), Fatal> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let found = runtime.or_fatal("cannot start the runtime")?.block_on(find(cli));
     match found.and_then(|report| has_the_job(report, cli.job)).map(name_users) {
-        Ok(report) if cli.json => screen::print_json(&report),
+        Ok(report) if cli.json => table::print_json(&report),
         Ok(report) => view::show(&report).print(),
         Err(trouble) => {
             if cli.json {
-                screen::print_json(&serde_json::json!({ "format": FORMAT, "error": trouble }))?;
+                table::print_json(&serde_json::json!({ "format": FORMAT, "error": trouble }))?;
             }
-            Err(Fatal(trouble.text))
+            Err(Fatal::new(trouble.text))
         }
     }
 }
@@ -79,10 +83,10 @@ fn has_the_job(report: Report, job: Option<u32>) -> Result<Report, Trouble> {
 }
 
 fn home(cli: &Cli) -> Result<Home, Fatal> {
-    let folder = crate::startup::start_folder();
+    let folder = runtime::start_folder();
     let path = Source::choose(cli, &folder)?.at_hand();
-    let config = Config::load(&path.ok_or_else(|| Fatal("there is no slurm.conf".into()))?)?.config;
-    let node = setup::find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;
+    let config = Config::load(&path.ok_or_else(|| Fatal::new("there is no slurm.conf"))?)?.config;
+    let node = find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;
     let pid_file = folder.join(config.pid_file.expand(&node.name, &node.hostname));
     Ok(Home { node: node.name, pid_file, port: node.port })
 }
@@ -160,7 +164,7 @@ fn explain_absence(cli: &Cli, home: Result<Home, Fatal>) -> Trouble {
             ));
         }
     };
-    let Some(pid) = crate::programs::running_slurmd(&pid_file, port) else {
+    let Some(pid) = binary::running_slurmd(&pid_file, port) else {
         return TroubleKind::NotRunning.because(format!("no slurmd is running for node {node}"));
     };
     // Only root may look.

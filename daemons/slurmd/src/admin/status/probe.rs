@@ -4,8 +4,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use nix::sys::time::TimeValLike;
-use nix::time::{ClockId, clock_gettime};
 use slurmd_link::{Identity, Progress, StepState};
 use slurmd_step_socket::Client;
 use slurmd_sys::processes::Status;
@@ -13,12 +11,12 @@ use slurmd_wire::step_socket::{self, Request, Response};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::report::{Awaited, Step, StepStage, Stepd, Time, Wait};
-use super::standing::step_name;
-use crate::job::WorkState;
-use crate::node::Node;
-use crate::programs::Stamp;
-use crate::stepd;
+use super::report::{Step, Stepd};
+use crate::admin::Observed;
+use crate::base::Store;
+use crate::base::binary::Stamp;
+use crate::base::words::{Awaited, StepStage, Time, Wait};
+use crate::jobs::{WorkState, step_name, stepd};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -30,19 +28,19 @@ struct Answer {
 }
 
 /// `installed` is the slurmstepd that new steps would run.
-pub async fn step(node: &Node, work: WorkState, installed: Option<Stamp>) -> Step {
+pub async fn step(node: Observed, work: WorkState, installed: Option<Stamp>) -> Step {
     let (step, since) = (step_name(&work.identity), Time::from_seconds(work.identity.issued));
     let mut row = Step { step, stage: StepStage::Held, since, wait: None, stepd: None };
     if !work.started {
         return row;
     }
     // A stock stepd has no record, unless it died and one of ours finishes its step.
-    let progress = node.spool.load::<Progress>(&work.serial).ok().flatten();
-    let stock = progress.is_none() && node.jobs.borrow().is_stock(work.serial);
+    let progress = node.store.spool.load::<Progress>(&work.serial).ok().flatten();
+    let stock = progress.is_none() && node.jobs.table().is_stock(work.serial);
     let socket = if stock {
-        stepd::stock_socket(node, &work.identity)
+        stepd::stock_socket(&node.config.setup(), &work.identity)
     } else {
-        node.spool.socket(work.serial)
+        node.store.spool.socket(work.serial)
     };
     let stream = match progress {
         Some(Progress { stepd, .. })
@@ -61,8 +59,8 @@ pub async fn step(node: &Node, work: WorkState, installed: Option<Stamp>) -> Ste
         match (stream?, stock) {
             (stream, false) => ask_ours(stream, &mut pid).await,
             (_, true) if pid.and_then(Status::of).is_some_and(|found| is_stopped(&found)) => None,
-            (knock, true) => {
-                drop(knock);
+            (stream, true) => {
+                drop(stream);
                 ask_stock(&socket).await
             }
         }
@@ -74,7 +72,7 @@ pub async fn step(node: &Node, work: WorkState, installed: Option<Stamp>) -> Ste
         pid: process.pid,
         stock,
         version: answer.as_ref().map(|answer| slurmd_log::printable(&answer.version)),
-        current: Stamp::of(Path::new(&format!("/proc/{}/exe", process.pid))).ok() == installed,
+        current: Stamp::of_process(process.pid).ok() == installed,
     });
     match (answer, process) {
         (Some(answer), _) => {
@@ -85,7 +83,7 @@ pub async fn step(node: &Node, work: WorkState, installed: Option<Stamp>) -> Ste
         (None, Some(process)) => {
             (row.stage, row.wait) = (StepStage::Unknown, Some(silence(&work.identity, &process)))
         }
-        (None, None) if node.jobs.borrow().is_starting(work.serial) => {
+        (None, None) if node.jobs.table().is_starting(work.serial) => {
             let text = format!("the slurmstepd of {} to start", work.identity);
             (row.stage, row.wait) = (StepStage::Starting, Some(Wait::new(Awaited::Stepd, text)));
         }
@@ -141,8 +139,7 @@ fn silence(identity: &Identity, stepd: &Status) -> Wait {
 }
 
 fn start_time(process: &Status) -> Time {
-    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| time.num_milliseconds());
-    let boot = Time::now().0 - uptime;
+    let boot = Time::now().0 - Store::uptime();
     let after_boot = process.start_ticks * 1000 / procfs::ticks_per_second();
     Time(boot.saturating_add_unsigned(after_boot))
 }

@@ -1,5 +1,7 @@
 //! The daemon's end of `--status`: a line of JSON in, a report out. Any local user may connect.
 
+#![expect(clippy::disallowed_methods, reason = "the sockets are in /run, or beside the pid file")]
+
 use std::os::unix::net::UnixListener as StdListener;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -15,11 +17,13 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use super::report::{Awaited, Controller, Daemon, FORMAT, Question, Report, Time};
-use super::{survey, waits};
-use crate::cli::Cli;
-use crate::node::Node;
-use crate::reconfigure::OwnBinary;
+use super::report::{Controller, Daemon, FORMAT, Question, Report};
+use super::survey;
+use crate::admin::Observed;
+use crate::base::binary::SlurmdBinary;
+use crate::base::cli::Cli;
+use crate::base::waits;
+use crate::base::words::{Awaited, Time};
 
 const LONGEST_QUESTION: u64 = 1024;
 /// For the whole exchange.
@@ -43,23 +47,23 @@ pub fn beside(pid_file: &Path) -> PathBuf {
 }
 
 /// Answers from slurmd's first moment. Dropping it removes its sockets.
-pub struct Desk {
-    clerk: Rc<Clerk>,
-    sockets: Vec<PathBuf>,
+pub struct StatusSockets {
+    server: Rc<Server>,
+    paths: Vec<PathBuf>,
 }
 
-struct Clerk {
-    binary: OwnBinary,
+struct Server {
+    binary: SlurmdBinary,
     started: Time,
     name: Option<String>,
-    node: watch::Sender<Option<&'static Node>>,
+    node: watch::Sender<Option<Observed>>,
     users: Rations,
     privileged: Rations,
 }
 
-impl Desk {
-    pub async fn open(cli: &Cli, binary: &OwnBinary) -> Self {
-        let clerk = Clerk {
+impl StatusSockets {
+    pub async fn open(cli: &Cli, binary: &SlurmdBinary) -> Self {
+        let server = Server {
             binary: binary.clone(),
             started: Time::now(),
             name: cli.node.as_deref().map(slurmd_log::printable),
@@ -67,16 +71,16 @@ impl Desk {
             users: Rations::new(CALLS_PER_USER, CALLS_OF_ALL_USERS),
             privileged: Rations::new(CALLS_OF_ALL_USERS, CALLS_OF_ALL_USERS),
         };
-        let mut desk = Self { clerk: clerk.into(), sockets: Vec::new() };
-        desk.listen_by_flags(cli).await;
-        desk
+        let mut sockets = Self { server: server.into(), paths: Vec::new() };
+        sockets.listen_by_flags(cli).await;
+        sockets
     }
 
     /// Call once any earlier slurmd is gone, and its jobs are taken up.
-    pub async fn serve(&mut self, node: &'static Node) {
-        self.clerk.node.send_replace(Some(node));
-        self.listen_by_flags(&node.cli).await;
-        let path = beside(&node.setup().pid_file);
+    pub async fn serve(&mut self, node: Observed) {
+        self.server.node.send_replace(Some(node));
+        self.listen_by_flags(&node.config.cli).await;
+        let path = beside(&node.config.setup().pid_file);
         if let Err(cause) = self.listen(&path) {
             warn!("cannot listen on {} for slurmd --status: {cause}", path.display());
         }
@@ -100,20 +104,20 @@ impl Desk {
         let bound = StdListener::bind(path);
         umask(old_mask);
         let listener = bound?;
-        self.sockets.push(path.into());
+        self.paths.push(path.into());
         listener.set_nonblocking(true)?;
-        spawn_local(Rc::clone(&self.clerk).accept(UnixListener::from_std(listener)?));
+        spawn_local(Rc::clone(&self.server).accept(UnixListener::from_std(listener)?));
         Ok(())
     }
 }
 
-impl Drop for Desk {
+impl Drop for StatusSockets {
     fn drop(&mut self) {
-        self.sockets.iter().for_each(|path| drop(fs::remove_file(path)));
+        self.paths.iter().for_each(|path| drop(fs::remove_file(path)));
     }
 }
 
-impl Clerk {
+impl Server {
     async fn accept(self: Rc<Self>, listener: UnixListener) {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -123,17 +127,17 @@ impl Clerk {
             let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
             let rations = if self.is_privileged(uid) { &self.privileged } else { &self.users };
             let Some(ration) = rations.take(uid, 1) else { continue };
-            let clerk = Rc::clone(&self);
+            let server = Rc::clone(&self);
             spawn_local(async move {
-                let _ = timeout(PATIENCE, clerk.answer(stream, uid)).await;
+                let _ = timeout(PATIENCE, server.answer(stream, uid)).await;
                 drop(ration);
             });
         }
     }
 
     fn is_privileged(&self, uid: u32) -> bool {
-        let is_slurm = |node: &Node| {
-            let auth = &node.settings.borrow().auth;
+        let is_slurm = |node: Observed| {
+            let auth = &node.config.settings.borrow().auth;
             [auth.slurm_uid, auth.slurmd_uid].contains(&uid)
         };
         uid == 0 || self.node.borrow().is_some_and(is_slurm)
@@ -144,7 +148,7 @@ impl Clerk {
         BufReader::new((&mut stream).take(LONGEST_QUESTION)).read_line(&mut line).await?;
         let question: Question = serde_json::from_str(&line)?;
         // A slurmd that is about to know its jobs must not say that it has none.
-        if !waits::is_on(Awaited::Configuration) {
+        if ![Awaited::Configuration, Awaited::File].into_iter().any(waits::is_on) {
             let _ = timeout(START_PATIENCE, self.node.subscribe().wait_for(Option::is_some)).await;
         }
         let node = *self.node.borrow();
@@ -155,7 +159,7 @@ impl Clerk {
             slurmd: Daemon {
                 pid: std::process::id(),
                 version: env!("CARGO_PKG_VERSION").into(),
-                current: self.binary.is_current(),
+                current: self.binary.is_current().await,
                 started: self.started,
                 config: None,
             },

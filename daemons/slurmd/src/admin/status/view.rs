@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use super::report::{Awaited, Entry, Happening, Job, JobStage, Report, Stepd, Time, Wait};
-use crate::screen::Tone::{Bad, Good, Heading, Plain, Warning};
-use crate::screen::{Cell, Screen};
+use super::report::{Job, Report, Stepd};
+use crate::base::words::{Awaited, Entry, Happening, JobStage, Time, Wait};
+use crate::admin::table::Tone::{Bad, Good, Heading, Plain, Warning};
+use crate::admin::table::{Cell, Output};
 
-pub fn show(report: &Report) -> Screen {
-    let mut screen = Screen::for_stdout();
+pub fn show(report: &Report) -> Output {
+    let mut output = Output::for_stdout();
     let timeline = report.jobs.first().and_then(|job| job.timeline.as_ref());
     if timeline.is_none() {
-        screen.table(&node_rows(report));
-        screen.line(Plain, "");
+        output.table(&node_rows(report));
+        output.line(Plain, "");
     }
     if report.jobs.is_empty() {
         let text = match (&report.slurmd.config, report.all_jobs) {
@@ -19,19 +20,19 @@ pub fn show(report: &Report) -> Screen {
             (Some(_), true) => "No jobs.",
             (Some(_), false) => "No jobs of yours.",
         };
-        screen.line(Plain, text);
-        return screen;
+        output.line(Plain, text);
+        return output;
     }
     let mut rows = vec![headings(&["JOB", "USER", "STAGE", "FOR", "PID", "BUILD", "WAITING FOR"])];
     rows.extend(report.jobs.iter().flat_map(|job| job_rows(job, report.time)));
-    screen.table(&rows);
+    output.table(&rows);
     if let Some(entries) = timeline {
-        screen.line(Plain, "");
+        output.line(Plain, "");
         let mut rows = vec![headings(&["TIME", "STEP", "EVENT"])];
         rows.extend(entries.iter().map(entry_row));
-        screen.table(&rows);
+        output.table(&rows);
     }
-    screen
+    output
 }
 
 fn headings(names: &[&str]) -> Vec<Cell> {

@@ -5,18 +5,15 @@ use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
-use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Registry, Unit};
 
-use crate::node::Node;
-use crate::status::{self, Awaited, JobStage, waits};
+use crate::base::words::JobStage;
 
 const QUICK: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 const SLOW: [f64; 10] = [0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
 
-type Label = [(&'static str, &'static str); 1];
+pub type Label = [(&'static str, &'static str); 1];
 
 /// What can go wrong on the node's side.
 #[derive(Clone, Copy, Debug)]
@@ -54,15 +51,8 @@ pub struct Totals {
     stages: Family<Label, Histogram>,
 }
 
-/// Costs nothing where metrics are off.
-pub fn record(node: &Node, change: impl FnOnce(&Totals)) {
-    if node.setup.borrow().node.parameters.enable_metrics {
-        change(node.totals.get_or_init(Totals::new));
-    }
-}
-
 impl Totals {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         // A series that appears only with its first failure would hide that one from `increase()`.
         let failures = Family::default();
         Failure::ALL.iter().for_each(|failure| drop(failures.get_or_create(&failure.label())));
@@ -104,7 +94,7 @@ impl Totals {
         }
     }
 
-    fn register(&self, registry: &mut Registry) {
+    pub fn register(&self, registry: &mut Registry) {
         registry.register("jobs_arrived", "Runs of jobs that came to the node", self.jobs.clone());
         registry.register("steps_started", "Steps started", self.steps.clone());
         registry.register("failures", "Failures on the node's side", self.failures.clone());
@@ -117,43 +107,3 @@ impl Totals {
     }
 }
 
-pub fn render(node: &Node) -> String {
-    let mut registry = Registry::with_prefix("slurmd");
-    registry.register("build", "This slurmd", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-    register_gauges(node, &mut registry);
-    record(node, |totals| totals.register(&mut registry));
-    let mut text = String::new();
-    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-    text
-}
-
-fn register_gauges(node: &Node, registry: &mut Registry) {
-    let gauge = |value: i64| {
-        let gauge: Gauge = Gauge::default();
-        gauge.set(value);
-        gauge
-    };
-    let count = |items: usize| i64::try_from(items).unwrap_or(i64::MAX);
-    let jobs = node.jobs.borrow();
-    let stages: Vec<_> = jobs.all().map(|job| status::stage(node, job)).collect();
-    let (by_stage, waiting) =
-        (Family::<Label, Gauge>::default(), Family::<Label, Gauge>::default());
-    for stage in JobStage::KNOWN.iter().filter(|stage| **stage != JobStage::Ended) {
-        let here = stages.iter().filter(|found| *found == stage).count();
-        by_stage.get_or_create(&[("stage", stage.word())]).set(count(here));
-    }
-    for kind in Awaited::OF_THE_NODE {
-        waiting.get_or_create(&[("for", kind.word())]).set(waits::is_on(*kind).into());
-    }
-    registry.register_with_unit(
-        "start_time",
-        "When slurmd started",
-        Unit::Seconds,
-        gauge(node.started),
-    );
-    let registered = gauge(waits::registered().is_some().into());
-    registry.register("registered", "Whether the controller has accepted the node", registered);
-    registry.register("waiting", "Whether the daemon waits for this", waiting);
-    registry.register("jobs", "Jobs on the node now", by_stage);
-    registry.register("steps", "Steps on the node now", gauge(count(jobs.step_ids().len())));
-}

@@ -1,6 +1,8 @@
 //! Each job's timeline, within fixed bounds. Every change is also appended to a file in the spool,
 //! from which the next slurmd rebuilds them. Nothing depends on that file, so its errors are dropped.
 
+#![expect(clippy::disallowed_methods, reason = "the file is in the spool")]
+
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,9 +12,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::report::{Entry, Happening, JobStage, Time};
-
-use crate::atomic;
+use crate::base::atomic;
+use crate::base::words::{Entry, Happening, JobStage, Time};
 
 /// A job with more entries keeps its first and its last.
 const FIRST_KEPT: usize = 20;

@@ -5,7 +5,7 @@ use std::fmt;
 use slurmd_release::Release;
 
 use super::Vitals;
-use crate::setup::Setup;
+use crate::config::Setup;
 
 /// The machine has less than its line says.
 pub struct Shortfall {
@@ -24,7 +24,7 @@ impl fmt::Display for Shortfall {
     }
 }
 
-pub fn shortfalls(setup: &Setup) -> Vec<Shortfall> {
+pub fn shortfalls(setup: &Setup, tmp_disk_mb: u32) -> Vec<Shortfall> {
     let (line, node) = (setup.node.hardware, &setup.node);
     let figures = [
         (
@@ -33,7 +33,7 @@ pub fn shortfalls(setup: &Setup) -> Vec<Shortfall> {
             Vitals::now().real_memory_mb,
             setup.config.least_memory_percent(node),
         ),
-        ("TmpDisk", line.tmp_disk_mib.into(), setup.tmp_disk_mb().into(), 100.0),
+        ("TmpDisk", line.tmp_disk_mib.into(), tmp_disk_mb.into(), 100.0),
     ];
     let short = figures.into_iter().filter(|(_, configured, found, _)| found < configured);
     short
@@ -46,11 +46,11 @@ pub fn shortfalls(setup: &Setup) -> Vec<Shortfall> {
 }
 
 /// The node's hardware keys, with those that are wrong put right.
-pub fn corrected_line(setup: &Setup, release: Release) -> String {
+pub fn corrected_line(setup: &Setup, release: Release, tmp_disk_mb: u32) -> String {
     let (topology, line) = (setup.topology(release), setup.node.hardware);
     let cpus = if topology.warnings.is_empty() { topology.registered } else { topology.detected };
     let memory = line.real_memory_mib.min(Vitals::now().real_memory_mb);
-    let disk = line.tmp_disk_mib.min(setup.tmp_disk_mb());
+    let disk = line.tmp_disk_mib.min(tmp_disk_mb);
     let disk = if line.tmp_disk_mib > 0 { format!(" TmpDisk={disk}") } else { String::new() };
     format!("NodeName={} {} RealMemory={memory}{disk}", setup.node.name, super::cpu_keys(cpus))
 }

@@ -55,8 +55,9 @@ fn real_memory_mb(bytes: u64) -> u64 {
     (bytes as f32) as u64 / MIB
 }
 
-/// The size of the file system that holds `tmp_fs`; 0 if there is no such folder.
-pub fn tmp_disk_mb(tmp_fs: &Path) -> Result<u32, HardwareError> {
+/// The size of the file system that holds `tmp_fs`; 0 if there is no such directory. Blocks.
+#[expect(clippy::disallowed_methods, reason = "its caller has a thread for it")]
+pub(super) fn tmp_disk_mb(tmp_fs: &Path) -> Result<u32, HardwareError> {
     match statvfs(tmp_fs) {
         Ok(fs) => {
             Ok(u32::try_from(fs.blocks().saturating_mul(fs.fragment_size()) / MIB)

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use slurmd_conf::PathPattern;
 use slurmd_wire::{ConfigFile, ConfigFiles};
 
-use crate::atomic;
+use crate::base::atomic;
 
 /// Where client commands look when there is no slurm.conf.
 const LINK: &str = "/run/slurm/conf";

@@ -6,10 +6,12 @@ use slurmd_rpc::ControllerAddress;
 
 use super::server::Server;
 use super::srv;
+use crate::base::names;
 
 /// The C library tells no time to live for an address, and a record's may be 0 or days.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const LONGEST_LIFE: Duration = Duration::from_secs(3600);
+const LOOK_UP_PATIENCE: Duration = Duration::from_secs(30);
 
 pub enum Servers {
     /// By `--conf-server` or `SLURM_CONF_SERVER`.
@@ -29,9 +31,7 @@ impl Servers {
         };
         let mut found = Vec::new();
         for Server { host, port } in &servers {
-            let addresses =
-                tokio::net::lookup_host((host.as_str(), *port)).await.into_iter().flatten();
-            let mut ips: Vec<_> = addresses.map(|address| address.ip()).collect();
+            let mut ips = names::addresses(host, LOOK_UP_PATIENCE).await;
             ips.sort();
             found.extend((!ips.is_empty()).then(|| ControllerAddress {
                 name: host.clone(),

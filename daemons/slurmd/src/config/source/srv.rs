@@ -12,7 +12,9 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
 use super::server::Server;
+use crate::base::blocking::{self, BRIEF, Subject};
 
+const RESOLV_CONF: &str = "/etc/resolv.conf";
 pub const NAME: &str = "_slurmctld._tcp";
 
 #[derive(Clone, Debug)]
@@ -25,9 +27,9 @@ struct Record {
 
 /// The servers in the order to try them, and the shortest time to live.
 pub async fn look_up() -> io::Result<(Vec<Server>, Duration)> {
-    let (mut resolver, _) = resolv_conf::Config::parse_with_errors(
-        &std::fs::read("/etc/resolv.conf").unwrap_or_default(),
-    );
+    let read = || std::fs::read(RESOLV_CONF).unwrap_or_default();
+    let text = blocking::run(Subject::Path(RESOLV_CONF.into()), BRIEF, read).await?;
+    let (mut resolver, _) = resolv_conf::Config::parse_with_errors(&text);
     if resolver.nameservers.is_empty() {
         resolver.nameservers.push(IpAddr::from(Ipv4Addr::LOCALHOST).into());
     }

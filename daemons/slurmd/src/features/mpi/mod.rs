@@ -1,23 +1,25 @@
 //! The `--mpi` type of a launch, and the layout of the whole step for its PMI server.
 
+mod pmix;
+
 use slurmd_conf::HostList;
 use slurmd_launch::{Host, LaunchError};
 use slurmd_link::{Mpi, MpiNode};
-use slurmd_wire::{LaunchTasks, ReturnCode, mpi_plugin};
+use slurmd_wire::{Credential, LaunchTasks, ReturnCode, mpi_plugin};
 
-use crate::job::LaunchFailure;
-use crate::peers::Peers;
-use crate::setup::Setup;
+use crate::base::LaunchFailure;
+use crate::config::Setup;
+use crate::controller::Peers;
 
 /// The types that a slurmstepd has a server for.
 fn is_served(plugin: u32) -> bool {
     plugin == mpi_plugin::PMI2 || plugin >= mpi_plugin::PMIX2
 }
 
-/// `None` for a step without a PMI server. srun has applied `MpiDefault` already.
-pub async fn mpi(
+/// `None` for a step without a PMI server. srun has applied `MpiDefault` already. [`place_nodes`]
+/// fills in the addresses.
+pub fn section(
     setup: &Setup,
-    peers: &Peers,
     host: &Host<'_>,
     launch: &LaunchTasks,
     node_index: u32,
@@ -38,16 +40,15 @@ pub async fn mpi(
         let (given, nodes) = (ranks.len() as u64, names.len());
         return Err(LaunchError::NodeCount { what: "ranks", given, nodes }.into());
     }
-    let places = peers.places_in_job(&launch.credential, &names.iter().collect::<Vec<_>>()).await;
     let node = |(name, ranks): (String, &Vec<u32>)| MpiNode {
-        address: places.get(&name).cloned(),
+        address: None,
         name,
         ranks: ranks.clone(),
     };
     let count = |tasks: &[u32]| u32::try_from(tasks.len()).unwrap_or(u32::MAX);
     let nodes: Vec<_> = names.iter().zip(ranks).map(node).collect();
     Ok(Some(Mpi {
-        pmix: (plugin >= mpi_plugin::PMIX2).then(|| super::pmix::pmix(setup, launch, &nodes)),
+        pmix: (plugin >= mpi_plugin::PMIX2).then(|| pmix::section(setup, launch, &nodes)),
         plugin,
         job: launch.het.job_id.filter(|job| *job != 0).unwrap_or(launch.job_id()),
         nodes,
@@ -62,6 +63,12 @@ pub async fn mpi(
         ipv4: host.config.communication.ipv4,
         ipv6: host.config.communication.ipv6,
     }))
+}
+
+pub async fn place_nodes(mpi: &mut Mpi, peers: &Peers, credential: &Credential) {
+    let names: Vec<_> = mpi.nodes.iter().map(|node| node.name.clone()).collect();
+    let places = peers.places_in_job(credential, &names).await;
+    mpi.nodes.iter_mut().for_each(|node| node.address = places.get(&node.name).cloned());
 }
 
 fn parse(text: &str, list: &'static str) -> Result<HostList, LaunchError> {

@@ -9,11 +9,11 @@ use slurmd_launch::Environment;
 use slurmd_link::{FenceAlgorithm, MpiNode, Pmix, Variable};
 use slurmd_wire::LaunchTasks;
 
-use crate::setup::Setup;
+use crate::config::Setup;
 
 const TRANSPORT_KEY: &str = "OMPI_MCA_orte_precondition_transports";
 
-pub fn pmix(setup: &Setup, launch: &LaunchTasks, nodes: &[MpiNode]) -> Pmix {
+pub fn section(setup: &Setup, launch: &LaunchTasks, nodes: &[MpiNode]) -> Pmix {
     let (conf, config) = (&setup.mpi_conf, &setup.config);
     let mut environment = Environment::from_entries(launch.env.iter().map(|entry| &entry[..]));
     conf.environment.iter().for_each(|(name, value)| environment.set(name, value));

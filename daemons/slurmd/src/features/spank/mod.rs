@@ -1,25 +1,33 @@
-//! The site's SPANK plugins. slurmd loads none itself: a slurmstepd tries them, and runs those that
-//! have something to do in slurmd's context.
+//! The site's SPANK plugins. Clients and stock nodes follow plugstack.conf and the plugins' files at
+//! once, so each launch looks at them again.
+
+pub mod section;
+mod stack;
+pub mod trial;
 
 use std::cell::{Cell, RefCell};
-use std::io;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use slurmd_conf::{Config, PlugStack, SpankLine};
-use slurmd_link::{Plugin, ScriptPlugins, SiteSlurm};
-use slurmd_spank::{Abilities, Fault, Host, Mode, Verdict, exit_request};
+use slurmd_conf::{PlugStack, SpankLine};
+use slurmd_link::{Plugin, ScriptPlugins};
+use slurmd_spank::{Fault, Host, Mode, Verdict, exit_request};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use tracing::{error, info, warn};
 
-use crate::programs::{self, Program, Stamp};
-use crate::{Fatal, OrFatal};
+use self::stack::{Entry, State};
+use self::trial::{START_PATIENCE, start_host, try_out};
+use crate::base::binary::{Stamp, StepdBinary};
+use crate::base::blocking::{self, BRIEF, Subject};
+use crate::base::log::complain;
+use crate::base::{Fatal, OrFatal};
+use crate::config::Setup;
 
-/// For loading one plugin, and for `init` of all.
-const START_PATIENCE: Duration = Duration::from_secs(10);
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,216 +36,223 @@ pub enum Stage {
     Epilog,
 }
 
-#[derive(Default)]
 pub struct Plugins {
-    stack: RefCell<Vec<(Plugin, Abilities)>>,
-    listed: Mutex<Listing>,
-    host: Cell<Option<Host>>,
+    setup: Arc<Setup>,
+    stepd: &'static StepdBinary,
+    entries: RefCell<Vec<Entry>>,
+    /// Held for the whole of a look at the files.
+    sources: Arc<Mutex<Sources>>,
+    looking_since: Cell<Option<Instant>>,
+    /// The processes of slurmd's context: one, and one more whenever a plugin comes late.
+    hosts: RefCell<Vec<Host>>,
 }
 
-/// What plugstack.conf said when it was last read.
+/// plugstack.conf and what it includes.
 #[derive(Default)]
-struct Listing {
-    plugins: Vec<Plugin>,
-    sources: Vec<PathBuf>,
-    /// Of the sources, from before they were read.
+struct Sources {
+    paths: Vec<PathBuf>,
+    /// From before they were last read.
     stamps: Option<Vec<Option<Stamp>>>,
 }
 
-impl Listing {
-    /// The lines, if a source has changed and they can be read.
-    fn reread(&mut self, config: &Config) -> Option<Vec<SpankLine>> {
-        let stamps = Some(self.sources.iter().map(|path| Stamp::of(path).ok()).collect());
-        if stamps == self.stamps {
-            return None;
+/// `None` for each file that cannot be had, and for all if one hangs.
+async fn stamps(paths: &[impl AsRef<Path>]) -> Option<Vec<Option<Stamp>>> {
+    let mut stamps = Vec::new();
+    for path in paths {
+        match Stamp::of(path.as_ref()).await {
+            Err(cause) if cause.kind() == ErrorKind::TimedOut => return None,
+            stamp => stamps.push(stamp.ok()),
         }
-        // A reconfigure says what is wrong with the file.
-        let PlugStack { lines, sources } = config.plug_stack_now().ok()?;
-        self.stamps = stamps.filter(|_| sources == self.sources);
-        self.sources = sources;
-        Some(lines)
     }
-}
-
-fn plugin(config: &Config, line: &SpankLine) -> Plugin {
-    let folders = config.plugin_folders.iter().map(Into::into).collect();
-    Plugin {
-        paths: line.paths.iter().map(Into::into).collect(),
-        required: line.required,
-        slurm: Some(SiteSlurm { path: config.path.clone().into(), folders }),
-        arguments: line.arguments.iter().map(Into::into).collect(),
-    }
-}
-
-fn start_host(stepd: &Program, mode: Mode, plugins: &[Plugin]) -> io::Result<Host> {
-    Host::start(|ends| {
-        let mut command = stepd.command();
-        mode.instruct(command.arg0("spank-host"), plugins);
-        let (child, mut status) = programs::spawn(command.stdout(ends.control).stderr(ends.log))?;
-        let pid = child.id();
-        Ok((pid, async move {
-            // At start-up nothing else collects children yet.
-            slurmd_sys::processes::exited(pid).await;
-            programs::reap();
-            status.exit().await.status.0
-        }))
-    })
-}
-
-/// Whether each configured plugin would load. Each is tried in a process of its own, which calls
-/// none of its callbacks.
-pub async fn check<'a>(
-    config: &Config,
-    lines: &'a [SpankLine],
-    stepd: &Program,
-) -> io::Result<Vec<(&'a SpankLine, Verdict)>> {
-    let mut verdicts = Vec::new();
-    for line in lines {
-        let trial = start_host(stepd, Mode::Trial, &[plugin(config, line)])?;
-        verdicts.push((line, Verdict::of(&trial, START_PATIENCE).await));
-    }
-    Ok(verdicts)
+    Some(stamps)
 }
 
 impl Plugins {
     /// Fails only if a required plugin cannot be loaded, or says no.
-    pub async fn start(config: &Config, stepd: &Program) -> Result<Self, Fatal> {
-        let plugins = config.spank_lines.iter().map(|line| plugin(config, line)).collect();
-        let mut plugins = Self {
-            stack: Self::sift(config, &config.spank_lines, stepd).await?.into(),
-            listed: Listing { plugins, ..Listing::default() }.into(),
-            host: Cell::default(),
+    pub async fn start(setup: &Arc<Setup>, stepd: &'static StepdBinary) -> Result<Rc<Self>, Fatal> {
+        let entry = |line: &SpankLine| {
+            Entry::new(trial::plugin(&setup.config, line), line.at.to_string(), true)
         };
-        plugins.init(stepd).await?;
-        Ok(plugins)
-    }
-
-    /// The process of slurmd's context, while it lives.
-    pub fn host_pid(&self) -> Option<u32> {
-        let host = self.host.take();
-        let pid = host.as_ref().filter(|host| !host.is_lost()).map(|host| host.pid);
-        self.host.set(host);
-        pid
-    }
-
-    /// Clients and stock nodes follow plugstack.conf at once, so steps and scripts must too.
-    pub async fn follow_file(&self, config: &Config, stepd: &Program) {
-        let mut listed = self.listed.lock().await;
-        let Some(lines) = listed.reread(config) else { return };
-        let now: Vec<_> = lines.iter().map(|line| plugin(config, line)).collect();
-        if now != listed.plugins {
-            match Self::sift(config, &lines, stepd).await {
-                Ok(stack) => {
-                    info!("{} has changed", config.plug_stack_config.display());
-                    self.stack.replace(stack);
-                }
-                Err(Fatal(cause)) => error!("{cause}; the plugins stay as they were"),
+        let plugins = Self {
+            setup: Arc::clone(setup),
+            stepd,
+            entries: RefCell::new(setup.config.spank_lines.iter().map(entry).collect()),
+            sources: Arc::default(),
+            looking_since: Cell::default(),
+            hosts: RefCell::default(),
+        };
+        plugins.try_those_due().await;
+        for Entry { at, state, plugin, .. } in plugins.entries.borrow().iter() {
+            if let (State::Refused(cause), true) = (state, plugin.required) {
+                return Err(Fatal::new(format!("{at}: cannot load a required plugin: {cause}")));
             }
-            listed.plugins = now;
         }
+        plugins.init().await?;
+        Ok(plugins.into())
     }
 
-    /// A required plugin that crashes or hangs is kept, so that no job runs without it.
-    async fn sift(
-        config: &Config,
-        lines: &[SpankLine],
-        stepd: &Program,
-    ) -> Result<Vec<(Plugin, Abilities)>, Fatal> {
-        let mut stack = Vec::new();
-        for (line, verdict) in
-            check(config, lines, stepd).await.or_fatal("cannot try SPANK plugins")?
-        {
-            let at = &line.at;
-            let abilities = match verdict {
-                Verdict::Loads { abilities, unresolved } => {
-                    if let Some(cause) = unresolved {
-                        warn!("{at}: {cause}; the plugin fails if it calls that");
-                    }
-                    abilities
-                }
-                Verdict::Refused(cause) if line.required => {
-                    return Err(Fatal(format!("{at}: cannot load a required plugin: {cause}")));
-                }
-                Verdict::Broken(cause) if line.required => {
-                    error!("{at}: {cause}; steps fail for as long as it does");
-                    Abilities::default()
-                }
-                Verdict::Refused(cause) | Verdict::Broken(cause) => {
-                    warn!("{at}: an optional plugin is skipped: {cause}");
-                    continue;
-                }
+    /// Looks at the files again, and says why no job can run if none can. A look that is slow goes
+    /// on in the background, and what is known so far counts meanwhile.
+    pub async fn refresh(self: &Rc<Self>) -> Result<(), String> {
+        let deadline = self.looking_since.get().unwrap_or_else(Instant::now) + BRIEF;
+        let turn = Arc::clone(&self.sources).lock_owned();
+        if let Ok(mut sources) = timeout_at(deadline.into(), turn).await {
+            let this = Rc::clone(self);
+            this.looking_since.set(Some(Instant::now()));
+            let look = spawn_local(async move {
+                this.follow_sources(&mut sources).await;
+                this.try_those_due().await;
+                this.init().await.unwrap_or_else(|cause| error!("{cause}"));
+                this.looking_since.set(None);
+            });
+            let _ = timeout(BRIEF, look).await;
+        }
+        self.entries.borrow().iter().find_map(Entry::fault).map_or(Ok(()), Err)
+    }
+
+    /// Whether every required plugin is known to load.
+    pub async fn are_sound(self: &Rc<Self>) -> bool {
+        let loads = |entry: &Entry| !entry.plugin.required || entry.state == State::Loads;
+        self.refresh().await.is_ok() && self.entries.borrow().iter().all(loads)
+    }
+
+    async fn follow_sources(&self, sources: &mut Sources) {
+        let Some(stamps) = stamps(&sources.paths).await else { return };
+        if sources.stamps.as_ref() == Some(&stamps) {
+            return;
+        }
+        let (setup, path) = (Arc::clone(&self.setup), &self.setup.config.plug_stack_config);
+        let read = move || setup.config.plug_stack_now();
+        let PlugStack { lines, sources: paths } =
+            match blocking::run(Subject::Path(path.clone()), BRIEF, read).await {
+                Ok(Ok(stack)) => stack,
+                Ok(Err(cause)) => return complain(format_args!("{cause}; the plugins stay as they were")),
+                Err(_) => return,
             };
-            stack.push((plugin(config, line), abilities));
+        *sources = Sources { stamps: Some(stamps).filter(|_| paths == sources.paths), paths };
+        let mut entries = self.entries.borrow_mut();
+        let entry = |line: &SpankLine| {
+            let plugin = trial::plugin(&self.setup.config, line);
+            let known = entries.iter().find(|entry| entry.plugin == plugin).cloned();
+            known.unwrap_or_else(|| Entry::new(plugin, line.at.to_string(), false))
+        };
+        let listed: Vec<_> = lines.iter().map(entry).collect();
+        if !listed.iter().map(|it| &it.plugin).eq(entries.iter().map(|it| &it.plugin)) {
+            info!("{} has changed", path.display());
+            *entries = listed;
         }
-        Ok(stack)
     }
 
-    async fn init(&mut self, stepd: &Program) -> Result<(), Fatal> {
-        loop {
-            let stack = self.those(|abilities| abilities.node);
-            let all = self.stack.get_mut();
-            let places: Vec<_> = (0..all.len()).filter(|place| all[*place].1.node).collect();
-            if stack.is_empty() {
-                return Ok(());
+    async fn try_those_due(&self) {
+        let entries = self.entries.borrow().clone();
+        for (place, entry) in entries.iter().enumerate() {
+            let Some(stamps) = stamps(&entry.plugin.paths).await else {
+                self.entries.borrow_mut()[place].doubt();
+                continue;
+            };
+            if !entry.is_due(&stamps, Instant::now()) {
+                continue;
             }
-            let host =
-                start_host(stepd, Mode::Node, &stack).or_fatal("cannot run SPANK plugins")?;
+            // A required one is not known by its old callbacks while its new file is tried.
+            if entry.plugin.required && entry.state == State::Loads {
+                self.entries.borrow_mut()[place].state = State::Unknown;
+            }
+            match try_out(self.stepd, &entry.plugin).await {
+                Ok(verdict) => {
+                    if self.entries.borrow_mut()[place].judge(&verdict, stamps, Instant::now()) {
+                        log_verdict(entry, &verdict);
+                    }
+                }
+                Err(cause) => complain(format_args!("{}: cannot try the plugin: {cause}", entry.at)),
+            }
+        }
+    }
+
+    /// Calls `init` in slurmd's context for those that are owed it and load by now.
+    async fn init(&self) -> Result<(), Fatal> {
+        let mut places = Vec::new();
+        for (place, entry) in self.entries.borrow_mut().iter_mut().enumerate() {
+            let is_due = entry.state == State::Loads && std::mem::take(&mut entry.awaits_init);
+            places.extend((is_due && entry.abilities.node).then_some(place));
+        }
+        while !places.is_empty() {
+            let plugin = |place: &usize| self.entries.borrow()[*place].plugin.clone();
+            let stack: Vec<_> = places.iter().map(plugin).collect();
+            let host = start_host(self.stepd, Mode::Node, &stack).or_fatal("cannot run SPANK plugins")?;
             match timeout(START_PATIENCE, host.answer()).await {
                 Ok(Ok(_)) => {}
                 Err(_) => warn!("spank: {} is slow; slurmd goes on meanwhile", host.whereabouts()),
-                Ok(Err(Fault::Refused(refusal))) => return Err(Fatal(refusal.text)),
+                Ok(Err(Fault::Refused(refusal))) => return Err(Fatal::new(refusal.text)),
                 Ok(Err(Fault::Lost { plugin, text })) => {
-                    let Some(&place) = plugin.and_then(|plugin| places.get(plugin)) else {
+                    let Some(lost) = plugin.filter(|lost| *lost < places.len()) else {
                         error!("{text}");
                         return Ok(());
                     };
                     // The others start again, since what they had set up is gone with it.
-                    if all[place].0.required {
+                    let entry = &mut self.entries.borrow_mut()[places.remove(lost)];
+                    if entry.plugin.required {
                         error!("{text}; steps still load it");
-                        all[place].1.node = false;
                     } else {
                         warn!("an optional plugin is skipped: {text}");
-                        all.remove(place);
+                        entry.state = State::Crashes;
                     }
                     continue;
                 }
             }
-            self.host.set(Some(host));
-            return Ok(());
+            self.hosts.borrow_mut().push(host);
+            break;
         }
+        Ok(())
     }
 
-    fn those(&self, wanted: impl Fn(Abilities) -> bool) -> Vec<Plugin> {
-        let all = self.stack.borrow();
-        let stack = all.iter().filter(|(_, abilities)| wanted(*abilities));
-        stack.map(|(plugin, _)| plugin.clone()).collect()
+    /// The processes of slurmd's context that live.
+    pub fn host_pids(&self) -> Vec<u32> {
+        self.hosts.borrow().iter().filter(|host| !host.is_lost()).map(|host| host.pid).collect()
+    }
+
+    fn those(&self, wanted: impl Fn(&Entry) -> bool) -> Option<Vec<Plugin>> {
+        let entries = self.entries.borrow();
+        let stack = entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.plugin.clone());
+        Some(Vec::from_iter(stack)).filter(|stack| !stack.is_empty())
     }
 
     pub fn for_steps(&self) -> Option<Vec<Plugin>> {
-        Some(self.those(|_| true)).filter(|stack| !stack.is_empty())
+        self.those(Entry::is_for_steps)
     }
 
     pub fn for_script(&self, stage: Stage) -> Option<ScriptPlugins> {
         let epilog = stage == Stage::Epilog;
-        let stack =
-            self.those(|abilities| if epilog { abilities.epilog } else { abilities.prolog });
-        (!stack.is_empty()).then_some(ScriptPlugins { stack, epilog })
+        let stack = self.those(|it| it.is_for_script(|has| if epilog { has.epilog } else { has.prolog }));
+        Some(ScriptPlugins { stack: stack?, epilog })
     }
 
     /// Calls `slurmd_exit`.
     pub fn stop(&self) -> impl Future<Output = ()> + use<> {
-        let host = self.host.take();
+        let hosts = self.hosts.take();
         async {
-            let Some(host) = host else { return };
-            let answer = timeout(EXIT_PATIENCE, host.ask(&exit_request(), &[])).await;
-            if let Err(fault) = answer.unwrap_or_else(|_| Err(host.kill("hangs, and is killed"))) {
-                error!("{fault}");
+            for host in hosts {
+                let answer = timeout(EXIT_PATIENCE, host.ask(&exit_request(), &[])).await;
+                if let Err(fault) = answer.unwrap_or_else(|_| Err(host.kill("hangs, and is killed"))) {
+                    error!("{fault}");
+                }
             }
         }
     }
+}
 
-    /// For when others have taken its place.
-    pub fn retire(&self) {
-        spawn_local(self.stop());
+fn log_verdict(Entry { at, plugin, .. }: &Entry, verdict: &Verdict) {
+    match verdict {
+        Verdict::Loads { unresolved: None, .. } => {}
+        Verdict::Loads { unresolved: Some(cause), .. } => {
+            warn!("{at}: {cause}; the plugin fails if it calls that")
+        }
+        // Whoever asked says so.
+        Verdict::Refused(_) if plugin.required => {}
+        Verdict::Broken(cause) if plugin.required => {
+            error!("{at}: {cause}; steps fail for as long as it does")
+        }
+        Verdict::Refused(cause) | Verdict::Broken(cause) => {
+            warn!("{at}: an optional plugin is skipped: {cause}")
+        }
     }
 }

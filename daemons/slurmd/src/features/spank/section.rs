@@ -7,7 +7,8 @@ use slurmd_link::{Step, StepPlugins};
 use slurmd_placement::IdSet;
 use slurmd_wire::{BatchLaunch, Credential, JobOption, LaunchTasks, NO_VAL};
 
-use crate::node::Node;
+use super::Plugins;
+use crate::config::Setup;
 
 /// Which kind of step it is, with what only that kind knows.
 pub enum Origin<'a> {
@@ -16,8 +17,8 @@ pub enum Origin<'a> {
     Extern { credential: &'a Credential, rank: u32 },
 }
 
-pub fn attach(node: &Node, host: &Host<'_>, origin: Origin<'_>, mut step: Step) -> Step {
-    let Some(stack) = node.facilities().plugins.for_steps() else {
+pub fn attach(plugins: &Plugins, setup: &Setup, host: &Host<'_>, origin: Origin<'_>, mut step: Step) -> Step {
+    let Some(stack) = plugins.for_steps() else {
         step.program.environment.retain(|(name, _)| !slurmd_spank::carries_option(name));
         return step;
     };
@@ -26,7 +27,7 @@ pub fn attach(node: &Node, host: &Host<'_>, origin: Origin<'_>, mut step: Step) 
         cores: cores(host, credential),
         restarts: credential.restart_count.into(),
         array: (credential.step_id.job, NO_VAL),
-        contained: node.setup().node.parameters.contain_spank,
+        contained: setup.node.parameters.contain_spank,
         ..Default::default()
     };
     let plugins = match origin {

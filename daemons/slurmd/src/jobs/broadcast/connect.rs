@@ -13,13 +13,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use super::{Failure, io_failure};
-use crate::node::Node;
-use crate::programs::Program;
-use crate::specification;
+use crate::base::binary::StepdBinary;
+use crate::base::programs;
+use crate::jobs::Jobs;
 
 /// A socket to a new writer, which has greeted. Without a `job`, it has the node's own mounts.
-pub async fn connect(node: &Node, job: Option<u32>, user: &User) -> Result<UnixStream, Failure> {
-    let namespace = job.and_then(|job| specification::job_namespace(node, job, user));
+pub async fn connect(jobs: &Jobs, job: Option<u32>, user: &User) -> Result<UnixStream, Failure> {
+    let namespace = job.and_then(|job| jobs.namespace(job, user));
     let assignment = Assignment {
         uid: user.uid,
         gid: user.gid,
@@ -32,17 +32,17 @@ pub async fn connect(node: &Node, job: Option<u32>, user: &User) -> Result<UnixS
         socket.read_exact(&mut greeting).await.ok()?;
         (greeting == GREETING).then_some(socket)
     };
-    for step in hosts(node, job) {
-        if let Ok(socket) = UnixStream::connect(node.spool.broadcast_socket(step)).await
+    for step in hosts(jobs, job) {
+        if let Ok(socket) = UnixStream::connect(jobs.store.spool.broadcast_socket(step)).await
             && let Some(socket) = greeted(socket).await
         {
             return Ok(socket);
         }
     }
-    node.stepd.refresh().await;
+    jobs.stepd.refresh().await;
     // Before a downgrade's restart, the installed slurmstepd may be too old for this.
-    for command in [Program::command, Program::first_command] {
-        let socket = start(command(&node.stepd), job.unwrap_or(0))
+    for command in [StepdBinary::command, StepdBinary::first_command] {
+        let socket = start(command(jobs.stepd), job.unwrap_or(0))
             .map_err(|cause| io_failure("cannot start a process to write it", &cause))?;
         if let Some(socket) = greeted(socket).await {
             return Ok(socket);
@@ -54,8 +54,8 @@ pub async fn connect(node: &Node, job: Option<u32>, user: &User) -> Result<UnixS
 
 /// The steps whose PAM session and plugins the writer should inherit, if they have any: the one that
 /// usually runs sbcast, and else the one that stands for the job.
-fn hosts(node: &Node, job: Option<u32>) -> Vec<Serial> {
-    let jobs = node.jobs.borrow();
+fn hosts(jobs: &Jobs, job: Option<u32>) -> Vec<Serial> {
+    let jobs = jobs.table();
     let Some(job) = job.and_then(|job| jobs.get(job)) else { return Vec::new() };
     let batch = job.steps().filter(|(_, step)| step.role == Role::Batch).map(|(serial, _)| serial);
     batch.chain(job.extern_step()).collect()
@@ -65,6 +65,6 @@ fn start(mut slurmstepd: Command, job: u32) -> io::Result<UnixStream> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     slurmstepd.arg0(parent::title(job)).env_clear().current_dir("/").process_group(0);
-    slurmstepd.stdin(OwnedFd::from(theirs)).stderr(Stdio::null()).spawn()?;
+    programs::start(slurmstepd.stdin(OwnedFd::from(theirs)).stderr(Stdio::null()))?;
     UnixStream::from_std(ours)
 }

@@ -10,7 +10,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use slurmd_auth::{Sender, VerifiedBroadcast};
+use slurmd_auth::{Authenticator, Sender, VerifiedBroadcast};
 use slurmd_conf::HostList;
 use slurmd_link::{Identity, Role};
 use slurmd_wire::{
@@ -22,9 +22,9 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use self::writer::Writer;
-use crate::job::{LaunchFailure as Failure, Refusal};
-use crate::node::Node;
-use crate::specification;
+use super::{Jobs, Refusal, work};
+use crate::base::LaunchFailure as Failure;
+use crate::base::log::complain;
 
 /// How long the next block may take to come, and a block to be written.
 const STALL: Duration = Duration::from_secs(300);
@@ -77,9 +77,9 @@ impl Broadcasts {
     }
 }
 
-pub async fn receive(node: &'static Node, sender: &Sender, message: &FileBroadcast) -> Message {
+pub async fn receive(jobs: &'static Jobs, auth: &Authenticator, sender: &Sender, message: &FileBroadcast) -> Message {
     let written = async {
-        let broadcast = find_or_begin(node, sender, message).await?;
+        let broadcast = find_or_begin(jobs, auth, sender, message).await?;
         let (reply, outcome) = oneshot::channel();
         let _ = broadcast.blocks.send((message.block.clone(), reply)).await;
         outcome.await.unwrap_or(Err(Refusal::Revoked.into()))
@@ -88,17 +88,17 @@ pub async fn receive(node: &'static Node, sender: &Sender, message: &FileBroadca
     let FileBlock { number, destination, .. } = &message.block;
     let (name, uid) = (destination.clone().unwrap_or_default(), sender.uid());
     let name = name.get(..nix::libc::PATH_MAX as usize).unwrap_or(&name).escape_ascii();
-    node.complaints
-        .error(format_args!("sbcast: block {number} of \"{name}\" from uid {uid}: {failure}"));
+    complain(format_args!("sbcast: block {number} of \"{name}\" from uid {uid}: {failure}"));
     Message::ReturnCode(failure.code)
 }
 
 async fn find_or_begin(
-    node: &'static Node,
+    jobs: &'static Jobs,
+    auth: &Authenticator,
     sender: &Sender,
     message: &FileBroadcast,
 ) -> Result<Rc<Broadcast>, Failure> {
-    let all = &node.broadcasts.0;
+    let all = &jobs.broadcasts.0;
     // Under cred/slurm, a user's transfers that begin in one second have equal credentials.
     let block = &message.block;
     let is_library = block.flags.contains(BroadcastFlags::LIBRARY);
@@ -113,8 +113,8 @@ async fn find_or_begin(
     if block.number != 1 {
         return Err(Failure::new(ReturnCode::ERROR, "no such transfer is under way"));
     }
-    let credential = node.auth.verify_broadcast(sender, message.credential.clone()).await?;
-    if !HostList::parse(&credential.nodes).is_ok_and(|nodes| nodes.position(&node.name()).is_some())
+    let credential = auth.verify_broadcast(sender, message.credential.clone()).await?;
+    if !HostList::parse(&credential.nodes).is_ok_and(|nodes| nodes.position(&jobs.config.name()).is_some())
     {
         let cause = "the credential is not for this node";
         return Err(Failure::new(ReturnCode::INVALID_JOB_CREDENTIAL, cause));
@@ -124,35 +124,35 @@ async fn find_or_begin(
     let destination = block.destination.clone();
     let broadcast = Rc::new(Broadcast { credential, destination, blocks, is_writing, libraries });
     all.borrow_mut().push(Rc::clone(&broadcast));
-    spawn_local(Rc::clone(&broadcast).serve(node, deliveries));
+    spawn_local(Rc::clone(&broadcast).serve(jobs, deliveries));
     Ok(broadcast)
 }
 
 impl Broadcast {
     /// The end of its job ends a transfer, so that no writer outlives the job.
-    async fn serve(self: Rc<Self>, node: &Node, deliveries: mpsc::Receiver<Delivery>) {
-        let (mut news, mut file) = (node.job_news.subscribe(), None);
+    async fn serve(self: Rc<Self>, jobs: &Jobs, deliveries: mpsc::Receiver<Delivery>) {
+        let (mut news, mut file) = (jobs.watch(), None);
         tokio::select! {
             biased;
-            _ = news.wait_for(|()| self.is_revoked(node)) => {}
-            () = self.take_blocks(node, &mut file, deliveries) => {}
+            _ = news.wait_for(|()| self.is_revoked(jobs)) => {}
+            () = self.take_blocks(jobs, &mut file, deliveries) => {}
         }
-        node.broadcasts.0.borrow_mut().retain(|other| !Rc::ptr_eq(other, &self));
-        self.abandon(node, &mut file).await;
+        jobs.broadcasts.0.borrow_mut().retain(|other| !Rc::ptr_eq(other, &self));
+        self.abandon(jobs, &mut file).await;
     }
 
     async fn take_blocks(
         &self,
-        node: &Node,
+        jobs: &Jobs,
         file: &mut Option<OpenFile>,
         mut deliveries: mpsc::Receiver<Delivery>,
     ) {
-        while let Some((block, reply)) = self.next_block(node, file, &mut deliveries).await {
+        while let Some((block, reply)) = self.next_block(jobs, file, &mut deliveries).await {
             let hung = |_| Err(Failure::new(ReturnCode(nix::libc::ETIMEDOUT), "the write hangs"));
-            let outcome = timeout(STALL, self.take(node, file, block)).await.unwrap_or_else(hung);
+            let outcome = timeout(STALL, self.take(jobs, file, block)).await.unwrap_or_else(hung);
             if outcome.is_err() {
                 // Before the user hears of it, and tries again.
-                self.abandon(node, file).await;
+                self.abandon(jobs, file).await;
             }
             self.is_writing.set(file.is_some());
             let more = outcome.is_ok() && (file.is_some() || self.libraries.borrow().is_some());
@@ -169,14 +169,14 @@ impl Broadcast {
     /// Meanwhile it cleans up after a writer that dies. The next block then fails for that cause.
     async fn next_block(
         &self,
-        node: &Node,
+        jobs: &Jobs,
         file: &mut Option<OpenFile>,
         deliveries: &mut mpsc::Receiver<Delivery>,
     ) -> Option<Delivery> {
         let watch = async {
             if let Some(open) = file {
                 open.writer.died().await;
-                self.clean_up(node, open).await;
+                self.clean_up(jobs, open).await;
             }
             std::future::pending().await
         };
@@ -187,28 +187,28 @@ impl Broadcast {
     }
 
     /// The file stays in its place until that is done, in case this is cancelled.
-    async fn abandon(&self, node: &Node, file: &mut Option<OpenFile>) {
+    async fn abandon(&self, jobs: &Jobs, file: &mut Option<OpenFile>) {
         if let Some(open) = file {
-            self.clean_up(node, open).await;
+            self.clean_up(jobs, open).await;
         }
         *file = None;
     }
 
-    async fn clean_up(&self, node: &Node, OpenFile { writer, path, .. }: &mut OpenFile) {
+    async fn clean_up(&self, jobs: &Jobs, OpenFile { writer, path, .. }: &mut OpenFile) {
         // An ended job's private folders go anyway, and every other file is the node's too.
-        let job = || self.job(node).filter(|_| !self.is_revoked(node));
-        if let Err(failure) = writer.abandon(node, job).await {
+        let job = || self.job(jobs).filter(|_| !self.is_revoked(jobs));
+        if let Err(failure) = writer.abandon(jobs, job).await {
             warn!("sbcast: a part of {path:?} may be left: {failure}");
         }
     }
 
     async fn take(
         &self,
-        node: &Node,
+        jobs: &Jobs,
         file: &mut Option<OpenFile>,
         mut block: FileBlock,
     ) -> Result<(), Failure> {
-        let (path, number, flags) = (self.path(node, &block)?, block.number, block.flags);
+        let (path, number, flags) = (self.path(jobs, &block)?, block.number, block.flags);
         let open = match file {
             // A relay that got no answer in time has sent it again.
             Some(open) if open.path == path && open.last_block == number => return Ok(()),
@@ -216,8 +216,8 @@ impl Broadcast {
                 open
             }
             _ if number == 1 => {
-                self.abandon(node, file).await;
-                file.insert(self.open(node, path).await?)
+                self.abandon(jobs, file).await;
+                file.insert(self.open(jobs, path).await?)
             }
             _ => return Err(Failure::new(EINVAL, "the block is out of order")),
         };
@@ -232,7 +232,7 @@ impl Broadcast {
         Ok(())
     }
 
-    fn path(&self, node: &Node, block: &FileBlock) -> Result<OsString, Failure> {
+    fn path(&self, jobs: &Jobs, block: &FileBlock) -> Result<OsString, Failure> {
         let name = block.destination.as_ref().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| Failure::new(EINVAL, "the file has no name"))?;
         if name.len() >= nix::libc::PATH_MAX as usize {
@@ -240,7 +240,7 @@ impl Broadcast {
         }
         if !block.flags.contains(BroadcastFlags::LIBRARY) {
             let mut path = name.clone().into();
-            complete_path(&mut path, self.credential.step_id, &node.name());
+            complete_path(&mut path, self.credential.step_id, &jobs.config.name());
             return Ok(path);
         }
         if name.as_path().file_name() != Some(name.as_os_str()) {
@@ -252,7 +252,7 @@ impl Broadcast {
         }
     }
 
-    async fn open(&self, node: &Node, path: OsString) -> Result<OpenFile, Failure> {
+    async fn open(&self, jobs: &Jobs, path: OsString) -> Result<OpenFile, Failure> {
         let credential = &self.credential;
         if slurmd_sys::unix_time() > credential.expires {
             return Err(Failure::new(ReturnCode::CREDENTIAL_EXPIRED, "the credential has expired"));
@@ -260,39 +260,39 @@ impl Broadcast {
         let (job, uid) = (credential.step_id.job, credential.identity.uid);
         let rival =
             |other: &&Rc<Self>| other.is_writing.get() && other.credential.step_id.job == job;
-        if node.broadcasts.0.borrow().iter().filter(rival).count() >= MOST_OPEN_FILES_PER_JOB {
+        if jobs.broadcasts.0.borrow().iter().filter(rival).count() >= MOST_OPEN_FILES_PER_JOB {
             let cause = format!("job {job} has {MOST_OPEN_FILES_PER_JOB} transfers under way");
             return Err(Failure::new(ReturnCode(nix::libc::EMFILE), cause));
         }
         self.is_writing.set(true);
         info!("sbcast req_uid={uid} job_id={job} fname={path:?}");
-        if node.facilities().mounts.is_some() {
+        if jobs.features.get().mounts.is_some() {
             // A batch script can start while its other nodes are still in their prologs.
-            let is_ready = |job| node.jobs.borrow().get(job).is_some_and(|job| !job.is_in_prolog());
+            let is_ready = |job| jobs.table().get(job).is_some_and(|job| !job.is_in_prolog());
             let _ =
-                node.job_news.subscribe().wait_for(|()| self.job(node).is_none_or(is_ready)).await;
+                jobs.watch().wait_for(|()| self.job(jobs).is_none_or(is_ready)).await;
         }
-        let user = specification::user_of(&credential.identity).await;
-        let writer = Writer::start(node, self.job(node), user).await?;
+        let user = work::user(&jobs.config.setup(), &credential.identity).await?;
+        let writer = Writer::start(jobs, self.job(jobs), user).await?;
         Ok(OpenFile { writer, path, last_block: 0 })
     }
 
     /// A credential for a whole heterogeneous job names its leader, and another component may be here.
-    fn job(&self, node: &Node) -> Option<u32> {
+    fn job(&self, jobs: &Jobs) -> Option<u32> {
         let named = Some(self.credential.step_id.job).filter(|job| ![0, NO_VAL].contains(job))?;
-        let jobs = node.jobs.borrow();
+        let jobs = jobs.table();
         let mut components =
             jobs.all().map(|job| job.record()).filter(|job| job.leader == Some(named));
         let other = components.next().filter(|_| jobs.get(named).is_none());
         Some(other.map_or(named, |component| component.job))
     }
 
-    fn is_revoked(&self, node: &Node) -> bool {
+    fn is_revoked(&self, jobs: &Jobs) -> bool {
         let credential = &self.credential;
         let StepId { job, sluid, .. } = credential.step_id;
-        node.jobs.borrow().get(job).is_some_and(|known| {
+        jobs.table().get(job).is_some_and(|known| {
             let (uid, issued) =
-                (credential.identity.uid, known.issue_time(sluid, credential.created));
+                (credential.identity.uid, known.issue_time(sluid, known.record().restarts, credential.created));
             known.admit(&Identity { job, sluid, role: Role::Prolog, uid, issued }).is_err()
         })
     }

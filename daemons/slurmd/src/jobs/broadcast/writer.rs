@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::connect::connect;
 use super::{Failure, io_failure};
-use crate::node::Node;
+use crate::jobs::Jobs;
 
 /// For a writer to go, which is soon after its parent has killed it.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2 * parent::GRACE as u64);
@@ -29,8 +29,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub async fn start(node: &Node, job: Option<u32>, user: User) -> Result<Self, Failure> {
-        let socket = connect(node, job, &user).await?;
+    pub async fn start(jobs: &Jobs, job: Option<u32>, user: User) -> Result<Self, Failure> {
+        let socket = connect(jobs, job, &user).await?;
         Ok(Self { socket, received: Vec::new(), user, partial: None })
     }
 
@@ -64,14 +64,14 @@ impl Writer {
     /// for the mounts of a successor.
     pub async fn abandon(
         &mut self,
-        node: &Node,
+        jobs: &Jobs,
         job: impl FnOnce() -> Option<u32>,
     ) -> Result<(), Failure> {
         let _ = self.socket.shutdown().await;
         let _ = timeout(EXIT_PATIENCE, async { while self.answer().await.is_ok() {} }).await;
         let Some(partial) = self.partial.clone() else { return Ok(()) };
         let discard = async {
-            let mut successor = Self::start(node, job(), self.user.clone()).await?;
+            let mut successor = Self::start(jobs, job(), self.user.clone()).await?;
             successor.send(&Request::Discard(partial)).await?;
             successor.answer().await
         };

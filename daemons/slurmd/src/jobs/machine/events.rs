@@ -6,17 +6,17 @@ use slurmd_wire::ReturnCode;
 use super::*;
 
 /// The controller repeats an abort that was missed, and the repeat must find the job remembered.
-const LATE_ABORT: i64 = 15 * 60 * 1000;
+pub const LATE_ABORT: i64 = 15 * 60 * 1000;
 
 impl Job {
     /// Takes up a work found in the spool, which the record may be one write behind or ahead of.
-    pub fn recover(&mut self, serial: Serial, identity: Identity, started: bool, gate: &mut Gate) {
+    pub fn recover(&mut self, serial: Serial, identity: Identity, started: bool, context: &mut Context<'_>) {
         self.works.insert(
             serial,
             Slot { identity, started, suspended: (!started).then_some(false), killed: false },
         );
         if started && is_script(identity.role) {
-            gate.note_running(serial);
+            context.gate.note_running(serial);
         }
         if identity.role == Role::Epilog {
             if identity.issued > self.record.revoked {
@@ -28,19 +28,26 @@ impl Job {
         } else if !self.is_void(&identity) {
             self.note_run(&identity);
             if self.record.prolog == PrologState::NotAsked {
-                let since = identity.issued.saturating_mul(1000);
+                let since = context.now;
                 self.record.hold =
                     (!started).then_some(Hold { since, asking: true, confirm: false });
-                let is_prolog = identity.role == Role::Prolog;
-                self.record.prolog =
-                    if is_prolog { PrologState::Pending } else { PrologState::Passed };
+                // A prolog is stored first and removed once its result is on record.
+                self.record.prolog = match identity.role {
+                    Role::Prolog => PrologState::Pending,
+                    _ if started || self.record.was_lost.is_none() => PrologState::Passed,
+                    _ => {
+                        self.record.hold = None;
+                        self.owe(Report::LaunchFailed { code: RECORD_LOST });
+                        PrologState::Failed
+                    }
+                };
             }
             if identity.role == Role::EXTERN && !started {
-                self.await_container();
+                self.await_extern_step();
             }
             self.note_used(&identity);
         }
-        self.tell_gate(gate);
+        self.tell_gate(context.gate);
     }
 
     pub fn handle(&mut self, event: Event, context: &mut Context<'_>) {
@@ -53,6 +60,7 @@ impl Job {
                 (self.record.restarts, self.record.epilog_owed) =
                     (Some(arrival.restarts), arrival.epilog_owed);
                 (self.record.epilog_cgroups, self.record.resized) = (arrival.epilog_cgroups, None);
+                (self.record.started, self.record.was_lost) = (arrival.started, None);
                 self.record.prolog =
                     if script.is_some() { PrologState::Pending } else { PrologState::Passed };
                 if let Some(serial) = script {
@@ -65,12 +73,12 @@ impl Job {
             }
             Event::PrologAwaited => self.record.prolog_awaited = true,
             Event::Stored(serial, identity) => {
-                let oldest = (context.now - context.rules.credential_life) / 1000;
+                let oldest = context.date - context.rules.credential_life / 1000;
                 self.record.used.retain(|used| used.role == Role::Batch || used.issued >= oldest);
                 self.note_used(&identity);
                 self.hold(serial, identity);
                 if identity.role == Role::EXTERN {
-                    self.await_container();
+                    self.await_extern_step();
                 }
             }
             Event::Contained(serial) => {
@@ -95,7 +103,7 @@ impl Job {
                     });
                 }
             }
-            Event::Suspended(suspended) => self.suspended = Some(suspended),
+            Event::Suspended(suspended) => self.record.suspended = Some(suspended),
             Event::Finished { serial, passed } => self.finish(serial, passed, context),
             Event::NotStarted { serial, code } => {
                 let slot = self.works.get(&serial);
@@ -113,7 +121,7 @@ impl Job {
         }
     }
 
-    fn await_container(&mut self) {
+    fn await_extern_step(&mut self) {
         if self.record.prolog == PrologState::Passed {
             self.record.prolog = PrologState::Pending;
         }
@@ -121,8 +129,7 @@ impl Job {
 
     fn note_run(&mut self, identity: &Identity) {
         if !self.has_live_run() {
-            (self.record.prolog, self.record.prolog_awaited, self.suspended) =
-                (PrologState::NotAsked, false, None);
+            (self.record.prolog, self.record.prolog_awaited) = (PrologState::NotAsked, false);
             (self.record.issued, self.record.sluid) = (0, 0);
             self.record.used.clear();
         }
@@ -160,7 +167,19 @@ impl Job {
             return;
         }
         if verdict == EndVerdict::First || self.has_live_run() {
-            self.record.revoked = self.revocation_time(&order);
+            if !self.has_live_run() {
+                // A run that never came here, and whose launch may still be on its way.
+                self.record.restarts = None;
+            }
+            if verdict == EndVerdict::First {
+                self.record.shared_until = Some(match order.ending.kind {
+                    _ if !order.is_timely => self.record.issued,
+                    // The controller starts nothing on a node where a job is completing.
+                    EndingKind::Terminate => order.time + 1,
+                    EndingKind::Abort => order.time,
+                });
+            }
+            (self.record.revoked, self.record.suspended) = (self.revocation_time(&order), None);
             (self.record.hold, self.record.epilog_owed) = (None, None);
         }
         if order.sluid != 0 {

@@ -19,6 +19,7 @@ use slurmd_link::{
     Role, Serial, UsedCredential,
 };
 
+pub use self::events::LATE_ABORT;
 pub use self::inspection::WorkState;
 use super::gate::Gate;
 
@@ -34,8 +35,10 @@ pub struct Rules {
 
 /// All that a job sees of the world.
 pub struct Context<'a> {
-    /// Milliseconds since 1970, since deadlines outlive the process.
+    /// Milliseconds by the spool's clock, since deadlines outlive the process.
     pub now: i64,
+    /// Seconds since 1970, to compare with the controller's times.
+    pub date: i64,
     pub rules: Rules,
     pub gate: &'a mut Gate,
 }
@@ -50,6 +53,8 @@ pub enum Refusal {
     AlreadyRunning,
     #[error("the job's prolog failed")]
     PrologFailed,
+    #[error("it has waited too long for the node")]
+    HeldTooLong,
 }
 
 /// The controller's order to end a job.
@@ -60,6 +65,8 @@ pub struct EndOrder {
     /// When the order was given and when the job started, by the controller's clock.
     pub time: i64,
     pub job_start: i64,
+    /// `time` is when the job left the node, and not just when that was noticed.
+    pub is_timely: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +84,8 @@ pub enum EndVerdict {
 #[derive(Clone, Debug, Default)]
 pub struct Arrival {
     pub restarts: u16,
+    /// When the job started, if this is a step, which may come long after.
+    pub started: Option<i64>,
     /// Absent if the site has no epilog.
     pub epilog_owed: Option<EpilogOwed>,
     /// Some job that is here may have left without a word.
@@ -140,8 +149,8 @@ pub enum Action {
     },
     /// The job is held for the scripts of these, or for a reboot if there are none.
     Wait(Vec<u32>),
-    /// The job starts although these have scripts still to finish.
-    Overtake(Vec<u32>),
+    /// The job is given back, since it has waited too long. The node drains if that was for these.
+    GiveUp(Vec<u32>),
     /// Remove a work that will never start.
     Discard(Serial, Refusal),
     /// Tell the steps why they end, and ask them to.
@@ -171,14 +180,19 @@ struct Slot {
 pub struct Job {
     record: JobRecord,
     works: BTreeMap<Serial, Slot>,
-    /// What the controller last asked for.
-    suspended: Option<bool>,
     asking: bool,
     /// The reason for the hold has been given.
     explained: bool,
     warning: bool,
     sending: bool,
 }
+
+/// The ids of `srun --no-allocate`, which no controller knows and so none ever ends.
+pub const FIRST_UNALLOCATED_JOB: u32 = 0xffff_0000;
+
+/// Codes of launches that failed by no fault of the job.
+pub const HELD_TOO_LONG: i32 = nix::libc::ETIMEDOUT;
+pub const RECORD_LOST: i32 = nix::libc::EIO;
 
 pub fn is_script(role: Role) -> bool {
     matches!(role, Role::Prolog | Role::Epilog)
@@ -189,7 +203,6 @@ impl Job {
         Self {
             record,
             works: BTreeMap::new(),
-            suspended: None,
             asking: false,
             explained: false,
             warning: false,
@@ -234,7 +247,8 @@ impl Job {
     pub fn has_begun(&self) -> bool {
         let prolog_waits =
             self.works.values().any(|slot| slot.identity.role == Role::Prolog && !slot.started);
-        self.record.prolog != PrologState::NotAsked && self.record.hold.is_none() && !prolog_waits
+        let was_asked = self.record.prolog != PrologState::NotAsked || self.record.was_lost.is_some();
+        was_asked && self.record.hold.is_none() && !prolog_waits
     }
 
     /// Whether a request is of a later run than the one here, whose end the node has then missed.
@@ -265,12 +279,16 @@ impl Job {
             .map(|(serial, _)| serial)
     }
 
-    /// Clocks count seconds, so a job requeued at once can seem issued when it was revoked. Where
-    /// there are sluids, they tell the runs apart.
-    pub fn issue_time(&self, sluid: u64, issued: i64) -> i64 {
-        let known = sluid != 0 && self.record.sluid != 0;
-        let of_revoked_run = (sluid == self.record.sluid) != self.has_live_run();
-        if known && issued == self.record.revoked && !of_revoked_run { issued + 1 } else { issued }
+    /// Clocks count seconds, so a job requeued at once can seem issued when it was revoked. Sluids
+    /// tell the runs apart where there are any, and else the count of restarts.
+    pub fn issue_time(&self, sluid: u64, restarts: Option<u16>, issued: i64) -> i64 {
+        let (record, is_live) = (&self.record, self.has_live_run());
+        let is_of_later_run = match restarts.zip(record.restarts) {
+            _ if sluid != 0 && record.sluid != 0 => (sluid == record.sluid) == is_live,
+            Some((theirs, ours)) => theirs > ours || (theirs == ours && ours > 0 && is_live),
+            None => false,
+        };
+        if issued == record.revoked && is_of_later_run { issued + 1 } else { issued }
     }
 
     /// Whether the request is the first of its run, which the prolog must precede.
@@ -304,7 +322,11 @@ impl Job {
     pub fn judge(&self, order: &EndOrder) -> EndVerdict {
         let known = order.sluid != 0 && self.record.sluid != 0;
         let other_run = known && order.sluid != self.record.sluid;
-        if self.has_live_run() && order.time < self.record.issued && (other_run || !known) {
+        // A run that began in the second of the last one's end counts as issued a second later.
+        let is_earlier = order.time < self.record.issued
+            && !(self.record.issued == self.record.revoked + 1
+                && order.time.min(order.job_start) >= self.record.revoked);
+        if self.has_live_run() && is_earlier && (other_run || !known) {
             return EndVerdict::Stale;
         }
         match self.stage() {

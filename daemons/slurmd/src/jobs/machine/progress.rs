@@ -1,11 +1,9 @@
 //! What a job does next, derived from where it stands.
 
+use slurmd_link::Hold;
 use slurmd_wire::ReturnCode;
 
 use super::*;
-
-/// The ids of `srun --no-allocate`, which no controller knows and so none ever ends.
-const FIRST_UNALLOCATED_JOB: u32 = 0xffff_0000;
 
 impl Slot {
     /// A running step, other than the extern one.
@@ -21,6 +19,7 @@ impl Job {
         self.discard_the_hopeless(context, &mut actions);
         self.tear_down(context, &mut actions);
         self.tell_gate(context.gate);
+        self.give_up_if_overdue(context, &mut actions);
         if self.record.ending.is_none() && self.passes_gate(context, &mut actions) {
             self.run(context, &mut actions);
         }
@@ -42,37 +41,53 @@ impl Job {
 
     /// When something happens with no event.
     pub fn deadline(&self, rules: Rules) -> Option<i64> {
-        let Some(stage) = self.stage() else {
-            return self.record.hold.map(|hold| hold.since + rules.longest_hold);
-        };
-        match stage {
-            EndingStage::Signalled { kill_at } => self.steps_to_kill().next().map(|_| kill_at),
-            EndingStage::Over { forget_at } => {
+        let ending = match self.stage() {
+            Some(EndingStage::Signalled { kill_at }) => self.steps_to_kill().next().map(|_| kill_at),
+            Some(EndingStage::Over { forget_at }) => {
                 (self.works.is_empty() && !self.sending).then_some(forget_at)
             }
-            EndingStage::Ordered | EndingStage::Epilog => None,
-        }
+            _ => None,
+        };
+        ending.into_iter().chain(self.waiting().map(|hold| hold.since + rules.longest_hold)).min()
+    }
+
+    /// A job that was given up keeps its hold, which says that the node has done nothing for it.
+    fn waiting(&self) -> Option<Hold> {
+        self.record.hold.filter(|_| self.record.prolog != PrologState::Failed)
     }
 
     pub(super) fn tell_gate(&self, gate: &mut Gate) {
+        let JobRecord { job, shared_until, started, .. } = self.record;
         let owes_script =
             |slot: &Slot| is_script(slot.identity.role) && self.is_void(&slot.identity);
-        let held =
-            self.record.ending.is_none() && self.record.hold.is_some_and(|hold| !hold.asking);
-        gate.note_job(self.record.job, self.works.values().any(owes_script), held);
+        let is_departing = self.works.values().any(owes_script);
+        gate.note_departing(job, is_departing.then(|| shared_until.unwrap_or_default()));
+        let is_held = self.record.ending.is_none() && self.waiting().is_some_and(|it| !it.asking);
+        gate.note_held(job, is_held, started);
+    }
+
+    /// The gate never lets a job pass a script that does not end.
+    fn give_up_if_overdue(&mut self, context: &mut Context<'_>, actions: &mut Vec<Action>) {
+        let is_overdue = |hold: &Hold| context.now >= hold.since + context.rules.longest_hold;
+        let Some(hold) = self.waiting().filter(is_overdue) else { return };
+        let ahead = context.gate.ahead_of(self.record.started);
+        if hold.asking || context.gate.closed || self.record.ending.is_some() || !ahead.is_empty() {
+            actions.push(Action::GiveUp(ahead));
+            self.record.prolog = PrologState::Failed;
+            self.owe(Report::LaunchFailed { code: HELD_TOO_LONG });
+            self.discard_unstarted(Refusal::HeldTooLong, context, actions);
+        }
     }
 
     /// A run's first action waits until those that are leaving have left. Later ones never do.
     fn passes_gate(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) -> bool {
-        let Some(hold) = self.record.hold else { return true };
-        let departing: Vec<_> = context.gate.departing().collect();
-        if context.now >= hold.since + context.rules.longest_hold {
-            actions.push(Action::Overtake(departing));
-        } else if hold.asking || context.gate.closed || !departing.is_empty() {
+        let Some(hold) = self.waiting() else { return self.record.hold.is_none() };
+        let ahead = context.gate.ahead_of(self.record.started);
+        if hold.asking || context.gate.closed || !ahead.is_empty() {
             if hold.asking && !std::mem::replace(&mut self.asking, true) {
                 actions.push(Action::Ask { confirm: hold.confirm });
             } else if !hold.asking && !std::mem::replace(&mut self.explained, true) {
-                actions.push(Action::Wait(departing));
+                actions.push(Action::Wait(ahead));
             }
             return false;
         }
@@ -111,13 +126,18 @@ impl Job {
             self.owe(Report::LaunchFailed { code: ReturnCode::PROLOG_FAILED.0 });
         }
         // So too with a launch that was still waiting. Nothing else would tell the controller.
-        let waiting = self.record.hold.is_some() || self.is_in_prolog();
+        let waiting = self.waiting().is_some() || self.is_in_prolog();
         let batch = self.record.used.iter().position(|used| used.role == Role::Batch);
         if let Some(lost) = batch.filter(|_| waiting && self.find(Role::Batch).is_none()) {
             self.record.used.remove(lost);
             self.owe(Report::LaunchFailed { code: ReturnCode::ERROR.0 });
         }
-        let prolog_failed = self.record.prolog == PrologState::Failed;
+        self.discard_unstarted(Refusal::PrologFailed, context, actions);
+    }
+
+    /// Those of an ended run, and all of one that has failed for `cause`.
+    fn discard_unstarted(&mut self, cause: Refusal, context: &mut Context<'_>, actions: &mut Vec<Action>) {
+        let has_failed = self.record.prolog == PrologState::Failed;
         let held = self
             .works
             .iter()
@@ -125,7 +145,7 @@ impl Job {
         let hopeless: Vec<_> = held
             .filter_map(|(serial, slot)| match self.is_void(&slot.identity) {
                 true => Some((*serial, Refusal::Revoked)),
-                false => prolog_failed.then_some((*serial, Refusal::PrologFailed)),
+                false => has_failed.then_some((*serial, cause)),
             })
             .collect();
         for (serial, refusal) in hopeless {
@@ -188,7 +208,7 @@ impl Job {
                 slot.started = true;
                 actions.push(Action::Start(*serial));
             }
-            if let Some(suspend) = self.suspended.filter(|wanted| slot.suspended != Some(*wanted)) {
+            if let Some(suspend) = self.record.suspended.filter(|wanted| slot.suspended != Some(*wanted)) {
                 slot.suspended = Some(suspend);
                 actions.push(if suspend {
                     Action::Suspend(*serial)

@@ -105,7 +105,7 @@ impl World {
     fn update_one(&mut self, id: u32, events: Vec<Event>) -> Result<(), Died> {
         (self.gate.one_at_a_time, self.gate.closed) = (self.serial_scripts, self.rebooting);
         let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
-        let mut context = Context { now: self.now, rules: RULES, gate: &mut self.gate };
+        let mut context = Context { now: self.now, date: 100, rules: RULES, gate: &mut self.gate };
         events.into_iter().for_each(|event| job.handle(event, &mut context));
         let (actions, record) = (job.advance(&mut context), job.record().clone());
         self.write()?;
@@ -118,7 +118,7 @@ impl World {
                 Action::Ask { .. } => self.in_flight.push((id, Event::Cleared)),
                 Action::Warn { .. } => self.in_flight.push((id, Event::Warned)),
                 Action::Send(report) => self.in_flight.push((id, Event::Acknowledged(report))),
-                Action::Overtake(_) => panic!("no run here is long enough for a hold to expire"),
+                Action::GiveUp(_) => panic!("no run here is long enough for a hold to expire"),
                 Action::Forget => drop((self.records.remove(&id), self.jobs.remove(&id))),
                 Action::Kill(serial) if self.spool[&serial].0.role == Role::EXTERN => {
                     let running = self
@@ -154,10 +154,10 @@ impl World {
             );
         } else {
             assert!(self.prolog_passed.contains(&job), "a step overtakes its prolog");
-            let has_container =
+            let has_extern_step =
                 self.spool.values().any(|(work, _)| (work.job, work.role) == (job, Role::EXTERN));
             assert!(
-                role == Role::EXTERN || !has_container || self.contained.contains(&job),
+                role == Role::EXTERN || !has_extern_step || self.contained.contains(&job),
                 "a step overtakes the extern step"
             );
         }
@@ -201,8 +201,8 @@ impl World {
         }
         let half_stored = self.job(job).is_in_prolog() && self.job(job).extern_step().is_none();
         if job == CONTAINED && (first || half_stored) {
-            let container = Identity { role: Role::EXTERN, ..request };
-            events.push(Event::Stored(self.store(container)?, container));
+            let extern_step = Identity { role: Role::EXTERN, ..request };
+            events.push(Event::Stored(self.store(extern_step)?, extern_step));
         }
         events.push(if role == Role::Prolog {
             Event::PrologAwaited
@@ -283,7 +283,7 @@ impl World {
                 serial,
                 work,
                 stage != Stage::Stored,
-                &mut self.gate,
+                &mut Context { now: self.now, date: 100, rules: RULES, gate: &mut self.gate },
             );
             if (work.role, stage) == (Role::EXTERN, Stage::Running) {
                 self.in_flight.push((work.job, Event::Contained(serial)));

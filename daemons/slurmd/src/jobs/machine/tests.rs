@@ -11,7 +11,7 @@ pub fn identity(job: u32, role: Role, issued: i64) -> Identity {
 pub fn order(kind: EndingKind, time: i64) -> EndOrder {
     let ending =
         Ending { kind, stage: EndingStage::Ordered, reason: None, details: None, stagger: 0 };
-    EndOrder { ending, sluid: 0, time, job_start: 0 }
+    EndOrder { ending, sluid: 0, time, job_start: 0, is_timely: true }
 }
 
 /// Two jobs at one gate.
@@ -31,7 +31,7 @@ impl Bench {
     }
 
     fn feed(&mut self, job: usize, events: impl IntoIterator<Item = Event>) -> Vec<Action> {
-        let mut context = Context { now: self.now, rules: RULES, gate: &mut self.gate };
+        let mut context = Context { now: self.now, date: 0, rules: RULES, gate: &mut self.gate };
         events.into_iter().for_each(|event| self.jobs[job].handle(event, &mut context));
         self.jobs[job].advance(&mut context)
     }
@@ -141,22 +141,90 @@ fn sluids_tell_apart_runs_of_the_same_second() {
     let mut bench = Bench::new();
     bench.launch(Identity { sluid: 7, ..identity(0, Role::Batch, 10) }, 1, None);
     bench.feed(0, [Event::End(EndOrder { sluid: 7, ..order(EndingKind::Terminate, 20) })]);
-    assert_eq!([7, 8, 0].map(|sluid| bench.jobs[0].issue_time(sluid, 20)), [20, 21, 20]);
+    assert_eq!([7, 8, 0].map(|sluid| bench.jobs[0].issue_time(sluid, None, 20)), [20, 21, 20]);
 }
 
 #[test]
-fn a_hung_epilog_holds_the_next_job_only_so_long() {
+fn restarts_tell_apart_runs_of_the_same_second() {
     let mut bench = Bench::new();
-    bench.feed(
-        0,
-        [
-            Event::End(order(EndingKind::Abort, 20)),
-            Event::Stored(Serial(1), identity(0, Role::Epilog, 20)),
-        ],
-    );
-    assert_eq!(bench.launch(identity(1, STEP, 20), 2, None), [Action::Wait(vec![0])]);
+    bench.launch(identity(0, Role::Batch, 10), 1, None);
+    bench.feed(0, [Event::End(order(EndingKind::Terminate, 20)), finished(1, true)]);
+    let times = |bench: &Bench| [0, 1].map(|run| bench.jobs[0].issue_time(0, Some(run), 20));
+    assert_eq!(times(&bench), [20, 21]);
+
+    let (again, arrival) = (identity(0, Role::Batch, 21), Arrival { restarts: 1, ..Default::default() });
+    let due = Event::PrologDue { identity: again, script: None, arrival: arrival.into() };
+    assert_eq!(bench.feed(0, [due, Event::Stored(Serial(2), again)]), [Action::Start(Serial(2))]);
+    assert_eq!(times(&bench), [20, 21]);
+    let verdict = |job_start| bench.jobs[0].judge(&EndOrder { job_start, ..order(EndingKind::Terminate, 20) });
+    assert_eq!([10, 20].map(verdict), [EndVerdict::Stale, EndVerdict::First]);
+}
+
+/// Job 0 came at 10, and its epilog runs.
+fn with_epilog(order: EndOrder) -> Bench {
+    let mut bench = Bench::new();
+    bench.launch(identity(0, STEP, 10), 9, None);
+    let epilog = Event::Stored(Serial(1), identity(0, Role::Epilog, order.time));
+    bench.feed(0, [finished(9, true), Event::End(order), epilog]);
+    bench
+}
+
+#[test]
+fn a_job_behind_a_hung_epilog_is_given_back_and_never_starts() {
+    let mut bench = with_epilog(order(EndingKind::Abort, 20));
+    assert_eq!(bench.launch(identity(1, Role::Batch, 20), 2, None), [Action::Wait(vec![0])]);
     bench.now = bench.jobs[1].deadline(RULES).unwrap();
-    assert_eq!(bench.feed(1, []), [Action::Overtake(vec![0]), Action::Start(Serial(2))]);
+    let report = Report::LaunchFailed { code: HELD_TOO_LONG };
+    assert_eq!(
+        bench.feed(1, []),
+        [Action::GiveUp(vec![0]), Action::Discard(Serial(2), Refusal::HeldTooLong), Action::Send(report)]
+    );
+    bench.feed(0, [finished(1, true)]);
+    assert_eq!(bench.feed(1, [Event::Acknowledged(report)]), []);
+    assert_eq!((bench.jobs[1].deadline(RULES), bench.jobs[1].has_begun()), (None, false));
+}
+
+#[test]
+fn a_first_step_waits_only_for_a_job_that_left_before_its_own_began() {
+    use EndingKind::{Abort, Terminate};
+    for (kind, is_timely, started, is_held) in [
+        (Terminate, true, 20, false),
+        (Terminate, true, 21, true),
+        (Abort, true, 19, false),
+        (Abort, true, 20, true),
+        (Abort, false, 15, true),
+        (Abort, false, 9, false),
+    ] {
+        let mut bench = with_epilog(EndOrder { is_timely, ..order(kind, 20) });
+        let (step, arrival) = (identity(1, STEP, 30), Arrival { started: Some(started), ..Default::default() });
+        let due = Event::PrologDue { identity: step, script: None, arrival: arrival.into() };
+        let expected = if is_held { Action::Wait(vec![0]) } else { Action::Start(Serial(2)) };
+        assert_eq!(bench.feed(1, [due, Event::Stored(Serial(2), step)]), [expected], "{kind:?} {started}");
+    }
+}
+
+#[test]
+fn a_lost_record_does_not_count_as_a_prolog_that_passed() {
+    for (started, expected) in [(true, PrologState::Passed), (false, PrologState::Failed)] {
+        let mut bench = Bench::new();
+        bench.jobs[0].record.was_lost = Some(());
+        assert!(bench.jobs[0].needs_prolog(&identity(0, STEP, 10)) && bench.jobs[0].has_begun());
+        let context = &mut Context { now: 0, date: 0, rules: RULES, gate: &mut bench.gate };
+        bench.jobs[0].recover(Serial(1), identity(0, Role::Batch, 10), started, context);
+        assert!(!bench.feed(0, []).contains(&Action::Start(Serial(1))));
+        assert_eq!(bench.jobs[0].record.prolog, expected);
+    }
+}
+
+#[test]
+fn a_suspension_holds_from_before_the_launch_and_across_a_restart() {
+    let mut bench = Bench::new();
+    bench.feed(0, [Event::Suspended(true)]);
+    bench.jobs[0] = Job::new(bench.jobs[0].record.clone());
+    let actions = bench.launch(identity(0, Role::Batch, 10), 1, None);
+    assert_eq!(actions, [Action::Start(Serial(1)), Action::Suspend(Serial(1))]);
+    bench.feed(0, [Event::End(order(EndingKind::Terminate, 20)), finished(1, true)]);
+    assert_eq!(bench.launch(identity(0, Role::Batch, 30), 2, None), [Action::Start(Serial(2))]);
 }
 
 #[test]

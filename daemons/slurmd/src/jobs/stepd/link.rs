@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::Order;
 use super::supervise::Supervisor;
-use crate::job::{self, Event};
+use crate::jobs::{Event, history};
 
 /// Asks a stepd whose record cannot be read what it runs.
 pub async fn describe(stream: UnixStream) -> Option<Description> {
@@ -31,19 +31,19 @@ impl Supervisor {
         mut receiver: Receiver,
         told: Option<watch::Receiver<Settings>>,
     ) {
-        let (node, job, serial) = (self.node, self.identity.job, self.serial);
+        let (jobs, job, serial) = (self.jobs, self.identity.job, self.serial);
         let identity = self.identity;
         let mut settings = told.unwrap_or_else(|| {
-            let mut unknown = node.settings.subscribe();
+            let mut unknown = jobs.config.settings.subscribe();
             unknown.mark_changed();
             unknown
         });
-        let mut controller_back = node.uplink.back.subscribe();
+        let mut controller_back = jobs.uplink.watch_return();
         let awaited = RefCell::new(VecDeque::new());
         let waits_for_controller = std::cell::Cell::new(false);
         let unheeded = |command| Order { command, reply: oneshot::channel().0 };
         // The order may have gone to a stepd that has since died.
-        let mut killed = node.jobs.borrow().get(job).is_some_and(|job| job.is_killed(serial));
+        let mut killed = jobs.table().get(job).is_some_and(|job| job.is_killed(serial));
         let speak = async {
             loop {
                 let order = tokio::select! {
@@ -84,11 +84,11 @@ impl Supervisor {
                 };
                 if reply == Reply::AwaitingController {
                     waits_for_controller.set(true);
-                    node.uplink.note_lost();
+                    jobs.uplink.note_lost();
                 } else if reply == Reply::Ready {
-                    job::update(node, job, [Event::Contained(serial)]);
+                    jobs.update(job, [Event::Contained(serial)]);
                 } else if let Reply::Concluded(verdict) = &reply {
-                    crate::status::history::concluded(node, &identity, verdict);
+                    history::concluded(jobs.recorder, &identity, verdict);
                 } else if receiver.last_kind < Reply::FIRST_UNASKED_KIND
                     && let Some(asker) = awaited.borrow_mut().pop_front()
                 {

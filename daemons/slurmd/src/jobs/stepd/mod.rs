@@ -4,6 +4,8 @@ mod link;
 mod start;
 mod stock;
 mod supervise;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -17,8 +19,9 @@ use tracing::{Instrument, error};
 
 pub use self::link::describe;
 pub use self::stock::stock_socket;
-use self::supervise::{Origin, Supervisor};
-use crate::node::Node;
+pub(super) use self::supervise::Origin;
+use self::supervise::Supervisor;
+use super::Jobs;
 
 const QUEUED_ORDERS: usize = 256;
 const WAKE_AFTER: Duration = Duration::from_secs(1);
@@ -39,26 +42,13 @@ pub struct Handle {
     pub is_stock: bool,
 }
 
-/// Starts a stepd for a stored work.
-pub fn start(node: &'static Node, serial: Serial, identity: Identity) -> Handle {
-    follow(node, serial, identity, Origin::New)
-}
-
-/// Follows a work that an earlier slurmd of ours started.
-pub fn resume(node: &'static Node, serial: Serial, identity: Identity) -> Handle {
-    follow(node, serial, identity, Origin::Ours)
-}
-
-/// Follows a step that is known only by its stock socket.
-pub fn adopt(node: &'static Node, serial: Serial, identity: Identity) -> Handle {
-    follow(node, serial, identity, Origin::Stock)
-}
-
-fn follow(node: &'static Node, serial: Serial, identity: Identity, origin: Origin) -> Handle {
-    let (sender, orders) = mpsc::channel(QUEUED_ORDERS);
-    let supervisor = Supervisor { node, serial, identity, orders };
-    spawn_local(supervisor.run(origin).instrument(slurmd_log::about(identity)));
-    Handle { serial, identity, orders: sender, is_stock: origin == Origin::Stock }
+impl Jobs {
+    pub(super) fn supervise(&'static self, serial: Serial, identity: Identity, origin: Origin) -> Handle {
+        let (sender, orders) = mpsc::channel(QUEUED_ORDERS);
+        let supervisor = Supervisor { jobs: self, serial, identity, orders, stepd: None };
+        spawn_local(supervisor.run(origin).instrument(slurmd_log::about(identity)));
+        Handle { serial, identity, orders: sender, is_stock: origin == Origin::Stock }
+    }
 }
 
 impl Handle {
@@ -81,20 +71,20 @@ impl Handle {
     }
 
     /// Ends the step even if its stepd is stopped or stuck. One that we kill is salvaged like any dead one.
-    pub async fn kill(self, node: &Node) {
+    pub(super) async fn kill(self, jobs: &Jobs) {
         let mut answer = std::pin::pin!(self.ask(Command::Terminate));
         for (patience, signal) in [(WAKE_AFTER, SIGCONT), (REPLACE_AFTER, SIGKILL)] {
             if timeout(patience, &mut answer).await.is_ok() {
                 return;
             }
             let stock =
-                if self.is_stock { stock::stopped_stepd(node, &self.identity).await } else { None };
+                if self.is_stock { stock::stopped_stepd(&jobs.config.setup(), &self.identity).await } else { None };
             let _about = slurmd_log::about(self.identity).entered();
             // A stock one that runs may hold a command back on purpose.
             if let Some(pid) = stock {
                 error!("slurmstepd {pid} is stopped, and is sent SIGCONT");
                 let _ = processes::signal(pid, SIGCONT);
-            } else if let Ok(Some(Progress { stepd, .. })) = node.spool.load(&self.serial)
+            } else if let Ok(Some(Progress { stepd, .. })) = jobs.store.spool.load(&self.serial)
                 && Status::of(stepd.pid).is_some_and(|found| found.start_ticks == stepd.start_ticks)
             {
                 error!("slurmstepd {} does not answer, and is sent signal {signal}", stepd.pid);

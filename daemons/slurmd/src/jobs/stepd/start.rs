@@ -6,16 +6,14 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
-use slurmd_link::{Command, Error, Launch, Progress, Reply, Work};
+use slurmd_link::{Command, DrainCause, Error, Launch, Progress, Reply, Work};
 use slurmd_wire::ReturnCode;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tracing::error;
 
 use super::supervise::Supervisor;
-use crate::controller;
-use crate::http::metrics;
-use crate::job::LaunchFailure;
+use crate::base::{LaunchFailure, programs};
 
 const START_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -26,18 +24,18 @@ impl Supervisor {
         work: Work,
         salvage: Option<Progress>,
     ) -> Result<(), LaunchFailure> {
-        let (node, begun) = (self.node, Instant::now());
-        node.stepd.refresh().await;
-        let (pid, stream) = self
-            .execute()
-            .map_err(|cause| self.failure(cause.raw_os_error().unwrap_or(-1), cause))?;
-        let mut settings = node.settings.subscribe();
+        let (jobs, begun) = (self.jobs, Instant::now());
+        jobs.stepd.refresh().await;
+        jobs.features.get().ensure_cgroup_home().await;
+        let (listener, stream) = self.open_link().map_err(|cause| self.spool_failure(code(&cause), cause))?;
+        let pid = self.execute(listener)?;
+        let mut settings = jobs.config.settings.subscribe();
         let launch = Launch {
             serial: self.serial,
             settings: settings.borrow_and_update().clone(),
             work,
             salvage,
-            cgroup_home: node.facilities().cgroups.home().cloned(),
+            cgroup_home: jobs.features.get().cgroups.home().cloned(),
         };
         let handshake = async {
             let (mut sender, mut receiver) = slurmd_link::negotiate(stream).await?;
@@ -46,12 +44,12 @@ impl Supervisor {
         };
         match timeout(START_PATIENCE, handshake).await {
             Ok(Ok((Reply::Refused(refusal), ..))) => {
-                return Err(self.failure(refusal.code, refusal.cause));
+                return Err(self.spool_failure(refusal.code, refusal.cause));
             }
             Ok(Ok((_, sender, receiver))) => {
-                node.jobs.borrow_mut().announce_start(self.serial, Ok(()));
-                node.job_news.send_replace(());
-                metrics::record(node, |totals| totals.time_launch(begun.elapsed()));
+                jobs.table.borrow_mut().announce_start(self.serial, Ok(()));
+                jobs.news.send_replace(());
+                jobs.recorder.measure(|totals| totals.time_launch(begun.elapsed()));
                 self.relay(sender, receiver, Some(settings)).await;
             }
             Ok(Err(cause)) => {
@@ -65,28 +63,37 @@ impl Supervisor {
         Ok(())
     }
 
-    fn execute(&self) -> io::Result<(u32, UnixStream)> {
-        let (listener, stream) = self.open_link()?;
-        let mut command = self.node.stepd.command();
-        command.arg0(format!("slurmstepd: [{}]", self.identity));
-        Ok((command.stdin(OwnedFd::from(listener)).spawn()?.id(), stream))
+    fn execute(&mut self, listener: UnixListener) -> Result<u32, LaunchFailure> {
+        let mut command = self.jobs.stepd.command();
+        command.arg0(format!("slurmstepd: [{}]", self.identity)).stdin(OwnedFd::from(listener));
+        let stepd = programs::start(&mut command).map_err(|cause| {
+            let failure = LaunchFailure::new(ReturnCode(code(&cause)), cause);
+            if !failure.is_shortage() {
+                let reason = format!("Cannot execute slurmstepd: {failure}");
+                self.jobs.uplink.drains.add(DrainCause::Lasting, &reason);
+            }
+            failure
+        })?;
+        Ok(self.stepd.insert(stepd).pid)
     }
 
     /// The socket listens before the stepd exists, so that from here on a refused connection means a dead stepd.
     fn open_link(&self) -> io::Result<(UnixListener, UnixStream)> {
-        let socket = self.node.spool.socket(self.serial);
-        let listener = UnixListener::bind(&socket).or_else(|_| {
-            let _ = std::fs::remove_file(&socket);
-            UnixListener::bind(&socket)
-        })?;
-        let stream = std::os::unix::net::UnixStream::connect(&socket)?;
+        let spool = &self.jobs.store.spool;
+        let listener = spool.bind(self.serial)?;
+        let stream = std::os::unix::net::UnixStream::connect(spool.socket(self.serial))?;
         stream.set_nonblocking(true)?;
         Ok((listener, UnixStream::from_std(stream)?))
     }
 
-    fn failure(&self, code: i32, cause: impl ToString) -> LaunchFailure {
+    /// One that may be the spool's fault.
+    fn spool_failure(&self, code: i32, cause: impl ToString) -> LaunchFailure {
         let failure = LaunchFailure::new(ReturnCode(code), cause);
-        controller::drain_if_spool_full(self.node, &failure);
+        self.jobs.note_unstored(&failure);
         failure
     }
+}
+
+fn code(cause: &io::Error) -> i32 {
+    cause.raw_os_error().unwrap_or(-1)
 }

@@ -15,9 +15,8 @@ use slurmd_wire::{JobAccounting, ReturnCode, StepComplete, StepId, Version};
 use tracing::{debug, error};
 
 use super::supervise::Supervisor;
-use crate::job::{self, Event};
-use crate::node::Node;
-use crate::specification;
+use crate::config::Setup;
+use crate::jobs::{Event, Jobs};
 
 /// A stock stepd holds commands back while its step starts, and some until `KillWait` is over.
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -33,25 +32,24 @@ impl Supervisor {
     /// Returns when the stepd is gone. If it died, its step is then in the spool like one of ours that did.
     pub(super) async fn follow_stock(&mut self) {
         let Some(known) = self.drive_by_stock_socket().await else { return };
+        #[expect(clippy::disallowed_methods, reason = "it is in the spool")]
         if !self.stock_socket().exists() {
             return;
         }
         let batch = self.identity.role == Role::Batch;
         let unkillable_timeout =
-            self.node.release(known.version).unkillable_step_timeout(&self.node.setup().config);
+            self.jobs.uplink.release_or(known.version).unkillable_step_timeout(&self.jobs.config.setup().config);
         let step = Step {
             user: User { uid: self.identity.uid, ..Default::default() },
-
             policy: slurmd_link::Policy { unkillable_timeout, ..Default::default() },
             release: known.version.to_wire(),
             batch: batch.then(Default::default),
-
             tree: (!batch).then(|| Tree { rank: known.rank, ..Default::default() }),
             ..Default::default()
         };
         let work = Work { identity: self.identity, payload: Payload::Step(Box::new(step)) };
         let (spool, progress) = (
-            &self.node.spool,
+            &self.jobs.store.spool,
             Progress { stepd: known.stepd, status: None, verdict: None, step: None },
         );
         if let Err(cause) =
@@ -65,7 +63,7 @@ impl Supervisor {
     }
 
     fn stock_socket(&self) -> PathBuf {
-        stock_socket(self.node, &self.identity)
+        stock_socket(&self.jobs.config.setup(), &self.identity)
     }
 
     /// Returns once the stepd is gone, with `None` if it was never there.
@@ -82,20 +80,20 @@ impl Supervisor {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
-        job::update(self.node, self.identity.job, [Event::Contained(self.serial)]);
-        let mut settings = self.node.settings.subscribe();
+        self.jobs.update(self.identity.job, [Event::Contained(self.serial)]);
+        let mut settings = self.jobs.config.settings.subscribe();
         let serve = async {
             loop {
                 tokio::select! {
                     Ok(()) = settings.changed() => {
                         let current = settings.borrow_and_update().clone();
-                        call(self.node, &socket, Command::Configure(Box::new(current)), &self.identity).await;
+                        call(self.jobs, &socket, Command::Configure(Box::new(current)), &self.identity).await;
                     }
                     Some(order) = self.orders.recv() => {
                         // A stock stepd answers an sattach only once it has reached it, and no signal may wait for that.
                         let aside = matches!(order.command, Command::Attach(_));
-                        let (node, socket, identity) = (self.node, socket.clone(), self.identity);
-                        let answer = async move { order.reply.send(call(node, &socket, order.command, &identity).await) };
+                        let (jobs, socket, identity) = (self.jobs, socket.clone(), self.identity);
+                        let answer = async move { order.reply.send(call(jobs, &socket, order.command, &identity).await) };
                         if aside { drop(tokio::task::spawn_local(answer)) } else { drop(answer.await) }
                     }
                 }
@@ -112,7 +110,7 @@ impl Supervisor {
         let mut client = Client::connect(socket, PATIENCE).await?;
         if let Response::Uid(uid) = client.call(&Request::Uid, PATIENCE).await? {
             self.identity.uid = uid;
-            self.node.jobs.borrow_mut().get_or_new(self.identity.job).identify(self.serial, uid);
+            self.jobs.table.borrow_mut().get_or_new(self.identity.job).job.identify(self.serial, uid);
         }
         let rank = if let Response::NodeId(rank) = client.call(&Request::NodeId, PATIENCE).await? {
             rank
@@ -128,21 +126,21 @@ impl Supervisor {
     }
 }
 
-pub fn stock_socket(node: &Node, identity: &slurmd_link::Identity) -> PathBuf {
-    let (setup, id) = (node.setup(), slurmd_bridge::step_id(identity));
+pub fn stock_socket(setup: &Setup, identity: &slurmd_link::Identity) -> PathBuf {
+    let id = slurmd_bridge::step_id(identity);
     slurmd_step_socket::socket_path(&setup.spool_dir, &setup.node.name, id)
 }
 
 /// The kernel takes a connection on its behalf, and names it.
-pub(super) async fn stopped_stepd(node: &Node, identity: &slurmd_link::Identity) -> Option<u32> {
-    let stream = tokio::net::UnixStream::connect(stock_socket(node, identity)).await.ok()?;
+pub(super) async fn stopped_stepd(setup: &Setup, identity: &slurmd_link::Identity) -> Option<u32> {
+    let stream = tokio::net::UnixStream::connect(stock_socket(setup, identity)).await.ok()?;
     let stepd = Status::of(stream.peer_cred().ok()?.pid()?.cast_unsigned())?;
     (stepd.state == 'T').then_some(stepd.pid)
 }
 
 /// On a connection of its own, since a stock stepd does not exit while one is open.
 async fn call(
-    node: &Node,
+    jobs: &Jobs,
     socket: &Path,
     command: Command,
     identity: &slurmd_link::Identity,
@@ -150,7 +148,7 @@ async fn call(
     if let Command::Attach(client) = &command {
         return attach(socket, client).await.unwrap_or(Reply::NotRunning);
     }
-    let resources = specification::measured_resources(node);
+    let resources = jobs.site(Version::NEWEST).measured_resources();
     let Some(request) = translate(command, slurmd_bridge::step_id(identity), resources.as_deref())
     else {
         return Reply::Refused(Refusal {

@@ -10,37 +10,41 @@ use std::io;
 use std::time::Duration;
 
 use slurmd_link::{Error, Identity, Progress, Serial};
+use slurmd_sys::children::Spawned;
 use slurmd_wire::ReturnCode;
 use tokio::net::UnixStream;
 use tokio::sync::{Mutex, mpsc};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 
 use super::Order;
-use crate::http::metrics::Failure;
-use crate::job::{self, Event, LaunchFailure, is_script};
-use crate::node::Node;
-use crate::recovery;
-use crate::status::history;
+use crate::base::LaunchFailure;
+use crate::base::log::complain;
+use crate::base::recorder::Failure;
+use crate::jobs::{Event, Jobs, history, is_script};
 
 /// How many stepds may die on one work before it is given up.
 const SALVAGES: u32 = 5;
-/// How often a start is put off for lack of descriptors, processes or memory.
+/// How often a step's start is put off for lack of descriptors, processes or memory.
 const SHORTAGES: u32 = 60;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     New,
+    /// An earlier slurmd of ours started it.
     Ours,
+    /// It is known only by its stock socket.
     Stock,
 }
 
 pub struct Supervisor {
-    pub node: &'static Node,
+    pub jobs: &'static Jobs,
     pub serial: Serial,
     pub identity: Identity,
     pub orders: mpsc::Receiver<Order>,
+    /// The last that this slurmd has started.
+    pub stepd: Option<Spawned>,
 }
 
 /// Lets requests in between the stepds that a new slurmd rejoins, however many those are.
@@ -52,34 +56,36 @@ async fn take_turn() {
 
 impl Supervisor {
     pub async fn run(mut self, origin: Origin) {
-        let (node, serial) = (self.node, self.serial);
+        let (jobs, serial) = (self.jobs, self.serial);
         if origin == Origin::Stock {
             self.follow_stock().await;
         } else if origin == Origin::Ours {
             take_turn().await;
         }
-        let (event, started) = match self.follow(origin == Origin::New).await {
-            Ok(passed) => (Event::Finished { serial, passed }, Ok(())),
-            Err(failure) => {
-                error!("cannot start {}: {failure}", self.identity);
-                history::mishap(
-                    node,
-                    &self.identity,
-                    Failure::Launch,
-                    &format!("cannot start: {failure}"),
-                );
-                (Event::NotStarted { serial, code: failure.code.0 }, Err(failure))
-            }
+        let followed = self.follow(origin == Origin::New).await;
+        if let Err(failure) = &followed {
+            error!("cannot start {}: {failure}", self.identity);
+            let text = format!("cannot start: {failure}");
+            history::mishap(jobs.recorder, &self.identity, Failure::Launch, &text);
+        }
+        if is_script(self.identity.role) && !matches!(followed, Ok(true)) {
+            jobs.drain_for_script(&self.identity);
+        }
+        jobs.uplink.drains.take_up(serial.to_string());
+        let event = match &followed {
+            Ok(passed) => Event::Finished { serial, passed: *passed },
+            Err(failure) => Event::NotStarted { serial, code: failure.code.0 },
         };
-        node.jobs.borrow_mut().announce_start(serial, started);
-        job::update(node, self.identity.job, [event]);
-        node.spool.remove_work(serial);
+        jobs.table.borrow_mut().announce_start(serial, followed.map(drop));
+        jobs.update(self.identity.job, [event]);
+        jobs.store.spool.remove_work(serial);
     }
 
     /// Returns whether the work passed.
     async fn follow(&mut self, new: bool) -> Result<bool, LaunchFailure> {
-        let (spool, script) = (&self.node.spool, is_script(self.identity.role));
-        let (mut launched, mut salvages, mut shortages) = (false, 0, 0);
+        let (spool, script) = (&self.jobs.store.spool, is_script(self.identity.role));
+        let failed = |cause: &str| Err(LaunchFailure::new(ReturnCode::ERROR, cause));
+        let (mut launched, mut salvages, mut shortages) = (false, 0, 0u32);
         loop {
             if (!new || launched) && self.rejoin().await {
                 continue;
@@ -87,91 +93,82 @@ impl Supervisor {
             let progress = match self.progress() {
                 Ok(progress) => progress,
                 Err(trouble) => {
-                    self.sit_out(trouble).await;
+                    self.sit_out(&trouble).await;
                     continue;
                 }
             };
-            if let Some(status) =
-                progress.as_ref().and_then(|progress| progress.status).filter(|_| script)
-            {
-                let verdict = progress.and_then(|progress| progress.verdict);
-                history::script_ended(self.node, &self.identity, status, verdict);
-                return Ok(status == 0);
+            if let Some(Progress { status: Some(status), verdict, .. }) = progress.as_ref().filter(|_| script) {
+                history::script_ended(self.jobs.recorder, &self.identity, *status, verdict.clone());
+                return Ok(*status == 0);
             }
-            let at_hand = self.node.jobs.borrow_mut().take_last_stored(self.serial);
-            let work = match at_hand.map_or_else(|| spool.load(&self.serial), |work| Ok(Some(work)))
-            {
+            let at_hand = self.jobs.table.borrow_mut().take_last_stored(self.serial);
+            let work = match at_hand.map_or_else(|| spool.load(&self.serial), |work| Ok(Some(work))) {
                 Ok(Some(work)) => work,
                 Ok(None) if !new || launched => return Ok(!script),
-                Ok(None) => {
-                    return Err(LaunchFailure::new(ReturnCode::ERROR, "its record is gone"));
-                }
-                Err(cause) => return Err(LaunchFailure::new(ReturnCode::ERROR, cause)),
+                Ok(None) => return failed("its record is gone"),
+                Err(cause) => return Err(cause.into()),
             };
-            match progress {
-                None if launched => {
-                    return Err(LaunchFailure::new(
-                        ReturnCode::ERROR,
-                        "its slurmstepd died at once",
-                    ));
-                }
-                None => match self.launch(work, None).await {
-                    Err(failure) if failure.is_shortage() && shortages < SHORTAGES => {
-                        shortages += 1;
-                        self.sit_out(failure.cause).await;
-                        continue;
-                    }
-                    launched => launched?,
-                },
-                Some(_) if salvages == SALVAGES => {
-                    return Err(LaunchFailure::new(
-                        ReturnCode::ERROR,
-                        "every slurmstepd that tries to end it dies",
-                    ));
-                }
-                Some(dead) => {
-                    warn!(
-                        "the slurmstepd of {} (pid {}) has died; another ends its work",
-                        self.identity, dead.stepd.pid
-                    );
-                    let text = format!("its slurmstepd (pid {}) has died", dead.stepd.pid);
-                    history::mishap(self.node, &self.identity, Failure::StepdDied, &text);
+            let is_salvage = progress.is_some();
+            match &progress {
+                None if launched => return failed(&format!("its slurmstepd {} at once", self.death().await)),
+                Some(_) if salvages == SALVAGES => return failed("every slurmstepd that tries to end it dies"),
+                Some(dead) if shortages == 0 => {
+                    self.note_death(dead.stepd.pid).await;
                     sleep(RETRY_PAUSE * salvages).await;
-                    // To give up would lose the statuses that it has stored.
-                    while let Err(failure) = self.launch(work.clone(), Some(dead.clone())).await {
-                        if !failure.is_shortage() {
-                            error!("{}: {failure}", self.identity);
-                            break;
-                        }
-                        self.sit_out(failure.cause).await;
-                    }
-                    salvages += 1;
                 }
+                _ => {}
             }
+            match self.launch(work, progress).await {
+                // To give up a salvage would lose the stored statuses, and a script would drain the node.
+                Err(failure) if failure.is_shortage() && (is_salvage || script || shortages < SHORTAGES) => {
+                    shortages = shortages.saturating_add(1);
+                    self.sit_out(&failure.cause).await;
+                    continue;
+                }
+                Err(failure) if is_salvage => error!("{}: {failure}", self.identity),
+                launched => launched?,
+            }
+            (shortages, salvages) = (0, salvages + u32::from(is_salvage));
             launched = true;
+        }
+    }
+
+    async fn note_death(&mut self, pid: u32) {
+        let (identity, death) = (self.identity, self.death().await);
+        warn!("the slurmstepd of {identity} (pid {pid}) {death}; another ends its work");
+        let text = format!("its slurmstepd (pid {pid}) {death}");
+        history::mishap(self.jobs.recorder, &identity, Failure::StepdDied, &text);
+    }
+
+    /// How the stepd has ended, which only its parent can know.
+    async fn death(&mut self) -> String {
+        let Some(mut stepd) = self.stepd.take() else { return "has died".into() };
+        match timeout(RETRY_PAUSE, stepd.exit()).await {
+            Ok(exit) => format!("has died with {}", exit.status),
+            Err(_) => "has died".into(),
         }
     }
 
     /// An error is what keeps the spool from telling the truth about the work, for the moment.
     fn progress(&self) -> Result<Option<Progress>, String> {
-        if self.node.jobs.borrow().awaits_storing(self.identity.job, self.serial) {
+        if self.jobs.table().awaits_storing(self.identity.job, self.serial) {
             return Err("it has yet to be stored".into());
         }
-        match self.node.spool.load(&self.serial).map_err(LaunchFailure::from) {
+        match self.jobs.store.spool.load(&self.serial).map_err(LaunchFailure::from) {
             Ok(progress) => Ok(progress),
             Err(shortage) if shortage.is_shortage() => Err(shortage.cause),
-            Err(_) => Ok(recovery::progress(self.node, self.serial)),
+            Err(_) => Ok(self.jobs.store.progress(self.serial)),
         }
     }
 
-    async fn sit_out(&self, shortage: String) {
-        self.node.complaints.error(format_args!("{} has to wait: {shortage}", self.identity));
+    async fn sit_out(&self, shortage: &str) {
+        complain(format_args!("{} has to wait: {shortage}", self.identity));
         sleep(RETRY_PAUSE).await;
     }
 
     /// Follows the stepd that is there until the link breaks. False if none is.
     async fn rejoin(&mut self) -> bool {
-        let stream = match UnixStream::connect(self.node.spool.socket(self.serial)).await {
+        let stream = match UnixStream::connect(self.jobs.store.spool.socket(self.serial)).await {
             Ok(stream) => stream,
             Err(cause)
                 if matches!(
@@ -184,7 +181,7 @@ impl Supervisor {
             // It was exiting, as the next try will find.
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionReset => return true,
             Err(cause) => {
-                self.node.complaints.error(format_args!(
+                complain(format_args!(
                     "cannot reach the slurmstepd of {}: {cause}",
                     self.identity
                 ));
@@ -197,7 +194,7 @@ impl Supervisor {
             Err(Error::Io(_)) => {}
             Err(cause) => {
                 let identity = self.identity;
-                self.node.complaints.error(format_args!(
+                complain(format_args!(
                     "the slurmstepd of {identity} is driven by its stock socket: {cause}"
                 ));
                 self.drive_by_stock_socket().await;

@@ -4,17 +4,16 @@ use slurmd_conf::HostList;
 use slurmd_gres::{DeviceKind, DeviceRule};
 use slurmd_launch::Host;
 use slurmd_link::{
-    Cpuset, Cpusets, DeviceGrant, DeviceNumber, Namespace, Payload, Remarks, Resource, Step,
-    TaskBinding, Work,
+    Cpuset, Cpusets, DeviceGrant, DeviceNumber, Namespace, Remarks, Resource, Step,
+    TaskBinding,
 };
 use slurmd_placement::{Allocation, IdSet};
-use slurmd_release::Release;
 use slurmd_usage::StepFacts;
-use slurmd_wire::{Credential, StepId, Text, Version};
+use slurmd_wire::{Credential, StepId, Text};
 
-use crate::job::{Job, LaunchFailure};
-use crate::node::Node;
-use crate::peers::JobNodes;
+use super::{JobFacts, Site};
+use crate::base::LaunchFailure;
+use crate::controller::JobNodes;
 
 /// What a step is given on this node.
 pub struct Grant<'a> {
@@ -60,15 +59,16 @@ impl<'a> Grant<'a> {
         }
     }
 
-    pub fn confine(self, node: &Node, host: &Host<'_>, step: Step) -> Result<Step, LaunchFailure> {
+    pub(super) fn confine(self, site: &Site, job: &JobFacts, step: Step) -> Result<Step, LaunchFailure> {
+        let host = &site.host();
         let (config, release) = (host.config, host.release);
-        let (job_mib, step_mib) = self.memory(node);
-        let cgroups = node.facilities().cgroups.plan(slurmd_cgroup::Allocation {
+        let (job_mib, step_mib) = self.memory(job.resized);
+        let cgroups = site.features.cgroups.plan(slurmd_cgroup::Allocation {
             id: self.id,
             uid: step.user.uid,
             release,
             tasks: step.tasks.iter().map(|task| task.id.saturating_add(self.task_offset)).collect(),
-            cpusets: self.cpusets(node, host)?,
+            cpusets: self.cpusets(site, host)?,
             job_mib,
             step_mib,
             limits_memory: release.limits_memory(config),
@@ -90,9 +90,9 @@ impl<'a> Grant<'a> {
         Ok(Step {
             release: release.version.to_wire(),
             cgroups,
-            accounting: slurmd_usage::plan(config, &node.uplink.tres.borrow(), facts),
-            namespace: self.namespace(node, &step, release),
-            pam: (config.use_pam && step.container.is_none()).then_some(()),
+            accounting: slurmd_usage::plan(config, &site.tres, facts),
+            namespace: self.namespace(site, job, &step),
+            pam: (config.use_pam && step.is_extern.is_none()).then_some(()),
             directory: Some(slurmd_step_socket::directory(
                 &self.credential.identity,
                 self.hosts(host),
@@ -105,13 +105,7 @@ impl<'a> Grant<'a> {
     }
 
     /// A credential from before the job's memory was lowered does not win it back.
-    fn memory(&self, node: &Node) -> (u64, u64) {
-        let resized = node
-            .jobs
-            .borrow()
-            .get(self.id.job)
-            .filter(|job| job.has_live_run())
-            .and_then(|job| job.record().resized);
+    fn memory(&self, resized: Option<(i64, u64)>) -> (u64, u64) {
         let cap = |mib: u64| match resized {
             Some((time, most)) if self.credential.created <= time && (mib == 0 || mib > most) => {
                 most
@@ -121,9 +115,8 @@ impl<'a> Grant<'a> {
         (cap(self.job_mib), cap(self.step_mib))
     }
 
-    fn cpusets(&self, node: &Node, host: &Host<'_>) -> Result<Cpusets, LaunchFailure> {
-        let setup = node.setup();
-        let topology = setup.topology(host.release);
+    fn cpusets(&self, site: &Site, host: &Host<'_>) -> Result<Cpusets, LaunchFailure> {
+        let topology = site.setup.topology(host.release);
         let cpuset = |cpus: &IdSet| Cpuset { cpus: cpus.to_string(), memory_nodes: None };
         if !self.allocated || !host.config.task_plugins.cgroup {
             return Ok(Cpusets { job: cpuset(topology.cpus()), step: cpuset(topology.cpus()) });
@@ -153,21 +146,18 @@ impl<'a> Grant<'a> {
         }
     }
 
-    /// A job keeps the mounts that it began with, whatever is reconfigured.
-    fn namespace(&self, node: &Node, step: &Step, release: Release) -> Option<Namespace> {
-        if step.container.is_none()
-            && let Some(holder) = extern_step(node, self.id.job)
-        {
-            return holder.namespace;
+    fn namespace(&self, site: &Site, facts: &JobFacts, step: &Step) -> Option<Namespace> {
+        if let Some(held) = &facts.held_namespace {
+            return held.clone();
         }
-        let site = node.facilities().mounts.clone().filter(|_| self.allocated)?;
-        Some(site.namespace(slurmd_namespace::Job {
+        let mounts = site.features.mounts.as_ref().filter(|_| self.allocated)?;
+        Some(mounts.namespace(slurmd_namespace::Job {
             id: self.id.job,
             het_job: self.het_job,
             user: &step.user,
             work_dir: self.work_dir.map(Text::as_os_str),
             aliases: self.credential.alias_list.as_ref().map(Text::as_os_str),
-            oldest_layout: release.scratch_is_tmp,
+            oldest_layout: site.release.scratch_is_tmp,
         }))
     }
 
@@ -184,31 +174,6 @@ impl<'a> Grant<'a> {
     }
 }
 
-/// `None` also for one that stock runs.
-fn extern_step(node: &Node, job: u32) -> Option<Box<Step>> {
-    let serial = node.jobs.borrow().get(job).and_then(Job::extern_step)?;
-    match node.spool.load(&serial) {
-        Ok(Some(Work { payload: Payload::Step(step), .. })) => Some(step),
-        _ => None,
-    }
-}
-
-/// The mounts of a job, for joining them.
-pub fn job_namespace(node: &Node, id: u32, user: &slurmd_link::User) -> Option<Namespace> {
-    if let Some(holder) = extern_step(node, id) {
-        return holder.namespace;
-    }
-    let job = slurmd_namespace::Job {
-        id,
-        het_job: None,
-        user,
-        work_dir: None,
-        aliases: None,
-        oldest_layout: false,
-    };
-    Some(node.facilities().mounts.as_ref()?.namespace(job))
-}
-
 /// Without nss_slurm only `scontrol gethost` asks, which is not worth slowing a wide launch for.
 const MOST_UNASKED_HOSTS: usize = 64;
 
@@ -216,10 +181,11 @@ fn unless_blank<T: Default + PartialEq>(items: Vec<T>) -> Option<Vec<T>> {
     items.iter().any(|item| *item != T::default()).then_some(items)
 }
 
-/// What usage is reported in terms of. `None` if the site gathers none.
-pub fn measured_resources(node: &Node) -> Option<Vec<Resource>> {
-    let release = node.release(Version::NEWEST);
-    let facts = StepFacts { release, node_index: 0, frequency: None, job_mib: 0, step_mib: 0 };
-    slurmd_usage::plan(&node.setup().config, &node.uplink.tres.borrow(), facts)
-        .map(|plan| plan.resources)
+impl Site {
+    /// What usage is reported in terms of. `None` if the site gathers none.
+    pub fn measured_resources(&self) -> Option<Vec<Resource>> {
+        let release = self.release;
+        let facts = StepFacts { release, node_index: 0, frequency: None, job_mib: 0, step_mib: 0 };
+        slurmd_usage::plan(&self.setup.config, &self.tres, facts).map(|plan| plan.resources)
+    }
 }

@@ -5,7 +5,7 @@ use slurmd_link::{CgroupHome, MemoryLock, Remarks, Step};
 use slurmd_placement::{Allocation, IdSet, cpu_frequency_request};
 use slurmd_wire::{BatchLaunch, CpuFrequency, Credential, LaunchFlags, LaunchTasks, StepId};
 
-use crate::setup::Setup;
+use crate::config::Setup;
 
 /// Slurm's log levels.
 const ERROR: u16 = 2;
@@ -121,7 +121,7 @@ impl Common<'_> {
             Ok(None) => {}
             Ok(Some(mut request)) => {
                 request.cpus = self.own_cpus(setup, host, step);
-                step.clock = Some(request).filter(|request| !request.cpus.is_empty());
+                step.cpu_frequency = Some(request).filter(|request| !request.cpus.is_empty());
             }
             Err(cause) => warn(step, format!("--cpu-freq is ignored on {}: {cause}", host.node)),
         }

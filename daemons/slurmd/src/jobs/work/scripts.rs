@@ -6,54 +6,43 @@ use slurmd_launch::{Host, ScriptTrigger, script_environment};
 use slurmd_link::{EpilogOwed, Script, Variable};
 use slurmd_wire::{StepId, TerminateJob};
 
-use crate::node::Node;
-use crate::plugins::Stage;
-use crate::setup::Setup;
+use super::Site;
+use crate::features::spank::Stage;
 
 fn configured(config: &Config, stage: Stage) -> &Scripts {
     if stage == Stage::Prolog { &config.prolog } else { &config.epilog }
 }
 
+impl Site {
 /// A plugin's callback counts too.
-pub fn has_script(node: &Node, stage: Stage) -> bool {
-    !configured(&node.setup().config, stage).patterns.is_empty()
-        || node.facilities().plugins.for_script(stage).is_some()
+pub fn has_script(&self, stage: Stage) -> bool {
+    !configured(&self.setup.config, stage).patterns.is_empty()
+        || self.features.plugins.for_script(stage).is_some()
 }
 
 /// `None` if the site has no such script.
 pub fn script(
-    node: &Node,
-    host: &Host<'_>,
+    &self,
     stage: Stage,
     environment: impl FnOnce() -> Vec<Variable>,
 ) -> Option<Script> {
-    let scripts = has_script(node, stage).then_some(configured(host.config, stage))?;
+    let scripts = self.has_script(stage).then_some(configured(&self.setup.config, stage))?;
     Some(Script {
-        patterns: script_patterns(host, scripts),
+        patterns: script_patterns(&self.host(), scripts),
         environment: environment(),
         timeout: scripts.timeout,
         cgroups: None,
-        plugins: node.facilities().plugins.for_script(stage),
+        plugins: self.features.plugins.for_script(stage),
     })
 }
 
-/// Those that count in the host's release.
-pub fn script_patterns(host: &Host<'_>, scripts: &Scripts) -> Vec<std::ffi::OsString> {
-    let last = scripts.patterns.len().saturating_sub(1);
-    let counted =
-        scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
-    // A script that the controller distributes is named without a folder.
-    counted.map(|pattern| host.config.path.with_file_name("").join(pattern).into()).collect()
-}
-
 pub fn script_variables(
-    setup: &Setup,
-    host: &Host<'_>,
+    &self,
     trigger: ScriptTrigger<'_>,
     user_name: &str,
 ) -> Vec<Variable> {
-    let mut environment = script_environment(host, trigger, user_name);
-    if let Ok(slurmd_gres::Found { inventory, .. }) = setup.gres(host.release) {
+    let mut environment = script_environment(&self.host(), trigger, user_name);
+    if let Some(slurmd_gres::Found { inventory, .. }) = self.setup.gres(self.release) {
         let devices = match trigger {
             ScriptTrigger::Prolog(launch) => {
                 inventory.script_environment(&launch.gres, &launch.nodes)
@@ -76,13 +65,12 @@ pub fn script_variables(
 
 /// For the case that no order to end the job ever comes, and the launch is all there is to go by.
 pub fn epilog_owed(
-    node: &Node,
-    host: &Host<'_>,
+    &self,
     credential: &VerifiedCredential,
     trigger: ScriptTrigger<'_>,
     user_name: &str,
 ) -> Option<EpilogOwed> {
-    if !has_script(node, Stage::Epilog) && !has_script(node, Stage::Prolog) {
+    if !self.has_script(Stage::Epilog) && !self.has_script(Stage::Prolog) {
         return None;
     }
     let (het_job_id, spank_env, work_dir) = match trigger {
@@ -104,15 +92,24 @@ pub fn epilog_owed(
     };
     Some(EpilogOwed {
         uid: order.uid,
-        cores: own_cores(host, credential),
+        cores: own_cores(&self.host(), credential),
         can_shrink: credential.job_node_count > 1,
-        environment: script_variables(
-            &node.setup(),
-            host,
+        environment: self.script_variables(
             ScriptTrigger::Ending(&order),
             user_name,
         ),
     })
+}
+
+}
+
+/// Those that count in the host's release.
+pub fn script_patterns(host: &Host<'_>, scripts: &Scripts) -> Vec<std::ffi::OsString> {
+    let last = scripts.patterns.len().saturating_sub(1);
+    let counted =
+        scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
+    // A script that the controller distributes is named without a folder.
+    counted.map(|pattern| host.config.path.with_file_name("").join(pattern).into()).collect()
 }
 
 fn own_cores(host: &Host<'_>, credential: &VerifiedCredential) -> Vec<u32> {

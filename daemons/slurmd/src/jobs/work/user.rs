@@ -3,40 +3,35 @@
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 
-use nix::unistd::{self, Gid, Uid};
-use slurmd_auth::VerifiedCredential;
 use slurmd_link::User;
+use slurmd_wire::{Identity, ReturnCode};
 
-/// The credential's user. What the controller left out is looked up here.
-pub async fn user(credential: &VerifiedCredential) -> User {
-    user_of(&credential.identity).await
-}
+use crate::base::blocking::Hung;
+use crate::base::{LaunchFailure, names};
+use crate::config::Setup;
 
-/// `identity` must come from a verified credential.
-pub async fn user_of(identity: &slurmd_wire::Identity) -> User {
-    let name = match &identity.user_name {
+/// `identity` must come from a verified credential. What the controller left out is looked up here,
+/// and no job runs with a guess for want of an answer.
+pub async fn user(setup: &Setup, identity: &Identity) -> Result<User, LaunchFailure> {
+    let (uid, gid, patience) = (identity.uid, identity.gid, setup.config.message_timeout);
+    let failure = |hung: Hung| LaunchFailure::new(ReturnCode(nix::libc::EAGAIN), hung);
+    let name: std::ffi::OsString = match &identity.user_name {
         Some(name) if !name.is_empty() => name.as_os_str().into(),
-        _ => user_name(identity.uid).await.into(),
+        _ => name_or_number(uid, names::user(uid, patience).await.map_err(failure)?).into(),
     };
-    let mut user =
-        User { uid: identity.uid, gid: identity.gid, groups: identity.gids.clone(), name };
-    if user.groups.is_empty() {
-        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-        let name = CString::new(user.name.as_bytes()).unwrap_or_default();
-        let found = tokio::task::spawn_blocking(move || {
-            // A job that was submitted after `newgrp` is still in the user's own group.
-            let own = unistd::User::from_uid(uid).ok().flatten().map_or(gid, |entry| entry.gid);
-            unistd::getgrouplist(&name, own).ok()
-        });
-        let groups = found.await.ok().flatten().unwrap_or(vec![gid]);
-        user.groups = groups.into_iter().map(Gid::as_raw).collect();
+    let mut groups = identity.gids.clone();
+    if groups.is_empty() {
+        let name = CString::new(name.as_bytes()).unwrap_or_default();
+        groups = names::groups(uid, gid, name, patience).await.map_err(failure)?;
     }
-    user
+    Ok(User { uid, gid, groups, name })
 }
 
-/// The number itself, if the user is unknown here.
-pub async fn user_name(uid: u32) -> String {
-    let found =
-        tokio::task::spawn_blocking(move || unistd::User::from_uid(Uid::from_raw(uid))).await;
-    if let Ok(Ok(Some(entry))) = found { entry.name } else { uid.to_string() }
+/// For an epilog, which must run whether or not the name service answers.
+pub async fn user_name(setup: &Setup, uid: u32) -> String {
+    name_or_number(uid, names::user(uid, setup.config.message_timeout / 2).await.ok().flatten())
+}
+
+fn name_or_number(uid: u32, entry: Option<nix::unistd::User>) -> String {
+    entry.map_or_else(|| uid.to_string(), |entry| entry.name)
 }

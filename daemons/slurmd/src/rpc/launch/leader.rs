@@ -2,28 +2,22 @@
 //! sockets and cancels its step, as root, so it must be the user's own job.
 
 use slurmd_link::Step;
-use slurmd_rpc::Answer;
-use slurmd_wire::{JobInfoRequest, Message, ReturnCode, StepId, Version};
+use slurmd_wire::ReturnCode;
 
-use crate::job::LaunchFailure;
-use crate::node::Node;
+use crate::base::LaunchFailure;
+use crate::controller::JobStanding;
+use crate::rpc::Rpc;
 
-pub async fn confirm(node: &Node, job: u32, step: &Step) -> Result<(), LaunchFailure> {
-    let told = node.jobs.borrow().get(job).and_then(|job| job.record().leader);
+pub async fn confirm(rpc: &Rpc, job: u32, step: &Step) -> Result<(), LaunchFailure> {
+    let told = rpc.jobs.table().get(job).and_then(|job| job.record().leader);
     let claimed = step.mpi.as_ref().map(|layout| layout.job);
     let Some(leader) = claimed.filter(|leader| *leader != job && Some(*leader) != told) else {
         return Ok(());
     };
-    let question = JobInfoRequest { job_id: StepId::whole_job(leader), show_flags: 0 };
-    let answer = node.uplink.controller.call(&Message::JobInfoRequest(question)).await;
-    let cause = match answer {
-        Ok(Answer::Reply(Message::JobInfo(info))) => {
-            match info.origin(node.release(Version::NEWEST).version) {
-                Some(origin) if origin.uid == step.user.uid => return Ok(()),
-                _ => "it is no running job of this user".into(),
-            }
-        }
-        Ok(_) => "the controller has no such job".into(),
+    let cause = match rpc.uplink.job_at_once(leader).await {
+        Ok(JobStanding::Known(job)) if job.uid == step.user.uid && job.started > 0 => return Ok(()),
+        Ok(JobStanding::Forgotten) => "the controller has no such job".into(),
+        Ok(_) => "it is no running job of this user".into(),
         Err(error) => error.to_string(),
     };
     let cause = format!("cannot confirm job {leader} as the step's leader: {cause}");

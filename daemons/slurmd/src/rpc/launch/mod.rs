@@ -1,75 +1,69 @@
 //! The three requests that start something: a prolog, a batch script, the tasks of a step.
 //! Each is stored before it is acknowledged.
 
-mod entry;
+mod leader;
 mod tasks;
 
-use slurmd_auth::CredentialError;
+use slurmd_auth::VerifiedCredential;
 use slurmd_launch::ScriptTrigger;
-use slurmd_link::Role;
+use slurmd_link::{Role, User};
 use slurmd_rpc::Request;
 use slurmd_wire::{BatchLaunch, LaunchProlog, Message, ReturnCode, StepId};
-use tracing::{debug, error, info, warn};
+use tracing::{debug, info, warn};
 
-use self::entry::{Entry, Unentered, await_prolog_request, enter, leader_of};
 pub use self::tasks::tasks;
-use crate::job::{self, Event, LaunchFailure, Refusal};
-use crate::node::Node;
-use crate::{controller, specification};
+use super::Rpc;
+use crate::base::LaunchFailure;
+use crate::jobs::{Launch, Refusal, Unentered, work};
 
-impl From<CredentialError> for LaunchFailure {
-    fn from(error: CredentialError) -> Self {
-        Self::new(error.return_code(), error)
+/// What every launch needs first: a node that can run it, and its user.
+async fn prepare(rpc: &Rpc, request: &Request, credential: &VerifiedCredential) -> Result<User, LaunchFailure> {
+    rpc.jobs.check_node(credential, request.version).await?;
+    work::user(&rpc.config.setup(), &credential.identity).await
+}
+
+async fn await_prolog_request(rpc: &Rpc, credential: &VerifiedCredential, id: StepId) {
+    tokio::select! {
+        biased;
+        () = rpc.jobs.await_prolog_request(credential, id) => {}
+        () = rpc.control.until_leaving() => {}
     }
 }
 
-pub async fn prolog(node: &'static Node, request: &Request, launch: &LaunchProlog) -> Message {
+pub async fn prolog(rpc: &'static Rpc, request: &Request, launch: &LaunchProlog) -> Message {
+    let (id, het_job_id) = (launch.step_id(), launch.het_job_id);
     let entered = async {
-        let credential = node.auth.trust_credential(&request.sender, launch.credential.clone())?;
-        let user = &specification::user(&credential).await;
-        let (id, trigger) = (launch.step_id(), ScriptTrigger::Prolog(launch));
+        let credential = &rpc.auth.trust_credential(&request.sender, launch.credential.clone())?;
+        let user = &prepare(rpc, request, credential).await?;
         if launch.stepmgr_records.is_some() {
             // The allocation stands, but no step can be made in it.
-            warn!("job {}: {}", id.job, refuse_stepmgr(node, id).await);
+            warn!("job {}: {}", id.job, refuse_stepmgr(rpc, id).await);
         }
-        let entry = Entry {
-            credential: &credential,
-            id,
-            role: Role::Prolog,
-            leader: launch.het_job_id,
-            trigger,
-            user,
-            work_dir: launch.work_dir.as_ref(),
-        };
-        match enter(node, request, entry, None).await {
+        let (role, trigger) = (Role::Prolog, ScriptTrigger::Prolog(launch));
+        let (version, work_dir) = (request.version, launch.work_dir.as_ref());
+        let launch = Launch { credential, version, id, role, het_job_id, trigger, user, work_dir };
+        match rpc.jobs.enter(launch, None).await {
             Ok(_) | Err(Unentered::Refused(_)) => Ok(()),
             Err(Unentered::Failed(failure)) => Err(failure),
         }
     };
     if let Err(failure) = entered.await {
-        give_back(node, launch.step_id(), launch.het_job_id, &failure);
+        rpc.jobs.give_back(id, het_job_id, &failure);
     }
     Message::ReturnCode(ReturnCode::SUCCESS)
 }
 
-pub async fn batch(node: &'static Node, request: &Request, launch: &BatchLaunch) -> Message {
-    let id = launch.step_id();
+pub async fn batch(rpc: &'static Rpc, request: &Request, launch: &BatchLaunch) -> Message {
+    let (id, het_job_id) = (launch.step_id(), launch.het_job_id);
     let entered = async {
-        let credential = node.auth.trust_credential(&request.sender, launch.credential.clone())?;
-        let user = &specification::user(&credential).await;
-        await_prolog_request(node, &credential, id).await;
-        let step = specification::batch(node, request.version, launch, user.clone())?;
-        let trigger = ScriptTrigger::Batch(launch);
-        let entry = Entry {
-            credential: &credential,
-            id,
-            role: Role::Batch,
-            leader: launch.het_job_id,
-            trigger,
-            user,
-            work_dir: launch.work_dir.as_ref(),
-        };
-        match enter(node, request, entry, Some(step)).await {
+        let credential = &rpc.auth.trust_credential(&request.sender, launch.credential.clone())?;
+        let user = &prepare(rpc, request, credential).await?;
+        await_prolog_request(rpc, credential, id).await;
+        let step = rpc.jobs.batch_work(request.version, launch, user.clone())?;
+        let (role, trigger) = (Role::Batch, ScriptTrigger::Batch(launch));
+        let (version, work_dir) = (request.version, launch.work_dir.as_ref());
+        let launch = Launch { credential, version, id, role, het_job_id, trigger, user, work_dir };
+        match rpc.jobs.enter(launch, Some(step)).await {
             Ok(_) => info!("Launching batch job {} for UID {}", id.job, credential.identity.uid),
             // The controller missed our answer and asks again, or the job is on its way back already.
             Err(Unentered::Refused(Refusal::Replayed | Refusal::PrologFailed)) => {
@@ -84,21 +78,14 @@ pub async fn batch(node: &'static Node, request: &Request, launch: &BatchLaunch)
         Ok(ReturnCode::SUCCESS)
     };
     Message::ReturnCode(entered.await.unwrap_or_else(|failure| {
-        give_back(node, id, launch.het_job_id, &failure);
+        rpc.jobs.give_back(id, het_job_id, &failure);
         ReturnCode::SUCCESS
     }))
 }
 
 /// srun shows only the code of a refusal, so the words go by way of the controller.
-async fn refuse_stepmgr(node: &Node, id: StepId) -> LaunchFailure {
-    let text = specification::lacks(&node.name(), specification::STEPMGR);
-    controller::notify_job(node, id.with_step(StepId::WHOLE_JOB), &text).await;
+async fn refuse_stepmgr(rpc: &Rpc, id: StepId) -> LaunchFailure {
+    let text = work::lacks(&rpc.config.name(), work::STEPMGR);
+    rpc.uplink.notify_job(id.with_step(StepId::WHOLE_JOB), &text).await;
     LaunchFailure::new(ReturnCode::NOT_SUPPORTED, text)
-}
-
-/// Has the controller requeue a job that cannot start here, and hold it.
-fn give_back(node: &'static Node, id: StepId, leader: u32, failure: &LaunchFailure) {
-    error!("cannot launch job {}: {failure}", id.job);
-    node.jobs.borrow_mut().get_or_new(id.job).set_leader(leader_of(leader));
-    job::update(node, id.job, [Event::Unlaunchable { code: failure.code.0 }]);
 }

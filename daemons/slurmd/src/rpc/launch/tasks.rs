@@ -13,33 +13,31 @@ use slurmd_wire::{
 use tokio::time::sleep;
 use tracing::info;
 
-use super::entry::{Entry, Unentered, await_prolog_request, enter};
-use super::refuse_stepmgr;
-use crate::controller;
-use crate::job::LaunchFailure;
-use crate::node::Node;
-use crate::requests::leader;
-use crate::specification::{self, Caller};
+use super::{await_prolog_request, leader, prepare, refuse_stepmgr};
+use crate::base::LaunchFailure;
+use crate::base::log::complain;
+use crate::jobs::work::Caller;
+use crate::jobs::{Launch, Unentered};
+use crate::rpc::Rpc;
 
 /// srun gives a launch up if the connection breaks, so one that takes longer than this is
 /// acknowledged and told of its fate later.
 const PROMPT_START: Duration = Duration::from_secs(1);
 
 pub async fn tasks(
-    node: &'static Node,
+    rpc: &'static Rpc,
     request: &Request,
     launch: &LaunchTasks,
     responder: Responder,
 ) {
     let (id, uid, origin) = (launch.step_id, request.sender.uid(), request.origin.ip());
     let refuse = |responder: Responder, failure: LaunchFailure| {
-        node.complaints
-            .error(format_args!("cannot launch step {id} for uid {uid} at {origin}: {failure}"));
-        let text = Some(format!("{}: {failure}", node.name()).into());
+        complain(format_args!("cannot launch step {id} for uid {uid} at {origin}: {failure}"));
+        let text = Some(format!("{}: {failure}", rpc.config.name()).into());
         responder
             .reply(Message::ReturnCodeWithText(ReturnCodeWithText { code: failure.code, text }))
     };
-    let (serial, late) = match enter_tasks(node, request, launch).await {
+    let (serial, late) = match enter_tasks(rpc, request, launch).await {
         Ok(entered) => entered,
         Err(failure) => {
             refuse(responder, failure).sent().await;
@@ -47,8 +45,8 @@ pub async fn tasks(
         }
     };
     info!("launch task StepId={id} request from UID:{uid} HOST:{origin}");
-    let mut started = node.jobs.borrow_mut().await_start(serial);
-    let held = node.jobs.borrow().get(id.job).is_some_and(|job| job.record().hold.is_some());
+    let mut started = rpc.jobs.await_start(serial);
+    let held = rpc.jobs.table().get(id.job).is_some_and(|job| job.record().hold.is_some());
     // srun waits seconds for this answer but minutes for its tasks, so no long wait is sat out here.
     tokio::select! {
         Ok(result) = &mut started => {
@@ -61,18 +59,18 @@ pub async fn tasks(
         }
         () = sleep(PROMPT_START) => {}
         () = std::future::ready(()), if held => {}
-        () = node.until_leaving() => {}
+        () = rpc.control.until_leaving() => {}
     }
     responder.reply_code(ReturnCode::SUCCESS).sent().await;
     tokio::task::spawn_local(async move {
         if let Ok(Err(failure)) = started.await {
-            late.tell(node, &failure).await;
+            late.tell(rpc, &failure).await;
         }
     });
 }
 
 async fn enter_tasks(
-    node: &'static Node,
+    rpc: &'static Rpc,
     request: &Request,
     launch: &LaunchTasks,
 ) -> Result<(Serial, LateFailure), LaunchFailure> {
@@ -86,20 +84,20 @@ async fn enter_tasks(
         ));
     }
     let credential = match allocated {
-        true => node.auth.verify_credential(launch.credential.clone()).await?,
-        false => node.auth.trust_credential(sender, launch.credential.clone())?,
+        true => rpc.auth.verify_credential(launch.credential.clone()).await?,
+        false => rpc.auth.trust_credential(sender, launch.credential.clone())?,
     };
     if !launch.stepmgr.is_empty()
         || launch.stepmgr_records.is_some()
         || launch.flags.contains(LaunchFlags::LOCAL_IO)
     {
-        return Err(refuse_stepmgr(node, credential.step_id).await);
+        return Err(refuse_stepmgr(rpc, credential.step_id).await);
     }
-    let user = &specification::user(&credential).await;
+    let user = &prepare(rpc, request, &credential).await.inspect_err(|_| rpc.auth.allow_retry(&credential))?;
     let caller =
         Caller { address: request.origin.ip(), uid: sender.uid(), version: request.version };
-    let step = specification::step(node, launch, user.clone(), caller).await?;
-    leader::confirm(node, id.job, &step).await?;
+    let step = rpc.jobs.tasks_work(launch, user.clone(), caller).await?;
+    leader::confirm(rpc, id.job, &step).await?;
     // The request's sluid is the user's word.
     let id = StepId { sluid: credential.step_id.sluid, ..id };
     let task_ids = step.tasks.iter().map(|task| task.id).collect();
@@ -110,23 +108,24 @@ async fn enter_tasks(
         rank: step.tree.as_ref().map(|tree| tree.rank),
     };
     if allocated {
-        await_prolog_request(node, &credential, id).await;
+        await_prolog_request(rpc, &credential, id).await;
     }
     let (role, trigger) = (slurmd_bridge::role(id), ScriptTrigger::Tasks(launch));
-    let entry = Entry {
+    let entry = Launch {
+        version: request.version,
         credential: &credential,
         id,
         role,
-        leader: 0,
+        het_job_id: 0,
         trigger,
         user,
         work_dir: launch.work_dir.as_ref(),
     };
-    match enter(node, request, entry, Some(step)).await {
-        Ok(serial) => Ok((serial, late)),
+    match rpc.jobs.enter(entry, Some(step)).await {
+        Ok(serial) => Ok((serial.unwrap_or(Serial(0)), late)),
         Err(Unentered::Refused(refusal)) => Err(refusal.into()),
         Err(Unentered::Failed(failure)) => {
-            node.auth.allow_retry(&credential);
+            rpc.auth.allow_retry(&credential);
             Err(failure)
         }
     }
@@ -141,7 +140,7 @@ struct LateFailure {
 }
 
 impl LateFailure {
-    async fn tell(self, node: &Node, failure: &LaunchFailure) {
+    async fn tell(self, rpc: &Rpc, failure: &LaunchFailure) {
         let Self { id: step_id, srun, task_ids, rank } = self;
         if let Some(Srun { messages: Some(address), protocol, uid, .. }) = srun
             && let Ok(version) = slurmd_wire::Version::from_wire(protocol)
@@ -150,15 +149,15 @@ impl LateFailure {
             let response = LaunchTasksResponse {
                 step_id,
                 return_code: failure.code,
-                node_name: node.name(),
+                node_name: rpc.config.name(),
                 pids,
                 task_ids,
             };
             let (peer, patience) = (
                 Peer { address, version, reader: Reader::Uid(uid) },
-                node.setup().config.message_timeout,
+                rpc.config.setup().config.message_timeout,
             );
-            let _ = node.client.call(peer, &Message::LaunchTasksResponse(response), patience).await;
+            let _ = rpc.client.call(peer, &Message::LaunchTasksResponse(response), patience).await;
         }
         if let Some(rank) = rank {
             let status = failure.code.0.cast_unsigned();
@@ -169,8 +168,7 @@ impl LateFailure {
                 status,
                 ..Default::default()
             };
-            controller::insist(node, || Some(Message::StepComplete(Box::new(complete.clone()))))
-                .await;
+            rpc.uplink.tell(Message::StepComplete(Box::new(complete))).await;
         }
     }
 }

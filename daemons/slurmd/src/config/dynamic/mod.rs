@@ -9,10 +9,10 @@ use slurmd_placement::Counting;
 use slurmd_release::Release;
 use slurmd_wire::{DynamicKind, Registration, Version};
 
-use crate::cli::Cli;
-use crate::hardware::{self, Vitals};
-use crate::setup::Setup;
-use crate::{Fatal, OrFatal};
+use crate::base::cli::Cli;
+use crate::base::{Fatal, OrFatal};
+use crate::config::Setup;
+use crate::config::hardware::{self, Vitals};
 
 /// Any of these in `--conf` replaces all that was detected of the CPUs.
 const CPU_KEYS: [&str; 7] =
@@ -58,7 +58,7 @@ impl OwnNode {
 }
 
 /// The name that a dynamic node comes with.
-fn given_name(cli: &Cli) -> String {
+pub fn given_name(cli: &Cli) -> String {
     let full_hostname = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into();
     cli.node.clone().unwrap_or_else(full_hostname)
 }

@@ -1,0 +1,37 @@
+//! Looking up hosts and users.
+
+#![expect(clippy::disallowed_methods, reason = "each call is made through `blocking`")]
+
+use std::ffi::CString;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+
+use super::blocking::{self, Hung, Subject};
+
+/// None, if the name is unknown or its server does not answer.
+pub async fn addresses(host: &str, patience: Duration) -> Vec<IpAddr> {
+    if let Ok(address) = host.parse() {
+        return vec![address];
+    }
+    let name = (host.to_owned(), 0);
+    let look_up = move || name.to_socket_addrs().into_iter().flatten().map(|it| it.ip()).collect();
+    blocking::run(Subject::Host(host.into()), patience, look_up).await.unwrap_or_default()
+}
+
+pub async fn user(uid: u32, patience: Duration) -> Result<Option<User>, Hung> {
+    let look_up = move || User::from_uid(Uid::from_raw(uid)).ok().flatten();
+    blocking::run(Subject::User(uid), patience, look_up).await
+}
+
+/// A job that was submitted after `newgrp` is still in the user's own group.
+pub async fn groups(uid: u32, gid: u32, name: CString, patience: Duration) -> Result<Vec<u32>, Hung> {
+    let look_up = move || {
+        let entry = User::from_uid(Uid::from_raw(uid)).ok().flatten();
+        let own = entry.map_or(Gid::from_raw(gid), |entry| entry.gid);
+        let found = getgrouplist(&name, own);
+        found.map_or(vec![gid], |groups| groups.into_iter().map(Gid::as_raw).collect())
+    };
+    blocking::run(Subject::User(uid), patience, look_up).await
+}

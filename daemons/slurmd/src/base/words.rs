@@ -1,0 +1,190 @@
+//! The terms in which `--status` and the metrics tell of the node. `docs/status.md` promises them, so
+//! only add.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use slurmd_log::printable;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeWait {
+    #[serde(flatten)]
+    pub wait: Wait,
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub kind: String,
+    /// Follows "waiting for".
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub time: Time,
+    pub step: Option<String>,
+    pub event: Happening,
+    pub text: String,
+    /// For root and SlurmUser alone.
+    pub detail: Option<String>,
+}
+
+/// An enum that is written as words. One that only a later build knows reads as `unknown`.
+macro_rules! words {
+    ($(#[$meta:meta])* pub enum $name:ident { $($variant:ident $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $word)] $variant,)*
+            #[serde(other, rename = "unknown")]
+            Unknown,
+        }
+
+        impl $name {
+            #[allow(dead_code, reason = "not every enum is gone through")]
+            pub const KNOWN: &[Self] = &[$(Self::$variant),*];
+
+            pub fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                    Self::Unknown => "unknown",
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(self.word())
+            }
+        }
+    };
+}
+
+words! {
+    pub enum JobStage {
+        Held "held",
+        Prolog "prolog",
+        Running "running",
+        Suspended "suspended",
+        Failed "failed",
+        Ending "ending",
+        Epilog "epilog",
+        Reporting "reporting",
+        Ended "ended",
+    }
+}
+
+words! {
+    pub enum StepStage {
+        Held "held",
+        Starting "starting",
+        Running "running",
+        Suspended "suspended",
+        Ending "ending",
+        Reporting "reporting",
+    }
+}
+
+words! {
+    /// The kinds of wait that slurmd itself knows of. A slurmstepd names its own.
+    pub enum Awaited {
+        Configuration "configuration",
+        Authentication "authentication",
+        Controller "controller",
+        Registration "registration",
+        Devices "devices",
+        Reboot "reboot",
+        Rollback "rollback",
+        File "file",
+        NameService "name_service",
+        Repair "repair",
+        Resume "resume",
+        OtherJobs "other_jobs",
+        Script "script",
+        Steps "steps",
+        Stepd "stepd",
+    }
+}
+
+words! {
+    pub enum Happening {
+        Arrived "arrived",
+        Held "held",
+        Started "started",
+        Passed "passed",
+        Failed "failed",
+        Gone "gone",
+        Suspended "suspended",
+        Resumed "resumed",
+        Resized "resized",
+        Ordered "ordered",
+        Signalled "signalled",
+        Killed "killed",
+        Reported "reported",
+        Ended "ended",
+        TakenUp "taken_up",
+        Gap "gap",
+    }
+}
+
+impl Awaited {
+    /// Those of the daemon as a whole.
+    pub const OF_THE_NODE: &[Self] = &[
+        Self::Configuration,
+        Self::Authentication,
+        Self::Controller,
+        Self::Registration,
+        Self::Devices,
+        Self::Reboot,
+        Self::Rollback,
+        Self::File,
+        Self::NameService,
+        Self::Repair,
+        Self::Resume,
+    ];
+}
+
+impl Wait {
+    pub fn new(kind: impl ToString, text: impl ToString) -> Self {
+        Self { kind: printable(&kind.to_string()), text: printable(&text.to_string()) }
+    }
+
+    pub fn is(&self, kind: Awaited) -> bool {
+        self.kind == kind.word()
+    }
+}
+
+/// Milliseconds since 1970, written as seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "f64", from = "f64")]
+pub struct Time(pub i64);
+
+impl Time {
+    pub fn now() -> Self {
+        Self(slurmd_sys::unix_milliseconds())
+    }
+
+    pub fn from_seconds(seconds: i64) -> Self {
+        Self(seconds.saturating_mul(1000))
+    }
+
+    /// Zero if the clock was set back in between.
+    pub fn since(self, earlier: Self) -> std::time::Duration {
+        std::time::Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).cast_unsigned())
+    }
+}
+
+impl From<Time> for f64 {
+    fn from(time: Time) -> Self {
+        time.0 as f64 / 1000.0
+    }
+}
+
+impl From<f64> for Time {
+    #[allow(clippy::cast_possible_truncation, reason = "it is rounded, and the cast saturates")]
+    fn from(seconds: f64) -> Self {
+        Self((seconds * 1000.0).round() as i64)
+    }
+}
+

@@ -1,0 +1,84 @@
+//! The faults for which the node cannot run jobs. Each drains it before the job that met it is given
+//! back, so that no other is sent.
+
+use std::io;
+
+use nix::libc::{ELIBACC, ENODEV, ENOSPC};
+use slurmd_link::{DrainCause, Identity, Role};
+use slurmd_sys::error_text;
+use slurmd_wire::{Credential, ReturnCode, Version};
+
+use super::{Jobs, history};
+use crate::base::LaunchFailure;
+
+impl Jobs {
+    /// For before any launch.
+    pub async fn check_node(&self, credential: &Credential, version: Version) -> Result<(), LaunchFailure> {
+        if let Err(cause) = self.features.get().plugins.refresh().await {
+            let reason = format!("Required SPANK plugin does not load: {cause}");
+            self.uplink.drains.add(DrainCause::Plugins, &reason);
+            return Err(LaunchFailure::new(ReturnCode(ELIBACC), reason));
+        }
+        let (setup, release) = (self.config.setup(), self.uplink.release_or(version));
+        let found = setup.discover_gres(release, setup.config.message_timeout / 2).await;
+        let found = found.map_err(|cause| LaunchFailure::new(ReturnCode::SETUP_ENVIRONMENT_ERROR, cause))?;
+        // A job that is running keeps the devices that still work.
+        let is_new = !self.table().get(credential.step_id.job).is_some_and(|job| job.has_live_run() && job.has_begun());
+        let has_devices = || found.inventory.plan_job(credential).job_devices.iter().any(|it| it.allowed);
+        if is_new && found.inventory.has_files() && has_devices() {
+            self.check_devices().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn check_devices(&self) -> Result<(), LaunchFailure> {
+        let lost = self.config.setup().lost_devices(self.uplink.release()).await.unwrap_or_default();
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let reason = format!("GRES device is gone: {}", lost.join(", "));
+        self.uplink.drains.add(DrainCause::Devices, &reason);
+        Err(LaunchFailure::new(ReturnCode(ENODEV), reason))
+    }
+
+    /// For after a write to the spool has failed.
+    pub fn check_spool(&self) {
+        if let Err(cause) = self.store.spool.probe() {
+            self.drain_for_spool(&cause);
+        }
+    }
+
+    /// The launch's record may be too large for a spool that still takes a small one.
+    pub(super) fn note_unstored(&self, failure: &LaunchFailure) {
+        if failure.code.0 == ENOSPC {
+            self.drain_for_spool(&io::Error::from_raw_os_error(ENOSPC));
+        } else {
+            self.check_spool();
+        }
+    }
+
+    fn drain_for_spool(&self, cause: &io::Error) {
+        let reason = match cause.raw_os_error() {
+            Some(ENOSPC) => "SlurmdSpoolDir is full".into(),
+            Some(code) if LaunchFailure::SHORTAGES.contains(&code) => return,
+            _ => format!("SlurmdSpoolDir cannot be written: {}", error_text(cause)),
+        };
+        self.uplink.drains.add(DrainCause::Spool, &reason);
+    }
+
+    /// The controller's own reason would be just `Prolog error` or `Epilog error`, and for a job that
+    /// has given the node up there would be none. The script's output is left out, since every user
+    /// can read a reason.
+    pub(super) fn drain_for_script(&self, script: &Identity) {
+        let name = if script.role == Role::Prolog { "Prolog" } else { "Epilog" };
+        let cause = history::failure(self.recorder, script);
+        let (job, cause) = (script.job, cause.as_deref().unwrap_or("see the log"));
+        self.uplink.drains.add(DrainCause::Lasting, &format!("{name} error: job {job}: {cause}"));
+    }
+
+    pub(super) fn drain_for_hung_scripts(&self, jobs: Vec<u32>) {
+        let list = Vec::from_iter(jobs.iter().map(u32::to_string)).join(", ");
+        let reason = format!("Prolog or epilog does not end: job {list}");
+        self.uplink.drains.add(DrainCause::Scripts(jobs), &reason);
+    }
+}
