@@ -10,26 +10,13 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
-use nix::sys::statfs::{self, FsType, fstatfs};
 use nix::unistd::{close, getegid};
 use rustix::fs::{FlockOperation, flock};
+use slurmd_sys::mounts::is_local;
 use tempfile::NamedTempFile;
 
 use crate::partial::{Partial, is_replaceable};
 use crate::protocol::{Fault, Header, cannot};
-
-/// File systems that no other node writes to. On a shared one each node would need room for its own
-/// draft, and would pull the file from under the others.
-const LOCAL: [FsType; 7] = [
-    statfs::BTRFS_SUPER_MAGIC,
-    statfs::EXT4_SUPER_MAGIC,
-    statfs::F2FS_SUPER_MAGIC,
-    statfs::OVERLAYFS_SUPER_MAGIC,
-    statfs::TMPFS_MAGIC,
-    statfs::XFS_SUPER_MAGIC,
-    ZFS,
-];
-const ZFS: FsType = FsType(0x2fc1_2fc1);
 
 /// A node cannot see sbcast die. After this long without a block, it may have.
 pub(crate) const STALL: Duration = Duration::from_secs(1);
@@ -188,11 +175,8 @@ impl Drop for Destination {
     }
 }
 
-fn is_local(file: &File) -> bool {
-    fstatfs(file).is_ok_and(|found| LOCAL.contains(&found.filesystem_type()))
-}
-
-/// A new, empty file. `None` where the two could not change places unnoticed.
+/// A new, empty file. `None` where the two could not change places unnoticed. On a shared file
+/// system each node would need room for its own, and would pull the file from under the others.
 fn hidden_beside(file: &File, found: &Metadata, path: &Path) -> Option<NamedTempFile> {
     let folder = path.parent().filter(|_| is_local(file) && is_replaceable(found))?;
     tempfile::Builder::new().prefix(".sbcast-").tempfile_in(folder).ok()

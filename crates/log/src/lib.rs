@@ -1,24 +1,28 @@
 //! The log of both daemons: stock's lines, to a file, standard error and syslog.
+//!
+//! No output can hold up the caller. A forked child must not log.
 
 mod echo;
 mod escape;
 mod journal;
+mod queue;
 mod rate;
+mod stream;
 mod subject;
 
 use std::fmt::{self, Write as _};
-use std::fs::File;
-use std::io::{self, Write as _};
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::path::{self, Path, PathBuf};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{io, process};
 
 pub use echo::echo;
 use escape::OneLine;
 pub use escape::{abridged, printable};
 pub use rate::RateLimit;
+use stream::Stream;
 use subject::Subject;
 pub use subject::{about, always_about};
 use tracing::field::Field;
@@ -30,6 +34,8 @@ use tracing_subscriber::registry::LookupSpan;
 
 /// Slurm's level for ordinary messages. 0 is quiet and 9 the most detailed.
 pub const INFO: u8 = 3;
+/// For each of the file and standard error.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Where lines go, and up to which level.
 #[derive(Clone, Debug, Default)]
@@ -48,30 +54,69 @@ pub struct Outputs {
 
 static PROGRAM: OnceLock<&str> = OnceLock::new();
 static MOST_DETAILED: AtomicU8 = AtomicU8::new(0);
-static SINKS: Mutex<Option<(Outputs, Option<File>)>> = Mutex::new(None);
+static SINKS: Mutex<Option<Sinks>> = Mutex::new(None);
+/// The process that last logged. In a copy of it, a thread that is gone may hold a lock.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+#[derive(Default)]
+struct Sinks {
+    outputs: Outputs,
+    file: Option<Stream>,
+    /// From its first line on.
+    stderr: Option<Stream>,
+}
+
+fn sinks() -> MutexGuard<'static, Option<Sinks>> {
+    SINKS.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Starts the log, or redirects it. The file is opened anew, as log rotation needs. If it cannot
-/// be, the other outputs still change and the old file stays in use.
-pub fn configure(program: &'static str, outputs: Outputs) -> io::Result<()> {
+/// be, that is logged, the other outputs still change and the old file stays in use.
+///
+/// From here on the process may have more threads.
+pub fn configure(program: &'static str, outputs: Outputs) {
     PROGRAM.get_or_init(|| {
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
+        slurmd_sys::daemon::at_exit(flush_at_exit);
         program
     });
-    let opened = outputs
-        .file
-        .as_ref()
-        .map(|path| File::options().append(true).create(true).mode(0o600).open(path));
-    let mut sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
-    let (file, result) = match opened.transpose() {
-        Ok(file) => (file, Ok(())),
-        Err(error) => (sinks.take().and_then(|(_, old)| old), Err(error)),
-    };
     MOST_DETAILED.store(
         outputs.file_level.max(outputs.stderr_level).max(outputs.syslog_level),
         Ordering::Relaxed,
     );
-    *sinks = Some((outputs, file));
-    result
+    // The working directory may have changed by the time that it is opened.
+    let path = outputs.file.as_ref().map(|path| path::absolute(path).unwrap_or(path.clone()));
+    let mut sinks = sinks();
+    let sinks = sinks.get_or_insert_default();
+    sinks.outputs = outputs;
+    match path {
+        None => sinks.file = None,
+        Some(path) => Stream::open(&mut sinks.file, &path)
+            .unwrap_or_else(|cause| sinks.cannot_open(&path, &cause)),
+    }
+}
+
+/// The log file, if it has taken nothing for 2 s although lines wait.
+pub fn stalled() -> Option<PathBuf> {
+    let sinks = sinks();
+    let queue = sinks.as_ref()?.file.as_ref()?.queue()?;
+    queue.path().filter(|_| queue.is_stalled()).map(Into::into)
+}
+
+/// Waits for the lines that are queued, for a second at most. `exit` and the end of `main` do this
+/// themselves; `exec` and `_exit` do not.
+pub fn flush() {
+    if OWNER.load(Ordering::Relaxed) != process::id() {
+        return;
+    }
+    let Some(sinks) = &mut *sinks() else { return };
+    sinks.file.as_ref().and_then(Stream::queue).inspect(|queue| queue.wait(FLUSH_PATIENCE));
+    sinks.report_late_refusal();
+    sinks.stderr.as_ref().and_then(Stream::queue).inspect(|queue| queue.wait(FLUSH_PATIENCE));
+}
+
+extern "C" fn flush_at_exit() {
+    flush();
 }
 
 /// The local time now, in a strftime pattern.
@@ -153,28 +198,52 @@ pub fn write(level: u8, text: &str) {
     }
 }
 
-fn emit((level, label, priority): (u8, &str, u8), text: &str, subject: Option<Subject>) {
-    let sinks = SINKS.lock().unwrap_or_else(PoisonError::into_inner);
-    let (Some((outputs, file)), Some(program)) = (&*sinks, PROGRAM.get()) else { return };
-    let fields = subject.as_ref().map(Subject::to_string).unwrap_or_default();
-    let line = format!("{}{label}{text}{fields}", outputs.prefix);
-    // Other lines stay on the stream, which the journal can tie to a process that has just exited.
-    let to_journal =
-        || subject.as_ref().is_some_and(|id| journal::send(program, priority, &line, id).is_ok());
-    if let Some(mut file) = file.as_ref().filter(|_| level <= outputs.file_level) {
-        let _ =
-            file.write_all(format!("[{}] {line}\n", local_time(&outputs.time_format)).as_bytes());
+fn emit(severity: (u8, &str, u8), text: &str, subject: Option<Subject>) {
+    if let Some(sinks) = &mut *sinks() {
+        sinks.report_late_refusal();
+        sinks.write(severity, text, subject);
     }
-    if level <= outputs.stderr_level && !(outputs.stderr_is_journal && to_journal()) {
-        let lead = if outputs.stderr_is_journal {
-            format!("<{priority}>")
-        } else {
-            format!("{program}: ")
-        };
-        let _ = io::stderr().write_all(format!("{lead}{line}\n").as_bytes());
+}
+
+impl Sinks {
+    fn write(&mut self, severity: (u8, &str, u8), text: &str, subject: Option<Subject>) {
+        let ((level, label, priority), Self { outputs, file, stderr }) = (severity, self);
+        let Some(program) = PROGRAM.get() else { return };
+        OWNER.store(process::id(), Ordering::Relaxed);
+        let fields = subject.as_ref().map(Subject::to_string).unwrap_or_default();
+        let line = format!("{}{label}{text}{fields}", outputs.prefix);
+        // Other lines stay on the stream, which the journal can tie to a process that has just exited.
+        let to_journal =
+            || subject.as_ref().is_some_and(|id| journal::send(program, priority, &line, id).is_ok());
+        if let Some(file) = file.as_ref().filter(|_| level <= outputs.file_level) {
+            file.write(&format!("[{}] ", local_time(&outputs.time_format)), &line);
+        }
+        if level <= outputs.stderr_level && !(outputs.stderr_is_journal && to_journal()) {
+            let lead = if outputs.stderr_is_journal {
+                format!("<{priority}>")
+            } else {
+                format!("{program}: ")
+            };
+            stderr.get_or_insert_with(Stream::stderr).write(&lead, &line);
+        }
+        if level <= outputs.syslog_level && !(journal::takes_syslog() && to_journal()) {
+            let _ = syslog(program, priority, &line);
+        }
     }
-    if level <= outputs.syslog_level && !(journal::takes_syslog() && to_journal()) {
-        let _ = syslog(program, priority, &line);
+
+    fn cannot_open(&mut self, path: &Path, cause: &io::Error) {
+        let text = printable(&format!("cannot open the log file {}: {cause}", path.display()));
+        self.write(severity(Level::ERROR), &text, Subject::of_process());
+    }
+
+    /// One that [`configure`] did not wait for.
+    fn report_late_refusal(&mut self) {
+        if let Some(queue) = self.file.as_ref().and_then(Stream::queue)
+            && let Some(cause) = queue.take_open_error()
+            && let Some(path) = queue.path().map(PathBuf::from)
+        {
+            self.cannot_open(&path, &cause);
+        }
     }
 }
 
@@ -183,7 +252,7 @@ fn syslog(program: &str, priority: u8, line: &str) -> io::Result<usize> {
     const DAEMON_FACILITY: u8 = 3 << 3;
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
-    let (time, pid) = (local_time("%b %e %T"), std::process::id());
+    let (time, pid) = (local_time("%b %e %T"), process::id());
     socket.send_to(
         format!("<{}>{time} {program}[{pid}]: {line}", DAEMON_FACILITY | priority).as_bytes(),
         "/dev/log",

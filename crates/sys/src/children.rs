@@ -113,8 +113,8 @@ impl Children {
     /// Runs `body` in a copy of this process, which exits with the value that it returns. It has no
     /// runtime, and must not log.
     pub fn spawn(&self, body: impl FnOnce(&Child) -> i32) -> io::Result<Spawned> {
-        // SAFETY: this type stays on the runtime's one thread. The only others are `blocking`'s, which
-        // write files, read /proc and look up names, and no child takes their locks.
+        // SAFETY: this type stays on the runtime's one thread. The only others are the log's and
+        // `blocking`'s, which write files, read /proc and look up names, and no child takes their locks.
         unsafe { child::fork(body) }.map(|pid| self.watch(pid))
     }
 

@@ -78,6 +78,12 @@ pub fn silence_streams() -> io::Result<()> {
     Ok(unistd::dup2_stderr(&null)?)
 }
 
+/// Has `handler` run by `exit` and at the end of `main`, also after a panic.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: a safe function may be called at any time.
+    unsafe { libc::atexit(handler) };
+}
+
 /// Keeps the memory that the process has now out of swap.
 pub fn lock_present_memory() -> io::Result<()> {
     // SAFETY: it changes no memory's contents.

@@ -24,6 +24,7 @@ pub mod scripts;
 pub mod socket;
 mod socket_diag;
 pub mod terminal;
+pub mod threads;
 pub mod ticker;
 mod wait_status;
 

@@ -1,15 +1,61 @@
 //! Mount namespaces, and mounts named by descriptor so that no link is followed on the way.
+//! Also which file systems are local.
 
 use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 
+use nix::sys::statfs::{self, FsType, fstatfs};
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags as Propagation, UnmountFlags};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use crate::child::Child;
+
+/// File systems that depend on no server, and that no other node writes to.
+const LOCAL: [(&[&str], FsType); 10] = [
+    (&["bcachefs"], FsType(0xca45_1a4e)),
+    (&["btrfs"], statfs::BTRFS_SUPER_MAGIC),
+    (&["ext2", "ext3", "ext4"], statfs::EXT4_SUPER_MAGIC),
+    (&["f2fs"], statfs::F2FS_SUPER_MAGIC),
+    (&["jfs"], FsType(0x3153_464a)),
+    (&["overlay"], statfs::OVERLAYFS_SUPER_MAGIC),
+    (&["ramfs"], FsType(0x8584_58f6)),
+    (&["rootfs", "tmpfs"], statfs::TMPFS_MAGIC),
+    (&["xfs"], statfs::XFS_SUPER_MAGIC),
+    (&["zfs"], FsType(0x2fc1_2fc1)),
+];
+
+/// This asks the file system, so it can hang.
+pub fn is_local(file: &File) -> bool {
+    fstatfs(file).is_ok_and(|found| LOCAL.iter().any(|(_, it)| *it == found.filesystem_type()))
+}
+
+/// Whether the whole way to `path`, which need not exist, is known to be local. It touches no other
+/// file system, so it cannot hang, and says no for a path with a link in it.
+pub fn is_local_path(path: &Path) -> bool {
+    let ancestors = Vec::from_iter(path.ancestors());
+    fs::read("/proc/self/mounts").is_ok_and(|table| has_only_local_mounts(&table, path))
+        && !ancestors.into_iter().rev().any(Path::is_symlink)
+}
+
+fn has_only_local_mounts(table: &[u8], path: &Path) -> bool {
+    // The table has escapes for these.
+    let is_plain = !path.as_os_str().as_bytes().iter().any(|byte| b" \t\n\\".contains(byte))
+        && !path.components().any(|part| part == Component::ParentDir);
+    let mounts = table.split(|byte| *byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|byte| *byte == b' ');
+        fields.nth(1).zip(fields.next())
+    });
+    let mut crossed = mounts.filter(|(point, _)| path.starts_with(OsStr::from_bytes(point))).peekable();
+    let names = || LOCAL.iter().flat_map(|(names, _)| *names);
+    is_plain
+        && crossed.peek().is_some()
+        && crossed.all(|(_, kind)| names().any(|name| name.as_bytes() == kind))
+}
 
 /// A path that the kernel resolves to exactly what `descriptor` is open on.
 pub fn path_of(descriptor: BorrowedFd<'_>) -> PathBuf {
@@ -17,7 +63,7 @@ pub fn path_of(descriptor: BorrowedFd<'_>) -> PathBuf {
 }
 
 pub fn current_namespace() -> io::Result<OwnedFd> {
-    Ok(std::fs::File::open("/proc/self/ns/mnt")?.into())
+    Ok(File::open("/proc/self/ns/mnt")?.into())
 }
 
 /// Moves into a copy of this mount namespace, from which nothing propagates out. Later mounts of
@@ -59,5 +105,30 @@ pub fn detach(folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
             Err(Errno::INVAL | Errno::NOENT) => return Ok(()),
             Err(error) => return Err(error.into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_local_only_if_every_mount_on_the_way_is() {
+        let table = b"/dev/a / ext4 rw 0 0\nhost:/ /share nfs4 rw 0 0\nx /share/t tmpfs rw 0 0\n\
+            x /a\\040b fuse rw 0 0\npool /var zfs rw 0 0\n";
+        for path in ["/log", "/var/log/slurmd.log", "/shared/log"] {
+            assert!(has_only_local_mounts(table, path.as_ref()), "{path}");
+        }
+        for path in ["/share/log", "//share/t/log", "/var/../share/log", "/a b/log", "log"] {
+            assert!(!has_only_local_mounts(table, path.as_ref()), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_link_may_lead_anywhere() {
+        let directory = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("/proc", directory.path().join("link")).unwrap();
+        assert!(!is_local_path(&directory.path().join("link/uptime")));
+        assert!(!is_local(&File::open("/proc").unwrap()));
     }
 }

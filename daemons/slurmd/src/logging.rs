@@ -8,7 +8,7 @@ use slurmd_log::{INFO, Outputs};
 
 use crate::cli::Cli;
 use crate::setup::Setup;
-use crate::{Fatal, OrFatal, systemd};
+use crate::{Fatal, systemd};
 
 const ISO8601_MS: &str = "%Y-%m-%dT%T%.3f";
 const QUIET: u8 = 0;
@@ -44,7 +44,7 @@ impl Debugging {
 /// Until there is a configuration.
 pub fn to_stderr() {
     let stderr_is_journal = systemd::stderr_is_journal();
-    let _ = slurmd_log::configure(
+    slurmd_log::configure(
         PROGRAM,
         Outputs { stderr_level: INFO, stderr_is_journal, ..Default::default() },
     );
@@ -62,7 +62,7 @@ pub fn without_config(cli: &Cli) {
         time_format: ISO8601_MS.into(),
         prefix: String::new(),
     };
-    let _ = slurmd_log::configure(PROGRAM, outputs);
+    slurmd_log::configure(PROGRAM, outputs);
 }
 
 pub fn level(cli: &Cli, setup: &Setup) -> u8 {
@@ -94,9 +94,8 @@ pub fn configure(cli: &Cli, setup: &Setup, starting: bool) -> Result<(), Fatal> 
         time_format,
         prefix: String::new(),
     };
-    let file = setup.log_file.clone().unwrap_or_default();
-    slurmd_log::configure(PROGRAM, outputs)
-        .or_fatal(format_args!("cannot open the log file {}", file.display()))
+    slurmd_log::configure(PROGRAM, outputs);
+    Ok(())
 }
 
 /// A stepd has no standard error, so without a file it uses syslog.

@@ -37,6 +37,7 @@ pub fn serve() -> Result<Infallible, Error> {
     let tasks = LocalSet::new();
     // Unboxed, the future would be copied down the stack several times.
     tasks.block_on(&runtime, Box::pin(run(listener)))?;
+    slurmd_log::flush();
     // A thread may be stuck on a user's file.
     slurmd_sys::child::exit_at_once(0)
 }

@@ -147,7 +147,5 @@ fn open_log(identity: &Identity, settings: &Settings) {
         prefix: format!("[{identity}] "),
         ..Default::default()
     };
-    if let Err(error) = slurmd_log::configure("slurmstepd", outputs) {
-        warn!("cannot open the log file: {error}");
-    }
+    slurmd_log::configure("slurmstepd", outputs);
 }
