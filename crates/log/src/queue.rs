@@ -13,6 +13,8 @@ use slurmd_sys::threads::{self, Descriptors};
 const MOST_BYTES: usize = 1 << 20;
 /// An output that has taken nothing for this long is stalled.
 const STALL: Duration = Duration::from_secs(2);
+/// What a file gets to open, so that a refusal is known at once, or to take its last lines.
+pub const MOMENT: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// Its thread ends when this has been dropped and the lines have been written.
@@ -115,6 +117,7 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
+        self.wait(MOMENT);
         self.0.state().is_closed = true;
         self.0.changed.notify_all();
     }

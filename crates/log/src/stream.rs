@@ -4,14 +4,10 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::Duration;
 
 use slurmd_sys::mounts;
 
-use crate::queue::{self, Queue};
-
-/// How long a file that may hang is given to open, so that a refusal is known at once.
-const OPEN_PATIENCE: Duration = Duration::from_millis(200);
+use crate::queue::{self, MOMENT, Queue};
 
 pub enum Stream {
     LocalFile(File),
@@ -33,19 +29,18 @@ impl Stream {
 
     /// Puts `path` in the place of `current`, which stays if that is refused.
     pub fn open(current: &mut Option<Self>, path: &Path) -> io::Result<()> {
-        let same = current.as_ref().and_then(Self::queue).filter(|it| it.path() == Some(path));
         if cannot_hang(path)
             && let Ok(file) = queue::open(path)
         {
-            same.inspect(|queue| queue.wait(OPEN_PATIENCE));
             *current = Some(Self::LocalFile(file));
             return Ok(());
         }
         let reopen = |queue: &Queue| {
             queue.reopen();
-            queue.wait(OPEN_PATIENCE);
+            queue.wait(MOMENT);
             queue.take_open_error().map_or(Ok(()), Err)
         };
+        let same = current.as_ref().and_then(Self::queue).filter(|it| it.path() == Some(path));
         if let Some(queue) = same {
             return reopen(queue);
         }
@@ -84,7 +79,7 @@ mod tests {
         assert_eq!(refusal.kind(), io::ErrorKind::NotFound);
         let stream = stream.unwrap();
         stream.write("a ", "line");
-        stream.queue().inspect(|queue| queue.wait(Duration::from_secs(60)));
+        stream.queue().inspect(|queue| queue.wait(std::time::Duration::from_secs(60)));
         assert_eq!(fs::read_to_string(old).unwrap(), "a line\n");
     }
 }

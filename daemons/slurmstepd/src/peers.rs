@@ -1,7 +1,7 @@
 //! The clients for srun, other nodes and the controller.
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use slurmd_auth::{Authenticator, Backend};
 use slurmd_link::{ControllerSettings, Settings, Spool};
@@ -12,13 +12,13 @@ pub struct Peers {
     pub client: Client,
     pub controller: Controller,
     pub auth: Authenticator,
-    own_sack: PathBuf,
+    own_sack: [PathBuf; 2],
     told: Cell<VersionChoice>,
 }
 
 impl Peers {
     pub fn new(settings: &Settings, spool: &Spool) -> Self {
-        let own_sack = spool.sack_socket();
+        let own_sack = [spool.sack_socket(), spool.spare_sack_socket()];
         let auth = Authenticator::new(auth_settings(settings, &own_sack));
         let (addresses, timeouts) = (
             slurmd_bridge::controller_addresses(&settings.controller),
@@ -48,10 +48,10 @@ impl Peers {
 }
 
 /// Our own slurmd's socket comes first: no user can crowd it, and `disable_sack` leaves it open.
-fn auth_settings(settings: &Settings, own_sack: &Path) -> slurmd_auth::Settings {
+fn auth_settings(settings: &Settings, own_sack: &[PathBuf]) -> slurmd_auth::Settings {
     let mut auth = slurmd_bridge::auth_settings(settings);
     if let Backend::Sack(sockets) = &mut auth.backend {
-        sockets.insert(0, own_sack.into());
+        sockets.splice(..0, own_sack.iter().cloned());
     }
     auth
 }

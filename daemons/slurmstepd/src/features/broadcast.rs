@@ -30,7 +30,8 @@ impl Feature for Writers {
 
     async fn prepare(&'static self, step: &'static Step) -> Result<(), Failure> {
         // Only root can enter the spool.
-        match UnixListener::bind(step.stepd.spool.broadcast_socket(step.stepd.serial)) {
+        let bound = step.stepd.spool.bind_broadcast(step.stepd.serial);
+        match bound.and_then(|it| it.set_nonblocking(true).and_then(|()| UnixListener::from_std(it))) {
             Ok(listener) => {
                 self.listening.set(Some(spawn_local(self.listen(step, listener)).abort_handle()))
             }
@@ -41,7 +42,7 @@ impl Feature for Writers {
 
     /// slurmd removes what a writer leaves that is killed by this.
     async fn clean_up(&'static self, step: &'static Step) {
-        let _ = std::fs::remove_file(step.stepd.spool.broadcast_socket(step.stepd.serial));
+        step.stepd.spool.remove_broadcast_socket(step.stepd.serial);
         self.listening.take().inspect(AbortHandle::abort);
     }
 

@@ -24,6 +24,7 @@ fn read(name: &str, bytes: &[u8]) -> Result<(), Error> {
         0x0302 => load::<JobRecord>(1, bytes),
         0x0303 => load::<Work>(Serial(1), bytes),
         0x0304 => load::<Progress>(Serial(1), bytes),
+        0x0305 => load::<Drain>("1".into(), bytes),
         0x0320 => load::<slurmd_link::ClockRecord>("cpu", bytes),
         other => panic!("no reader for kind {other:#06x}"),
     }
@@ -107,6 +108,7 @@ proptest! {
             prop_assert!(is_refused_or_stable::<JobRecord>(kind, body));
             prop_assert!(is_refused_or_stable::<Work>(kind, body));
             prop_assert!(is_refused_or_stable::<Progress>(kind, body));
+            prop_assert!(is_refused_or_stable::<Drain>(kind, body));
         }
     }
 }

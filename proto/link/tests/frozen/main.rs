@@ -128,6 +128,7 @@ fn node_records_are_frozen() {
         ("node", records::node()),
         ("node-bare", records::bare_node()),
         ("node-action", records::node_with_action()),
+        ("node-clock", records::node_with_clock()),
     ];
     assert_stored_and_loaded(&"key".to_owned(), "key.node", &samples);
 }
@@ -141,8 +142,24 @@ fn job_records_are_frozen() {
         ("job-epilog", aborted_job(PrologState::Passed, EndingStage::Epilog)),
         ("job-over", aborted_job(PrologState::Failed, EndingStage::Over { forget_at: 20 << 40 })),
         ("job-bare", records::bare_job()),
+        ("job-suspended", records::suspended_job()),
     ];
     assert_stored_and_loaded(&70_001, "70001.job", &samples);
+}
+
+#[test]
+fn drains_are_frozen() {
+    let processes = vec![Process { pid: 4_000_026, start_ticks: 27 << 32 }];
+    let causes = [
+        ("drain-lasting", DrainCause::Lasting),
+        ("drain-spool", DrainCause::Spool),
+        ("drain-devices", DrainCause::Devices),
+        ("drain-plugins", DrainCause::Plugins),
+        ("drain-scripts", DrainCause::Scripts(vec![28, 70_029])),
+        ("drain-processes", DrainCause::Processes(processes)),
+    ];
+    let samples = causes.map(|(name, cause)| (name, records::drain(cause)));
+    assert_stored_and_loaded(&"12".to_owned(), "12.drain", &samples);
 }
 
 #[test]

@@ -14,12 +14,18 @@ pub fn node() -> NodeRecord {
             asked: 1_800_000_000_001,
             issued: Some(1_800_000_000_002),
         }),
+        clock_offset: None,
+        resumes: None,
         reboot_action: None,
     }
 }
 
 pub fn node_with_action() -> NodeRecord {
     NodeRecord { reboot_action: Some("cold".into()), ..node() }
+}
+
+pub fn node_with_clock() -> NodeRecord {
+    NodeRecord { clock_offset: Some(-(21 << 40)), resumes: Some((22, 23 << 40)), ..bare_node() }
 }
 
 pub fn bare_node() -> NodeRecord {
@@ -56,6 +62,10 @@ pub fn job() -> JobRecord {
         }),
         epilog_cgroups: Some(bare_cgroups()),
         resized: Some((5_000_000_014, 15)),
+        suspended: None,
+        started: None,
+        shared_until: None,
+        was_lost: None,
     }
 }
 
@@ -70,6 +80,20 @@ pub fn aborted_job(prolog: PrologState, stage: EndingStage) -> JobRecord {
 
 pub fn bare_job() -> JobRecord {
     JobRecord { job: 18, ..JobRecord::default() }
+}
+
+pub fn suspended_job() -> JobRecord {
+    JobRecord {
+        suspended: Some(true),
+        started: Some(5_000_000_024),
+        shared_until: Some(5_000_000_025),
+        was_lost: Some(()),
+        ..bare_job()
+    }
+}
+
+pub fn drain(cause: DrainCause) -> Drain {
+    Drain { reason: "reason".into(), is_sent: cause == DrainCause::Lasting, cause }
 }
 
 pub fn progress(status: Option<u32>) -> Progress {

@@ -1,7 +1,7 @@
 //! Our own formats: the link's frames and the spool's records.
 
 use slurmd_link::{
-    ClockRecord, Command, Error, Framed, JobRecord, NodeRecord, Progress, Reply, Serial, Spool,
+    ClockRecord, Command, Drain, Error, Framed, JobRecord, NodeRecord, Progress, Reply, Serial, Spool,
     Work, negotiate,
 };
 
@@ -20,6 +20,7 @@ pub const TARGET: Target = Target {
         Parser { read: body::<JobRecord>, seeds: bodies::<JobRecord> },
         Parser { read: body::<Work>, seeds: bodies::<Work> },
         Parser { read: body::<Progress>, seeds: bodies::<Progress> },
+        Parser { read: body::<Drain>, seeds: bodies::<Drain> },
         Parser { read: body::<ClockRecord>, seeds: bodies::<ClockRecord> },
         Parser { read: connection, seeds: connections },
         Parser { read: file, seeds: frames },

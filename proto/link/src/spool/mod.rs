@@ -1,20 +1,23 @@
 //! The node's records: one frame to a file, each replaced whole or not at all.
 
-use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::{fmt, process};
+mod directory;
+mod spare;
+#[cfg(test)]
+mod tests;
 
-use nix::fcntl::{OFlag, openat, renameat};
-use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, unlinkat};
-use rustix::fs::{FlockOperation, flock};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 use slurmd_hash::Suite;
 
+use self::directory::{DRAFT, Directory};
+use self::spare::{Entry, Spare};
 use crate::frame::{HEADER_LEN, Header, seal};
 use crate::sections::Sectioned;
 use crate::{Drain, Error, Framed, JobRecord, NodeRecord, Progress, Work};
@@ -23,6 +26,9 @@ use crate::{Drain, Error, Framed, JobRecord, NodeRecord, Progress, Work};
 const RECORD_VERSION: u16 = 1;
 const RECORD_SUITE: Suite = Suite::K12;
 const SOCKET: &str = "link";
+const BROADCAST_SOCKET: &str = "bcast";
+const SACK_SOCKET: &str = "sack.socket";
+const PROBE: &str = "probe";
 const RESERVE: &str = "reserve";
 const RESERVE_LEN: u64 = 2 << 20;
 /// Several blocks on any file system.
@@ -86,10 +92,6 @@ impl RecordError {
         if let Error::Io(cause) = &self.cause { cause.raw_os_error() } else { None }
     }
 
-    fn is_for_lack_of_space(&self) -> bool {
-        matches!(&self.cause, Error::Io(cause) if cause.kind() == io::ErrorKind::StorageFull)
-    }
-
     /// Renames the record out of the way, keeping it for whoever wants to look.
     pub fn set_aside(&self) -> io::Result<PathBuf> {
         let mut aside = self.path.clone().into_os_string();
@@ -110,17 +112,20 @@ pub struct Survey {
 #[derive(Debug)]
 pub struct Spool {
     path: PathBuf,
-    folder: File,
+    directory: Directory,
+    spare: Spare,
 }
 
 impl Spool {
     pub fn open(spool_dir: &Path, node: &str) -> io::Result<Self> {
+        let spare = spare::default_path(&Self::path(spool_dir, node), node);
+        Self::open_with_spare(spool_dir, node, &spare)
+    }
+
+    /// `spare` is made when it is first needed.
+    pub fn open_with_spare(spool_dir: &Path, node: &str, spare: &Path) -> io::Result<Self> {
         let path = Self::path(spool_dir, node);
-        let folder = File::open(&path).or_else(|_| {
-            DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-            File::open(&path)
-        })?;
-        Ok(Self { folder, path })
+        Ok(Self { directory: Directory::open_or_make(&path)?, path, spare: Spare::new(spare.into()) })
     }
 
     pub fn folder(&self) -> &Path {
@@ -138,32 +143,63 @@ impl Spool {
         paths.filter(|path| path.extension().is_some_and(|end| end == "damaged")).collect()
     }
 
-    fn file<R: Record>(&self, key: &R::Key) -> PathBuf {
-        self.path.join(name::<R>(key))
+    /// Why this process last had to use the spare directory.
+    pub fn take_fault(&self) -> Option<io::Error> {
+        self.spare.take_fault()
     }
 
-    fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
-        let mode = Mode::S_IRUSR | Mode::S_IWUSR;
-        Ok(openat(&self.folder, name, flags | OFlag::O_CLOEXEC, mode)?.into())
+    /// Whether the spool itself takes a record now, without its reserve. If so, what the spare
+    /// directory holds moves back, as after any change that the spool takes.
+    pub fn probe(&self) -> io::Result<()> {
+        let write = || self.directory.write(PROBE, &[0; 4096]).and(self.directory.remove(PROBE));
+        self.spare.change((&self.directory, PROBE), write, None)
     }
 
-    fn remove_file(&self, name: &str) {
-        let _ = unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir);
-    }
-
-    /// The link socket of a work, by a path that fits a socket address however long the spool's is.
+    /// The link socket of a work, by a path that fits a socket address. It holds in this process only.
     pub fn socket(&self, serial: Serial) -> PathBuf {
-        format!("/proc/self/fd/{}/{serial}.{SOCKET}", self.folder.as_raw_fd()).into()
+        self.socket_named(&format!("{serial}.{SOCKET}"))
+    }
+
+    /// Listens on that socket, in the place of any earlier one.
+    pub fn bind(&self, serial: Serial) -> io::Result<UnixListener> {
+        self.bind_named(&format!("{serial}.{SOCKET}"))
     }
 
     /// Where a step with PAM or plugins offers writers for broadcast files.
     pub fn broadcast_socket(&self, serial: Serial) -> PathBuf {
-        self.socket(serial).with_extension("bcast")
+        self.socket_named(&format!("{serial}.{BROADCAST_SOCKET}"))
+    }
+
+    pub fn bind_broadcast(&self, serial: Serial) -> io::Result<UnixListener> {
+        self.bind_named(&format!("{serial}.{BROADCAST_SOCKET}"))
+    }
+
+    pub fn remove_broadcast_socket(&self, serial: Serial) {
+        self.remove_named(&format!("{serial}.{BROADCAST_SOCKET}"));
     }
 
     /// Where slurmd makes and checks its stepds' tokens, under auth/slurm.
     pub fn sack_socket(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/sack.socket", self.folder.as_raw_fd()).into()
+        self.directory.path_of(SACK_SOCKET)
+    }
+
+    /// Where that socket is if the spool has refused it.
+    pub fn spare_sack_socket(&self) -> PathBuf {
+        self.spare.path.join(SACK_SOCKET)
+    }
+
+    pub fn bind_sack(&self) -> io::Result<UnixListener> {
+        self.bind_named(SACK_SOCKET)
+    }
+
+    fn socket_named(&self, name: &str) -> PathBuf {
+        let spare = self.spare.path.join(name);
+        if spare.exists() { spare } else { self.directory.path_of(name) }
+    }
+
+    fn bind_named(&self, name: &str) -> io::Result<UnixListener> {
+        let bind = |directory: &Directory| directory.bind(name);
+        self.spare.change((&self.directory, name), || bind(&self.directory), Some(&bind))
     }
 
     /// Sets space aside, so that a job which fills the disk still gets the epilog that empties it.
@@ -179,86 +215,103 @@ impl Spool {
         file.set_len(file.metadata().ok()?.len().checked_sub(RESERVE_SHARE)?).ok()
     }
 
-    /// Draws on the reserve if the disk is full.
+    /// Draws on the reserve if the disk is full, and uses the spare directory if all else fails.
     pub fn store<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
-        loop {
-            match self.store_if_room(key, record) {
-                Err(error) if error.is_for_lack_of_space() && self.draw_on_reserve().is_some() => {}
-                stored => return stored,
-            }
-        }
-    }
-
-    /// Not synced: a record must outlive the process, and a power cut ends the jobs too.
-    pub fn store_if_room<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
-        // tempfile goes by paths, but the descriptor holds whatever is mounted over the spool later.
-        let draft = format!("{}.draft", process::id());
-        let write = || -> Result<(), Error> {
-            let (kind, body) = record.to_body()?;
-            let frame = seal(RECORD_VERSION, Some(RECORD_SUITE), kind, &body)?;
-            self.open_file(&draft, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC)?
-                .write_all(&frame)?;
-            let renamed = renameat(&self.folder, &*draft, &self.folder, &*name::<R>(key));
-            Ok(renamed.map_err(io::Error::from)?)
-        };
-        write().map_err(|cause| {
-            self.remove_file(&draft);
-            RecordError { path: self.file::<R>(key), cause }
+        self.store_by(key, record, |name, frame| {
+            let replace = |directory: &Directory| directory.replace(name, frame);
+            let insist = || loop {
+                match replace(&self.directory) {
+                    Err(error)
+                        if error.kind() == io::ErrorKind::StorageFull
+                            && self.draw_on_reserve().is_some() => {}
+                    stored => return stored,
+                }
+            };
+            self.spare.change((&self.directory, name), insist, Some(&replace))
         })
     }
 
+    /// For new work, which a spool in trouble should refuse.
+    pub fn store_if_room<R: Record>(&self, key: &R::Key, record: &R) -> Result<(), RecordError> {
+        self.store_by(key, record, |name, frame| {
+            self.spare.change((&self.directory, name), || self.directory.replace(name, frame), None)
+        })
+    }
+
+    fn store_by<R: Record>(
+        &self,
+        key: &R::Key,
+        record: &R,
+        write: impl FnOnce(&str, &[u8]) -> io::Result<()>,
+    ) -> Result<(), RecordError> {
+        let name = name::<R>(key);
+        let store = || -> Result<(), Error> {
+            let (kind, body) = record.to_body()?;
+            Ok(write(&name, &seal(RECORD_VERSION, Some(RECORD_SUITE), kind, &body)?)?)
+        };
+        store().map_err(|cause| RecordError { path: self.path.join(&name), cause })
+    }
+
     pub fn load<R: Record>(&self, key: &R::Key) -> Result<Option<R>, RecordError> {
-        let read = || -> Result<Option<R>, Error> {
-            let mut bytes = Vec::new();
-            match self.open_file(&name::<R>(key), OFlag::O_RDONLY) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-                other => other?.read_to_end(&mut bytes)?,
-            };
+        let name = name::<R>(key);
+        let (place, bytes) = match self.spare.read(&name) {
+            Ok(None) => (&self.path, self.directory.read(&name)),
+            Ok(Some(bytes)) if bytes.is_empty() => return Ok(None),
+            found => (&self.spare.path, found),
+        };
+        let parse = || -> Result<Option<R>, Error> {
+            let Some(bytes) = bytes? else { return Ok(None) };
             let (header, body) =
                 bytes.split_first_chunk::<HEADER_LEN>().ok_or(Error::Damaged("cut short"))?;
             Header::parse(header)?.open(body).map(Some)
         };
-        read().map_err(|cause| RecordError { path: self.file::<R>(key), cause })
+        parse().map_err(|cause| RecordError { path: place.join(name), cause })
     }
 
     /// For a record that several processes change. The lock ends with the process at the latest.
     pub fn try_lock(&self) -> bool {
-        flock(&self.folder, FlockOperation::NonBlockingLockExclusive)
-            != Err(rustix::io::Errno::WOULDBLOCK)
+        self.directory.try_lock()
     }
 
     pub fn unlock(&self) {
-        let _ = flock(&self.folder, FlockOperation::Unlock);
+        self.directory.unlock();
     }
 
     pub fn remove<R: Record>(&self, key: &R::Key) {
-        self.remove_file(&name::<R>(key));
+        self.remove_named(&name::<R>(key));
     }
 
     /// The specification goes first: with it and no progress, the work would start again.
     pub fn remove_work(&self, serial: Serial) {
         self.remove::<Work>(&serial);
         self.remove::<Progress>(&serial);
-        self.remove_file(&format!("{serial}.{SOCKET}"));
+        self.remove_named(&format!("{serial}.{SOCKET}"));
+    }
+
+    fn remove_named(&self, name: &str) {
+        let (remove, note) = (|| self.directory.remove(name), |it: &Directory| it.replace(name, &[]));
+        let _ = self.spare.change((&self.directory, name), remove, Some(&note));
     }
 
     /// Lists the spool, and removes the drafts of processes that died while writing.
     pub fn survey(&self) -> io::Result<Survey> {
+        // In this order, a record that moves back meanwhile is seen.
+        let spare = self.spare.entries()?;
+        let mut names = BTreeSet::from_iter(self.directory.names()?);
+        for (name, entry) in spare {
+            let _ = if entry == Entry::Removal { names.remove(&name) } else { names.insert(name) };
+        }
         let mut survey = Survey::default();
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            let name = entry.file_name();
-            let Some((key, extension)) = name.to_str().and_then(|name| name.split_once('.')) else {
-                continue;
-            };
+        for name in &names {
+            let Some((key, extension)) = name.split_once('.') else { continue };
             match extension {
                 JobRecord::EXTENSION => survey.jobs.extend(key.parse::<u32>()),
                 Drain::EXTENSION => survey.drains.extend([key.to_owned()]),
                 Work::EXTENSION | Progress::EXTENSION | SOCKET => {
                     survey.works.extend(key.parse().map(Serial))
                 }
-                "draft" if !Path::new("/proc").join(key).exists() => {
-                    drop(fs::remove_file(entry.path()))
+                DRAFT if !Path::new("/proc").join(key).exists() => {
+                    drop(self.directory.remove(name))
                 }
                 _ => {}
             }
@@ -269,47 +322,4 @@ impl Spool {
 
 fn name<R: Record>(key: &R::Key) -> String {
     format!("{key}.{}", R::EXTENSION)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn spool_with_jobs() -> (tempfile::TempDir, Spool) {
-        let folder = tempfile::tempdir().unwrap();
-        let spool = Spool::open(folder.path(), "n1").unwrap();
-        for job in [1, 2] {
-            spool.store(&job, &JobRecord { job, ..JobRecord::default() }).unwrap();
-        }
-        (folder, spool)
-    }
-
-    #[test]
-    fn a_damaged_record_is_set_aside_and_harms_no_other() {
-        let (_folder, spool) = spool_with_jobs();
-        let path = spool.file::<JobRecord>(&1);
-        let mut bytes = fs::read(&path).unwrap();
-        *bytes.last_mut().unwrap() ^= 1;
-        fs::write(&path, bytes).unwrap();
-
-        let error = spool.load::<JobRecord>(&1).unwrap_err();
-        assert!(error.to_string().ends_with("/1.job: damaged: wrong digest"), "{error}");
-        assert!(error.set_aside().unwrap().ends_with("1.job.damaged"));
-        assert_eq!(spool.survey().unwrap().jobs, [2].into());
-        assert_eq!(spool.load::<JobRecord>(&2).unwrap().unwrap().job, 2);
-    }
-
-    #[test]
-    fn every_truncation_reads_as_damage() {
-        let (_folder, spool) = spool_with_jobs();
-        let path = spool.file::<JobRecord>(&1);
-        let bytes = fs::read(&path).unwrap();
-        for len in 0..bytes.len() {
-            fs::write(&path, &bytes[..len]).unwrap();
-            assert!(
-                matches!(spool.load::<JobRecord>(&1).unwrap_err().cause, Error::Damaged(_)),
-                "{len} bytes"
-            );
-        }
-    }
 }
