@@ -134,16 +134,31 @@ pub fn kill_job(job: StepId, flags: KillFlags) -> Message {
     })
 }
 
-/// Asks the controller to take the node out of service. sinfo prints the reason as it is, to anyone.
+/// As the controller will show it. sinfo prints it as it is, to anyone.
+pub fn drain_reason(text: &str) -> String {
+    slurmd_log::abridged(text, LONGEST_REASON)
+}
+
+/// Asks the controller to take the node out of service.
 pub fn drain_request(node: &str, reason: &str) -> Message {
-    let reason = slurmd_log::abridged(reason, LONGEST_REASON);
-    let (state, reason) = (Some(node_state::DRAIN), Some(reason.into()));
+    let (state, reason) = (Some(node_state::DRAIN), Some(drain_reason(reason).into()));
     Message::UpdateNode(Box::new(UpdateNode {
         nodes: node.into(),
         state,
         reason,
         ..Default::default()
     }))
+}
+
+pub fn node_info_request(node: &str) -> Message {
+    Message::NodeInfoRequest(NodeInfoRequest { node_name: node.into(), show_flags: SHOW_ALL })
+}
+
+/// By the answer to [`node_info_request`], if that tells.
+pub fn is_in_service(answer: &Answer) -> Option<bool> {
+    let Answer::Reply(Message::NodeInfo(info)) = answer else { return None };
+    let is_drained = info.state & (node_state::DRAIN | node_state::FAIL) != 0;
+    Some(!is_drained && info.state & node_state::BASE_MASK != node_state::DOWN)
 }
 
 /// Drains the node ahead of a report for which the controller would, in words that name no cause.
@@ -153,12 +168,7 @@ pub async fn drain_ahead(
     node: &str,
     reason: &str,
 ) -> Result<(), ControllerError> {
-    let question = NodeInfoRequest { node_name: node.into(), show_flags: SHOW_ALL };
-    if let Answer::Reply(Message::NodeInfo(info)) =
-        controller.call(&Message::NodeInfoRequest(question)).await?
-        && info.state & (node_state::DRAIN | node_state::FAIL) == 0
-        && info.state & node_state::BASE_MASK != node_state::DOWN
-    {
+    if is_in_service(&controller.call(&node_info_request(node)).await?) == Some(true) {
         controller.call(&drain_request(node, reason)).await?;
     }
     Ok(())

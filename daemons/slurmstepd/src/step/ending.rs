@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use slurmd_cgroup::Member;
+use slurmd_link::{DrainCause, Process};
 use slurmd_release::{HookOwner, task_exit_line};
 use slurmd_sys::WaitStatus;
 use slurmd_sys::processes::Status;
@@ -132,7 +133,8 @@ impl Step {
         self.say(format!(
             "*** {subject} STEPD TERMINATED ON {node} AT {time} DUE TO JOB NOT ENDING WITH SIGNALS ***"
         ));
-        self.deliver(&slurmd_bridge::drain_request(node, &reason)).await;
+        let identify = |it: &Status| Process { pid: it.pid, start_ticks: it.start_ticks };
+        self.drain(&reason, DrainCause::Processes(survivors.iter().map(identify).collect())).await;
         true
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use slurmd_auth::Reader;
-use slurmd_link::{StepState, Tree};
+use slurmd_link::{Drain, DrainCause, StepState, Tree};
 use slurmd_rpc::{Answer, Backoff, Peer};
 use slurmd_wire::{
     Cancel, CompleteBatchScript, JobAccounting, JobRequeue, KillFlags, Message, ReturnCode,
@@ -71,7 +71,25 @@ impl Step {
         }
     }
 
+    /// For slurmd, which follows the cause from here on.
+    pub(super) fn record_drain(&self, reason: &str, cause: DrainCause) {
+        let drain = Drain { reason: slurmd_bridge::drain_reason(reason), cause, is_sent: true };
+        let stored = self.stepd.spool.store(&self.stepd.serial.to_string(), &drain);
+        stored.unwrap_or_else(|cause| warn!("cannot record the drain: {cause}"));
+    }
+
+    /// Waits for the controller. A node that is out of service already keeps its reason.
+    pub(super) async fn drain(&self, reason: &str, cause: DrainCause) {
+        self.record_drain(reason, cause);
+        let node = &self.stepd.node;
+        let answer = self.deliver(&slurmd_bridge::node_info_request(node)).await;
+        if slurmd_bridge::is_in_service(&answer) != Some(false) {
+            self.deliver(&slurmd_bridge::drain_request(node, reason)).await;
+        }
+    }
+
     pub(super) async fn drain_ahead(&self, reason: &str) {
+        self.record_drain(reason, DrainCause::Lasting);
         slurmd_bridge::drain_ahead(&self.stepd.peers.controller, &self.stepd.node, reason)
             .await
             .unwrap_or_else(|cause| warn!("cannot drain the node: {cause}"));

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use slurmd_cgroup::Member;
-use slurmd_link::MemoryLock;
+use slurmd_link::{DrainCause, MemoryLock};
 use slurmd_sys::child::{set_group, set_oom_score};
 use slurmd_sys::children::Spawned;
 use slurmd_sys::ticker::Ticker;
@@ -125,6 +125,7 @@ impl Step {
         match (remedy, self.kind) {
             (Remedy::DrainNode, Kind::Extern) => {
                 let reason = format!("Prolog error: job {job}: {}", failure.text);
+                self.record_drain(&reason, DrainCause::Lasting);
                 self.deliver(&slurmd_bridge::drain_request(node, &reason)).await;
             }
             (Remedy::DrainNode, Kind::Batch) => {
