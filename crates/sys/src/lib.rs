@@ -13,6 +13,7 @@ pub mod cpufreq;
 pub mod daemon;
 pub mod debugging;
 pub mod descriptors;
+pub mod fork_retry;
 pub mod limits;
 pub mod mounts;
 pub mod notices;

@@ -12,6 +12,7 @@ use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
 
 use crate::WaitStatus;
 use crate::child::{self, Child, set_group};
+use crate::fork_retry::ForkRetry;
 use crate::processes::signal_group;
 
 /// For each of SIGTERM and SIGKILL, what a script that is out of time gets to die of it.
@@ -66,13 +67,13 @@ impl Script<'_> {
             let _ = (&failure).write(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
             127
         };
+        let deadline = self.limit.and_then(|limit| Instant::now().checked_add(limit));
         // SAFETY: the child only allocates and makes system calls.
-        let pid = unsafe { child::fork(execute) }?;
+        let pid = ForkRetry::within(self.limit).run_blocking(|| unsafe { child::fork(execute) })?;
         drop((writer, failure));
         set_group(Some(pid), None);
 
         let mut running = Running::new(pid, reader, most);
-        let deadline = self.limit.and_then(|limit| Instant::now().checked_add(limit));
         if !running.wait(deadline, Running::has_ended) {
             let has_died = DEATHS.into_iter().any(|(signal, patience)| {
                 let _ = signal_group(pid, signal);

@@ -41,7 +41,7 @@ use crate::step::Step;
 use crate::waiting::{self, Awaited};
 
 /// How long an output file may take nothing, after its step has ended without it.
-const FILE_PATIENCE: Duration = Duration::from_secs(300);
+const BACKGROUND_WRITE_PATIENCE: Duration = Duration::from_secs(300);
 /// The same for an srun that runs. The kernel then goes on alone, unless srun sends more input.
 const SRUN_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -259,13 +259,13 @@ impl Io {
                     self.messages.written().await;
                     self.relay.to_files.drain().await;
                 };
-                if !self.has_files || timeout(FILE_PATIENCE, written).await.is_ok() {
+                if !self.has_files || timeout(BACKGROUND_WRITE_PATIENCE, written).await.is_ok() {
                     return;
                 }
             }
             error!(
                 "an output file has taken nothing for {} s, so output is lost",
-                FILE_PATIENCE.as_secs()
+                BACKGROUND_WRITE_PATIENCE.as_secs()
             );
         };
         let srun = async {

@@ -16,7 +16,7 @@ use super::{
 /// The most that leftover processes get after a normal end, however busy they are.
 pub(super) const LEFTOVER_PATIENCE: Duration = Duration::from_secs(10);
 /// How long an output file may take nothing before a doomed step goes on. The writing goes on too.
-pub(super) const FILE_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const FLUSH_FILES_PATIENCE: Duration = Duration::from_secs(10);
 /// For operations that keep a limit of their own, and may need a process that cannot be had.
 const SAFETY_NET: Duration = Duration::from_secs(30);
 
@@ -149,7 +149,7 @@ impl Machine {
                 // srun gives up 2 s after KillWait, and then exits with 0.
                 let most =
                     (self.since(Doomed)? + policy.kill_wait).max(self.entered + LAST_CALL / 2);
-                earliest(&[once(Doomed, FILE_PATIENCE), self.plan.has_srun.then_some(most)])
+                earliest(&[once(Doomed, FLUSH_FILES_PATIENCE), self.plan.has_srun.then_some(most)])
             }
             Stage::FlushingSrun => {
                 // Or else a trickle could keep the node for ever.

@@ -5,7 +5,7 @@ use slurmd_link::{RanksDone, Reply, Signal};
 use slurmd_wire::ReturnCode;
 
 use super::Operation::*;
-use super::stages::{FILE_PATIENCE, LEFTOVER_PATIENCE};
+use super::stages::{FLUSH_FILES_PATIENCE, LEFTOVER_PATIENCE};
 use super::*;
 
 const UNKILLABLE: Duration = Duration::from_secs(60);
@@ -251,7 +251,7 @@ fn a_process_that_will_not_die_is_the_node_s_fault() {
 #[test]
 fn a_reader_is_waited_for_while_the_job_lives_or_it_makes_progress() {
     for (flush, patience) in
-        [(FlushFiles, FILE_PATIENCE), (FlushSrun { has_failed: false }, LAST_CALL)]
+        [(FlushFiles, FLUSH_FILES_PATIENCE), (FlushSrun { has_failed: false }, LAST_CALL)]
     {
         let mut step = Bench::launched(plan(Kind::Tasks, 1));
         step.exit(0, PASSED);

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use slurmd_link::{Script, ScriptPlugins};
 use slurmd_spank::{Fault, Refusal};
 use slurmd_sys::children::Children;
+use slurmd_sys::fork_retry::ForkRetry;
 use tokio::time::timeout;
 
 use super::deadline::Deadline;
@@ -20,7 +21,7 @@ pub async fn run(
     entrances: &[OwnedFd],
 ) -> Result<(), Fault> {
     let deadline = Deadline::after(script.timeout);
-    let host = start_host(
+    let start = async || start_host(
         children,
         |_| slurmd_cgroup::enter(entrances),
         |PreparedProcess { child, line }, entered| {
@@ -28,7 +29,7 @@ pub async fn run(
             line.answer(entered.map_err(Refusal::from).and_then(call).map(|()| 0));
         },
     );
-    let host = host.map_err(Refusal::from)?;
+    let host = ForkRetry::within(script.timeout).run(start).await.map_err(Refusal::from)?;
     let _waiting = waiting::on(Awaited::Script, "SPANK plugins");
     let answer = deadline.wait_for(host.answer()).await.unwrap_or_else(|| {
         let seconds = script.timeout.unwrap_or_default().as_secs();

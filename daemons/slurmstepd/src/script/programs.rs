@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use slurmd_link::Variable;
 use slurmd_sys::WaitStatus;
 use slurmd_sys::alarm::Alarm;
+use slurmd_sys::child::Child;
 use slurmd_sys::children::Children;
+use slurmd_sys::fork_retry::ForkRetry;
 use slurmd_sys::script_runner::{Script, Streams};
 use tokio::time::timeout;
 use tracing::{debug, error};
@@ -52,11 +54,15 @@ enum Note {
     Starting(String),
     /// The program has passed, and its background work holds its output.
     AwaitingBackground,
-    /// There is no status if its time ran out.
-    Ended {
-        status: Option<u32>,
-        output: Option<String>,
+    Passed {
         was_outlasted: bool,
+    },
+    Failed {
+        status: u32,
+        output: String,
+    },
+    TimedOut {
+        output: String,
     },
     NotRun(String),
     AllPassed,
@@ -76,69 +82,69 @@ impl Programs<'_> {
         &self,
         children: &'static Children,
         name: &str,
-        find: impl FnOnce() -> Result<Vec<PathBuf>, String>,
+        find: impl Fn() -> Result<Vec<PathBuf>, String>,
     ) -> Result<(), Failure> {
-        let mut deadline = self.deadline();
+        let deadline = self.deadline();
         let entrances = Vec::from_iter(self.entrances.iter().map(AsFd::as_fd));
-        let helper = Helper::start(children, &entrances, |_, parent| {
-            parent.tell(
-                &find()
-                    .and_then(|paths| self.run_each(&paths, parent))
-                    .map_or_else(Note::NotRun, |()| Note::AllPassed),
-            )
-        });
+        let body = |_: &Child, parent: Parent<'_>| {
+            let ran = find().and_then(|paths| self.run_each(&paths, parent));
+            parent.tell(&ran.map_or_else(Note::NotRun, |()| Note::AllPassed))
+        };
+        let start = async || Helper::start(children, &entrances, body);
+        let helper = ForkRetry::within(self.limit).run(start).await;
         let mut helper =
             helper.map_err(|cause| Failure::not_run(format!("cannot run {name}: {cause}")))?;
-        let seconds = self.limit.unwrap_or_default().as_secs();
-        let limit = self.limit.map(|_| format!(", for at most {seconds} s")).unwrap_or_default();
-        let (mut path, mut awaited) = (name.to_owned(), format!("{name}{limit}"));
+        self.follow(children, &mut helper, name.into(), deadline).await?;
+        let _ = timeout(SLACK, helper.exit()).await;
+        Ok(())
+    }
+
+    /// Until the helper says that all have passed.
+    async fn follow(
+        &self,
+        children: &Children,
+        helper: &mut Helper,
+        mut path: String,
+        mut deadline: Deadline,
+    ) -> Result<(), Failure> {
+        let mut awaited = self.with_limit(&path);
         loop {
             let _waiting = waiting::on(Awaited::Script, awaited.clone());
-            let late = Note::Ended { status: None, output: None, was_outlasted: false };
-            let note = deadline.wait_for(helper.next()).await.map_or(Some(late), |it| Some(it?.0));
-            let (status, how, output) = match note {
-                Some(Note::Starting(next)) => {
-                    (awaited, path, deadline) = (format!("{next}{limit}"), next, self.deadline());
-                    continue;
-                }
-                Some(Note::AwaitingBackground) => {
-                    awaited = format!("what {path} left running, which holds its output");
-                    continue;
-                }
-                Some(Note::Ended { status: Some(0), was_outlasted, .. }) => {
-                    match was_outlasted {
-                        true => error!(
-                            "what {path} left running holds its output past the time limit, and is killed"
-                        ),
-                        false => debug!("{path} ended well"),
-                    }
-                    continue;
-                }
-                Some(Note::AllPassed) => {
-                    let _ = timeout(SLACK, helper.exit()).await;
-                    return Ok(());
-                }
-                Some(Note::NotRun(cause)) => return Err(Failure::not_run(cause)),
-                Some(Note::Ended { status: Some(status), output, .. }) => {
-                    (WaitStatus(status), format!("failed with {}", WaitStatus(status)), output)
-                }
-                Some(Note::Ended { output, .. }) => (
-                    WaitStatus::KILLED,
-                    format!("timed out after {seconds} s and was killed"),
-                    output,
-                ),
-                None => {
-                    let status = helper.exit().await;
-                    children.signal(nix::libc::SIGKILL);
-                    (
-                        WaitStatus::KILLED,
-                        format!("was killed, since its parent ended with {status}"),
-                        None,
-                    )
-                }
+            let heard = deadline.wait_for(helper.next()).await;
+            let Some((note, _)) = heard.ok_or_else(|| self.timed_out(&path, None))? else {
+                return Err(orphaned(children, helper, &path).await);
             };
-            return Err(Failure::new(status, format!("{path} {how}"), output));
+            match note {
+                Note::Starting(next) => {
+                    (awaited, path, deadline) = (self.with_limit(&next), next, self.deadline())
+                }
+                Note::AwaitingBackground => {
+                    awaited = format!("what {path} left running, which holds its output")
+                }
+                Note::Passed { was_outlasted: false } => debug!("{path} ended well"),
+                Note::Passed { was_outlasted: true } => error!(
+                    "what {path} left running holds its output past the time limit, and is killed"
+                ),
+                Note::Failed { status, output } => {
+                    let cause = format!("{path} failed with {}", WaitStatus(status));
+                    return Err(Failure::new(WaitStatus(status), cause, Some(output)));
+                }
+                Note::TimedOut { output } => return Err(self.timed_out(&path, Some(output))),
+                Note::NotRun(cause) => return Err(Failure::not_run(cause)),
+                Note::AllPassed => return Ok(()),
+            }
         }
+    }
+
+    fn with_limit(&self, path: &str) -> String {
+        let with = |limit: Duration| format!("{path}, for at most {} s", limit.as_secs());
+        self.limit.map_or_else(|| path.into(), with)
+    }
+
+    fn timed_out(&self, path: &str, output: Option<String>) -> Failure {
+        let seconds = self.limit.unwrap_or_default().as_secs();
+        let cause = format!("{path} timed out after {seconds} s and was killed");
+        Failure::new(WaitStatus::KILLED, cause, output)
     }
 
     fn deadline(&self) -> Deadline {
@@ -171,11 +177,20 @@ impl Programs<'_> {
             streams: Streams::Kept(OUTPUT_KEPT),
         };
         let ended = script.run(|| parent.tell(&Note::AwaitingBackground))?;
-        parent.tell(&Note::Ended {
-            status: ended.status.map(|status| status.0),
-            output: Some(String::from_utf8_lossy(ended.output.trim_ascii()).into()),
-            was_outlasted: ended.was_outlasted,
+        let output = String::from_utf8_lossy(ended.output.trim_ascii()).into();
+        parent.tell(&match ended.status {
+            Some(WaitStatus::SUCCESS) => Note::Passed { was_outlasted: ended.was_outlasted },
+            Some(WaitStatus(status)) => Note::Failed { status, output },
+            None => Note::TimedOut { output },
         });
         Ok(ended.status.is_some_and(WaitStatus::is_success))
     }
+}
+
+/// Ends the program of a helper that has died.
+async fn orphaned(children: &Children, helper: &mut Helper, path: &str) -> Failure {
+    let status = helper.exit().await;
+    children.signal(nix::libc::SIGKILL);
+    let cause = format!("{path} was killed, since its parent ended with {status}");
+    Failure::new(WaitStatus::KILLED, cause, None)
 }

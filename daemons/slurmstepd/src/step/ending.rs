@@ -9,6 +9,7 @@ use slurmd_cgroup::Member;
 use slurmd_link::{DrainCause, Process};
 use slurmd_release::{HookOwner, task_exit_line};
 use slurmd_sys::WaitStatus;
+use slurmd_sys::fork_retry::ForkRetry;
 use slurmd_sys::processes::Status;
 use slurmd_wire::StepId;
 use tokio::task::spawn_local;
@@ -20,7 +21,7 @@ use crate::io::log_echo;
 use crate::lifecycle::{LAST_CALL, Operation, Urgency};
 use crate::process::{self, Duty, Place, start_helper};
 use crate::script;
-use crate::task::{Epilog, FORK_RETRY};
+use crate::task::Epilog;
 use crate::waiting::{self, Awaited};
 
 const USER_EPILOG_LIMIT: Duration = Duration::from_secs(5);
@@ -62,14 +63,11 @@ impl Step {
     async fn run_task_epilog(&'static self, epilog: &Epilog) -> io::Result<WaitStatus> {
         let place = Place { cgroups: Some(Member::Step), in_private_mounts: true };
         let errors = self.io.messages.stderr().ok_or(io::ErrorKind::NotConnected)?;
-        let mut helper = loop {
-            match start_helper(self, (Duty::TaskEpilog(epilog.clone()), place), &[errors.as_fd()])
-                .await
-            {
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => sleep(FORK_RETRY).await,
-                started => break started?,
-            }
+        let start = async || {
+            start_helper(self, (Duty::TaskEpilog(epilog.clone()), place), &[errors.as_fd()]).await
         };
+        // The epilog's own time has not begun, and a step that is killed stops waiting.
+        let mut helper = ForkRetry::within(Some(Duration::MAX)).run(start).await?;
         self.processes.task_epilog.set(Some(helper.pid()));
         // The helper is the user's, who can stop it.
         let limit = epilog.limit.map_or(Duration::MAX, |limit| limit + LAST_CALL);

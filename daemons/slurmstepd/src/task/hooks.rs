@@ -17,9 +17,6 @@ use slurmd_sys::{WaitStatus, error_text};
 use super::directive::Directive;
 use super::{Environment, TaskProcess, become_owner, exit_variables};
 
-/// On a node that has no pid to spare.
-pub const FORK_RETRY: Duration = Duration::from_millis(200);
-const FORK_TRIES: u32 = 300;
 /// The exit code of a script that cannot be started, as in a shell.
 const NOT_EXECUTED: u8 = 127;
 
@@ -117,15 +114,7 @@ impl TaskProcess<'_> {
         }
         let environment = &self.environment(epilog.pid, &exit_variables(self.task())).0;
         let streams = Streams::To([null.as_fd(), errors]);
-        let run = || Script { path, environment, limit: epilog.limit, streams }.run(|| ());
-        let mut ended = run();
-        // Not for ever, since the lack may be that of the user's own limit.
-        for _ in 0..FORK_TRIES {
-            if ended.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                std::thread::sleep(FORK_RETRY);
-                ended = run();
-            }
-        }
+        let ended = Script { path, environment, limit: epilog.limit, streams }.run(|| ());
         let status = match ended {
             Ok(ended) => ended.status.unwrap_or(WaitStatus::KILLED),
             Err(error) => {

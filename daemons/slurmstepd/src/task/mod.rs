@@ -23,7 +23,7 @@ use slurmd_sys::child::{Child, set_group};
 use slurmd_sys::{affinity, error_text};
 
 pub use self::environment::{Environment, exit_variables};
-pub use self::hooks::{Epilog, FORK_RETRY};
+pub use self::hooks::Epilog;
 use crate::step::Step;
 
 pub struct TaskProcess<'a> {
