@@ -23,7 +23,6 @@ pub mod processes;
 pub mod script_runner;
 pub mod scripts;
 pub mod socket;
-mod socket_diag;
 pub mod terminal;
 pub mod threads;
 pub mod ticker;
