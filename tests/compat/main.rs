@@ -36,7 +36,7 @@ mod task_prolog;
 mod task_start;
 mod tree;
 mod trust;
-mod upkeep;
+mod maintenance;
 mod x11;
 
 use slurmd_tests::{Suite, run_tests};
@@ -51,7 +51,7 @@ fn main() -> std::process::ExitCode {
             tree::TESTS,
             elastic::TESTS,
             network::TESTS,
-            upkeep::TESTS,
+            maintenance::TESTS,
             registration::TESTS,
             daemon::TESTS,
             configless::TESTS,

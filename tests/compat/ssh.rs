@@ -102,9 +102,9 @@ fn a_login_sees_the_jobs_private_folders() {
 }
 
 fn a_login_gets_the_jobs_display() {
-    Screen::start();
+    XServer::start();
     with_private_folders(with_sshd(), "").set("PrologFlags", "X11").start();
-    assert_contains(&out(&format!("DISPLAY=:1 salloc --x11 {SSH} xdpyinfo")), Screen::SIZE);
+    assert_contains(&out(&format!("DISPLAY=:1 salloc --x11 {SSH} xdpyinfo")), XServer::SIZE);
 }
 
 fn logins_are_adopted_after_a_restart_and_a_switch_either_way() {

@@ -58,7 +58,7 @@ fn steps_span(cluster: &Cluster) {
         let ended = Instant::now();
         until_eq(|| out("squeue -hs -o %i"), format!("{job}.batch"));
         // A parent that expects other children than it has gives up on them after a minute.
-        assert!(ended.elapsed() < Duration::from_secs(40), "a parent waited for a stranger");
+        assert!(ended.elapsed() < Duration::from_secs(40), "a parent waited for a wrong child");
         assert_eq!(job.field("DerivedExitCode"), format!("{code}:0"));
     }
     write("go", "");

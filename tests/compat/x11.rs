@@ -17,7 +17,7 @@ pub const TESTS: &[Test] = &[
 const SHOW: &str = "sh -c 'echo $SLURMD_NODENAME $DISPLAY $XAUTHORITY'";
 
 fn chosen_nodes_reach_the_users_display() {
-    let screen = Screen::start();
+    let x_server = XServer::start();
     let cluster = Cluster::new(2).with_x11().set("SlurmdDebug", "debug5").start_beside_stock();
     for (option, chosen) in [("--x11", "n1 n2"), ("--x11=first", "n1"), ("--x11=last", "n2")] {
         let salloc = spawn(&format!(
@@ -30,7 +30,7 @@ fn chosen_nodes_reach_the_users_display() {
                 [node, display, file] if chosen.contains(node) => {
                     assert_matches(line, r" localhost:[2-9]\d\.0 /tmp/\.Xauthority-\w+$");
                     assert_eq!(out(&format!("stat -c '%U %a' {file}")), "alice 600");
-                    assert!(screen.admits(display, file) && !screen.admits(display, "/dev/null"));
+                    assert!(x_server.admits(display, file) && !x_server.admits(display, "/dev/null"));
                 }
                 [node, ":1"] if !chosen.contains(node) => {}
                 _ => panic!("{option} gave {line:?}"),
@@ -39,7 +39,7 @@ fn chosen_nodes_reach_the_users_display() {
         salloc.wait().exits(0);
         cluster.wait_no_steps();
     }
-    assert!(!cluster.log("n1").contains(Screen::COOKIE));
+    assert!(!cluster.log("n1").contains(XServer::COOKIE));
     assert_eq!(out(&format!("DISPLAY=:1 srun -wn1 {SHOW}")), "n1 :1");
 }
 
@@ -48,13 +48,13 @@ fn exists_like(pattern: &str) -> bool {
 }
 
 fn the_cookie_can_go_in_the_home_folder() {
-    Screen::start();
+    XServer::start();
     let cluster = Cluster::new(1).with_x11().set("X11Parameters", "home_xauthority");
     let cluster = cluster.start();
     let before = out("xauth list");
     let said = out("DISPLAY=:1 srun --x11 sh -c 'echo $XAUTHORITY; xauth list | wc -l; xdpyinfo'");
     assert!(
-        said.starts_with("/home/alice/.Xauthority\n2\n") && said.contains(Screen::SIZE),
+        said.starts_with("/home/alice/.Xauthority\n2\n") && said.contains(XServer::SIZE),
         "{said}"
     );
     cluster.wait_no_steps();
@@ -62,17 +62,17 @@ fn the_cookie_can_go_in_the_home_folder() {
 }
 
 fn a_display_outlasts_a_restart_and_a_switch_either_way() {
-    Screen::start();
+    XServer::start();
     let cluster = with_private_folders(Cluster::new(1), "").with_x11().start();
     across_restarts(&cluster, |switch| {
         let mut salloc = spawn("DISPLAY=:1 salloc --x11 bash");
-        let check = format!("srun xdpyinfo | grep -o -m1 {}\n", Screen::SIZE);
+        let check = format!("srun xdpyinfo | grep -o -m1 {}\n", XServer::SIZE);
         salloc.send(&check);
-        until_contains(|| salloc.stdout(), Screen::SIZE);
+        until_contains(|| salloc.stdout(), XServer::SIZE);
         switch();
         salloc.send(&check);
         assert!(!exists_like("/tmp/.Xauthority*"), "it belongs in the job's own /tmp");
-        until_eq(|| salloc.stdout(), format!("{0}\n{0}\n", Screen::SIZE));
+        until_eq(|| salloc.stdout(), format!("{0}\n{0}\n", XServer::SIZE));
         // As a tunnel ends, salloc shuts down a descriptor that it has closed. By then that may be
         // its connection to the controller.
         until("the tunnel is gone", || !root("ss -Htxp").contains("salloc"));

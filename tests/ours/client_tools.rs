@@ -48,7 +48,7 @@ fn sattach_hears_of_tasks_that_ended_before_it_came() {
 
 /// CVE-2020-27746.
 fn a_display_outlives_its_stepd_and_no_argument_shows_its_cookie() {
-    let screen = Screen::start();
+    let x_server = XServer::start();
     root("mv /usr/bin/xauth /usr/bin/xauth.real; install -m666 /dev/null /tmp/calls");
     let spy = r#"echo "$(id -un) $* $(env)" >>/tmp/calls
         [[ -e /tmp/broken && $* = *source* ]] && exit 1; exec /usr/bin/xauth.real "$@""#;
@@ -61,13 +61,13 @@ fn a_display_outlives_its_stepd_and_no_argument_shows_its_cookie() {
     let (display, file) = first.trim().split_once(' ').expect("two variables");
     kill(stepd_of("1.extern"), Signal::KILL);
     until_eq(|| cluster.log("n1").matches("X11 forwarding established").count(), 2);
-    assert!(screen.admits(display, file));
+    assert!(x_server.admits(display, file));
     salloc.send(show);
     assert_eq!(salloc.wait().exits(0).stdout, first.repeat(2));
     cluster.wait_no_steps();
     assert!(!exists(file));
     assert_contains(&read("/tmp/calls"), &format!("alice -q -f {file} source -"));
-    assert!(!(read("/tmp/calls") + &cluster.log("n1")).contains(Screen::COOKIE));
+    assert!(!(read("/tmp/calls") + &cluster.log("n1")).contains(XServer::COOKIE));
 
     write("/tmp/broken", "");
     let failed = run("DISPLAY=:1 srun --x11 printenv DISPLAY").exits(0);

@@ -1,4 +1,4 @@
-//! Crowds of idle and dribbling connections at each door, beside honest callers.
+//! Crowds of idle and dribbling connections at each socket, beside honest callers.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -9,11 +9,11 @@ use slurmd_tests::slurm_auth::{connect_as, uid_of};
 use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
-    test!(idle_strangers_make_way_for_a_ping_and_a_job),
+    test!(idle_connections_make_way_for_a_ping_and_a_job),
     test!(half_sent_requests_share_a_bounded_memory),
     test!(no_crowd_of_users_locks_a_steps_owner_out),
     test!(only_its_user_and_root_get_through_a_display).on(&[Debian::Trixie]),
-    test!(strangers_at_a_pmix_port_make_way_for_its_peers).on(&[Debian::Trixie]),
+    test!(idle_connections_at_a_pmix_port_make_way_for_its_peers).on(&[Debian::Trixie]),
 ];
 
 /// No connection ends merely because its time is up.
@@ -49,33 +49,33 @@ fn assert_serves(cluster: &Cluster) {
     assert_contains(&cluster.get("n1", "/healthz"), "204");
 }
 
-fn idle_strangers_make_way_for_a_ping_and_a_job() {
+fn idle_connections_make_way_for_a_ping_and_a_job() {
     let cluster = patient(1);
     cluster.start_controller();
     root("prlimit --nofile=2048 slurmd -N n1");
     cluster.wait_idle();
     let (slurmd, starts) = (cluster.pid("n1"), [&b""[..], b"\0", b"\0\0\x10\0", b"GET /healthz"]);
     let before = descriptors(slurmd);
-    let mut strangers = crowd(cluster.port("n1"), 5000, &starts);
+    let mut idle = crowd(cluster.port("n1"), 5000, &starts);
     for _ in 0..3 {
         // The evicted refuse it.
-        strangers.iter_mut().skip(2).step_by(4).for_each(|stream| drop(stream.write(b"x")));
+        idle.iter_mut().skip(2).step_by(4).for_each(|stream| drop(stream.write(b"x")));
         assert_serves(&cluster);
     }
-    strangers[..4000].iter().for_each(assert_closed);
+    idle[..4000].iter().for_each(assert_closed);
     assert!(descriptors(slurmd) <= before + 2048 / 8 + 16, "{}", descriptors(slurmd));
     let log = cluster.log("n1");
     assert_contains(&log, "newer connections needed its room");
     assert!(log.lines().count() < 200 && !log.contains("Too many open files"), "{log}");
-    drop(strangers);
+    drop(idle);
     until("slurmd has closed them all", || descriptors(slurmd) <= before + 4);
 }
 
 fn half_sent_requests_share_a_bounded_memory() {
     let cluster = patient(1).start();
     let start = [&(100_u32 << 20).to_be_bytes()[..], &vec![0; 60 << 20]].concat();
-    let strangers = crowd(cluster.port("n1"), 10, &[&start]);
-    strangers[..6].iter().for_each(assert_closed);
+    let idle = crowd(cluster.port("n1"), 10, &[&start]);
+    idle[..6].iter().for_each(assert_closed);
     assert_serves(&cluster);
     let peak = root(&format!("awk '/^VmHWM/ {{ print $2 }}' /proc/{}/status", cluster.pid("n1")));
     assert!(peak.parse::<u32>().expect("KiB") < 400 << 10, "{peak} KiB");
@@ -101,7 +101,7 @@ fn no_crowd_of_users_locks_a_steps_owner_out() {
 }
 
 fn only_its_user_and_root_get_through_a_display() {
-    let screen = Screen::start();
+    let x_server = XServer::start();
     let cluster = Cluster::new(1).with_x11().start();
     let step = spawn("DISPLAY=:1 srun --x11 sh -c 'echo $DISPLAY $XAUTHORITY; await go'");
     let said = until_contains(|| step.stdout(), "\n");
@@ -129,12 +129,12 @@ fn only_its_user_and_root_get_through_a_display() {
     for host in hosts {
         until("alice and root get through", || reaches("alice", host) && reaches("root", host));
     }
-    until("the user is admitted", || screen.admits(display, authority));
+    until("the user is admitted", || x_server.admits(display, authority));
     write("go", "");
     step.wait().exits(0);
 }
 
-fn strangers_at_a_pmix_port_make_way_for_its_peers() {
+fn idle_connections_at_a_pmix_port_make_way_for_its_peers() {
     let cluster = Cluster::new(2).set("SrunPortRange", "30000-30100");
     pmix::start(cluster, &[Daemons::Tested; 2]);
     let step = spawn("srun --mpi=pmix -N2 sh -c 'echo up; await go; exec ./ranks fence sum fence'");
@@ -145,7 +145,7 @@ fn strangers_at_a_pmix_port_make_way_for_its_peers() {
         .map(|port| crowd(port.parse().expect("a port"), 1000, &[b"", b"0"]))
         .collect();
     assert_eq!(crowds.len(), 2);
-    crowds.iter().flat_map(|strangers| &strangers[..700]).for_each(assert_closed);
+    crowds.iter().flat_map(|idle| &idle[..700]).for_each(assert_closed);
     write("go", "");
     assert_eq!(step.wait().exits(0).stdout.matches("sum 10").count(), 2);
 }

@@ -73,9 +73,9 @@ fn a_plugin_s_root_holds_without_proc_or_cgroups_in_sight() {
 }
 
 fn a_plugin_s_private_tmp_holds_the_x11_cookie() {
-    let _screen = Screen::start();
+    let _x_server = XServer::start();
     let cluster = prepared(Cluster::new(1), "", "true").with_x11().start();
-    assert_contains(&out("DISPLAY=:1 srun --x11 xdpyinfo"), Screen::SIZE);
+    assert_contains(&out("DISPLAY=:1 srun --x11 xdpyinfo"), XServer::SIZE);
     cluster.wait_no_steps();
     assert_eq!(root("find /tmp /var/private -name '.Xauthority*'"), "");
 }

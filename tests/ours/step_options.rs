@@ -1,10 +1,10 @@
 //! What our nodes refuse by name, and where their handling of rarer options goes beyond stock's.
 
-use slurmd_tests::cpufreq::{self, UNTOUCHED, clock};
+use slurmd_tests::cpufreq::{self, UNTOUCHED, frequency};
 use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
-    test!(clocks_go_back_whatever_ends_a_step),
+    test!(frequencies_go_back_whatever_ends_a_step),
     test!(what_is_lacking_is_named_to_the_user).on(&[Debian::Trixie, Debian::Testing]),
     test!(a_job_that_needs_a_switch_plugin_is_refused).on(&[Debian::Trixie, Debian::Testing]),
     test!(a_program_may_ask_to_be_traced).on(&[Debian::Trixie]),
@@ -13,12 +13,12 @@ pub const TESTS: &[Test] = &[
     test!(a_failure_on_the_first_node_ends_the_step_at_once).on(&[Debian::Testing]),
 ];
 
-fn clocks_go_back_whatever_ends_a_step() {
+fn frequencies_go_back_whatever_ends_a_step() {
     let cluster = cpufreq::cluster().set("LaunchParameters", "batch_step_set_cpu_freq").start();
     let job = Job::submit("-n2 --cpu-freq=performance", "echo up; await go");
     job.wait_output("up");
     let of_the_job = "performance 1000000-3000000";
-    assert_eq!([clock(0), clock(1)], [of_the_job; 2]);
+    assert_eq!([frequency(0), frequency(1)], [of_the_job; 2]);
     let hold = |rate: &str| {
         let options = format!("--jobid={job} --overlap -n2 --cpu-bind=cores --cpu-freq={rate}");
         let step = spawn(&format!("srun {options} sh -c 'echo $PPID; cat'"));
@@ -28,11 +28,11 @@ fn clocks_go_back_whatever_ends_a_step() {
     };
     let ((first, _), (_second, stepd)) = (hold("low"), hold("2000000-2500000:ondemand"));
     first.wait().exits(0);
-    assert_eq!(clock(1), "ondemand 2000000-2500000");
+    assert_eq!(frequency(1), "ondemand 2000000-2500000");
     cluster.stop_node("n1", Signal::KILL);
     kill(stepd, Signal::KILL);
     cluster.start_node("n1", "");
-    until_eq(|| [clock(0), clock(1)], [of_the_job; 2]);
+    until_eq(|| [frequency(0), frequency(1)], [of_the_job; 2]);
 
     // srun checks the governor against a file that its user can replace.
     out(&format!("(cat {CONF}; echo CpuFreqGovernors=Conservative) >own.conf"));
@@ -43,13 +43,13 @@ fn clocks_go_back_whatever_ends_a_step() {
     root(&format!("scontrol suspend {job}"));
     let other = Job::submit("-n2 --cpu-freq=ondemand", "echo up; await stop");
     other.wait_output("up");
-    assert_eq!(clock(0), "ondemand 1000000-3000000");
+    assert_eq!(frequency(0), "ondemand 1000000-3000000");
     root(&format!("scontrol suspend {other}; scontrol resume {job}"));
-    until_eq(|| clock(0), of_the_job);
+    until_eq(|| frequency(0), of_the_job);
     out(&format!("scancel {job} {other}"));
     cluster.wait_idle();
     cluster.wait_no_steps();
-    assert_eq!([clock(0), clock(1)], [UNTOUCHED; 2]);
+    assert_eq!([frequency(0), frequency(1)], [UNTOUCHED; 2]);
     assert!(!exists("/var/lib/slurm/n1/slurmd-rs.n1/cpu.clocks"));
 }
 

@@ -5,7 +5,7 @@ use crate::{Cluster, read, write};
 
 pub const UNTOUCHED: &str = "schedutil 1000000-3000000";
 
-/// One node with two cores whose clocks can be set.
+/// One node with two cores whose frequencies can be set.
 pub fn cluster() -> Cluster {
     let cluster = Pair::Cores.cluster();
     install();
@@ -30,7 +30,7 @@ pub fn install() {
 }
 
 /// The governor with its range, or userspace with its rate.
-pub fn clock(cpu: u32) -> String {
+pub fn frequency(cpu: u32) -> String {
     let value = |name| read(file(cpu, name)).trim().to_owned();
     match value("governor").as_str() {
         "userspace" => format!("userspace {}", value("setspeed")),

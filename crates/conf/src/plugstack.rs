@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use slurmd_sys::scripts::{glob, literal};
+use slurmd_sys::glob::{glob, literal};
 
 use crate::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};

@@ -1,7 +1,7 @@
 //! What `--cpu-freq` and `CpuFreqDef` ask of a CPU's frequency.
 
 use slurmd_launch::Host;
-use slurmd_link::{Clock, ClockRequest, Rate};
+use slurmd_link::{Frequency, FrequencyRequest, Rate};
 use slurmd_wire::{CpuFrequency, StepId};
 
 /// The one governor that runs at a given rate.
@@ -18,7 +18,7 @@ pub fn cpu_frequency_request(
     host: &Host<'_>,
     id: StepId,
     asked: CpuFrequency,
-) -> Result<Option<ClockRequest>, ForbiddenGovernor> {
+) -> Result<Option<FrequencyRequest>, ForbiddenGovernor> {
     let (site, parameters) = (&host.config.governors, host.config.launch_parameters);
     if (id.is_batch() && !parameters.batch_step_set_cpu_freq)
         || (id.is_interactive() && !parameters.interactive_step_set_cpu_freq)
@@ -33,7 +33,7 @@ pub fn cpu_frequency_request(
     let takes_default = max.is_none() || (min.is_some() && host.release.defaults_governor_of_range);
     let governor = chosen.or(site.default.filter(|_| takes_default)).map(Into::into);
     let wanted = max.is_some() || governor.is_some();
-    Ok(wanted.then(|| ClockRequest { cpus: Vec::new(), min, max, governor }))
+    Ok(wanted.then(|| FrequencyRequest { cpus: Vec::new(), min, max, governor }))
 }
 
 fn rate(value: u32) -> Option<Rate> {
@@ -68,7 +68,7 @@ pub struct CpuFrequencyOffer {
 
 impl CpuFrequencyOffer {
     /// The nearest to `request` that a CPU can come from its `original` settings.
-    pub fn meet(mut self, request: &ClockRequest, original: &Clock) -> Clock {
+    pub fn meet(mut self, request: &FrequencyRequest, original: &Frequency) -> Frequency {
         if self.rates.is_empty() {
             let step = original.max.saturating_sub(original.min) / (DERIVED_RATES - 1);
             let lower = (0..DERIVED_RATES - 1).map(|index| original.min + step * index);
@@ -117,10 +117,10 @@ mod tests {
     use super::*;
     use crate::testing::{config, host};
 
-    fn meet(governors: &[&str], rates: &[u32], min: Option<Rate>, max: Rate) -> Clock {
+    fn meet(governors: &[&str], rates: &[u32], min: Option<Rate>, max: Rate) -> Frequency {
         let governors = governors.iter().map(|&name| name.into()).collect();
-        let request = ClockRequest { min, max: Some(max), ..Default::default() };
-        let original = Clock { governor: "powersave".into(), min: 1000, max: 1630, speed: None };
+        let request = FrequencyRequest { min, max: Some(max), ..Default::default() };
+        let original = Frequency { governor: "powersave".into(), min: 1000, max: 1630, speed: None };
         CpuFrequencyOffer { governors, rates: rates.into() }.meet(&request, &original)
     }
 
@@ -143,10 +143,10 @@ mod tests {
 
     #[test]
     fn a_driver_without_a_list_or_userspace_is_held_by_its_limits() {
-        let pinned = Clock { governor: "powersave".into(), min: 1310, max: 1310, speed: None };
+        let pinned = Frequency { governor: "powersave".into(), min: 1310, max: 1310, speed: None };
         assert_eq!(meet(&["powersave"], &[], None, Rate::Middle), pinned);
         let range = meet(&["powersave"], &[], Some(Rate::Khz(1101)), Rate::SecondHighest);
-        assert_eq!(range, Clock { min: 1110, max: 1620, ..pinned });
+        assert_eq!(range, Frequency { min: 1110, max: 1620, ..pinned });
     }
 
     #[test]

@@ -225,8 +225,8 @@ mod tests {
         let send =
             |address, sender, data| deliver(spool, address, sender, data, Duration::from_secs(60));
         let mailbox = Mailbox::open(spool, NAME, owner).unwrap();
-        let stranger = send(b"sock.pmi2.7.0", (owner + 1, false), b"no").await;
-        assert!(matches!(stranger, Err(DeliveryError::NotOwner(NAME))));
+        let refused = send(b"sock.pmi2.7.0", (owner + 1, false), b"no").await;
+        assert!(matches!(refused, Err(DeliveryError::NotOwner(NAME))));
         send(b"sock.pmi2.7.0", (owner, false), b"one").await.unwrap();
         send(b"/elsewhere/sock.pmi2.7.0", (owner + 1, true), b"two").await.unwrap();
         assert_eq!([mailbox.receive().await, mailbox.receive().await], [b"one", b"two"]);

@@ -21,7 +21,7 @@ pub mod pam;
 pub mod pid_file;
 pub mod processes;
 pub mod script_runner;
-pub mod scripts;
+pub mod glob;
 pub mod socket;
 pub mod terminal;
 pub mod threads;

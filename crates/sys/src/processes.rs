@@ -94,7 +94,7 @@ pub fn descendants(root: u32, spared: &[u32]) -> Vec<Status> {
     family(root, |parent| {
         let listed = children(parent).into_iter().filter(|pid| !spared.contains(pid));
         let listed = listed.filter_map(Status::of);
-        // The pid may have been given to a stranger since, or the process to us.
+        // The pid may have been given to another process since, or the process to us.
         let ours = listed.filter(|process| [parent, root].contains(&process.parent));
         ours.filter(|process| seen.insert(process.pid)).collect()
     })

@@ -11,8 +11,8 @@ sections! {
     #[derive(Default)]
     pub struct TaskBinding {
         /// Absent, the task keeps what it inherits.
-        1 binding cpus: Option<Mask>,
-        2 binding memory: Option<MemoryPolicy>,
+        1 critical cpus: Option<Mask>,
+        2 critical memory: Option<MemoryPolicy>,
         /// For `--cpu-bind=verbose`.
         3 optional cpu_line: Option<BindingLine>,
         /// For `--mem-bind=verbose`.

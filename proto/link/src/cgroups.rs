@@ -25,12 +25,12 @@ sections! {
         /// The number in the name of each task's folder, in the order of the step's tasks.
         4 required tasks: Vec<u32>,
         /// Present under proctrack/cgroup.
-        5 binding tracking: Option<CgroupTracking>,
+        5 critical tracking: Option<CgroupTracking>,
         /// jobacct_gather/cgroup reads the tasks' counters.
         6 required measured: bool,
-        7 binding cpusets: Option<Cpusets>,
-        8 binding memory: Option<MemoryGrant>,
-        9 binding devices: Option<DeviceGrant>,
+        7 critical cpusets: Option<Cpusets>,
+        8 critical memory: Option<MemoryGrant>,
+        9 critical devices: Option<DeviceGrant>,
         /// In v1, each task has a folder in the cpuset hierarchy too.
         10 required task_cpusets: bool,
     }

@@ -6,7 +6,7 @@
 mod binding;
 mod cgroups;
 mod clients;
-mod clock;
+mod cpu_frequency;
 mod connection;
 mod directory;
 mod drain;
@@ -31,7 +31,7 @@ pub use cgroups::{
     MemoryRules,
 };
 pub use clients::{Attach, Attached, AttachedTask, Cookie, X11};
-pub use clock::{ChangedClock, Clock, ClockRecord, ClockRequest, Rate};
+pub use cpu_frequency::{ChangedFrequency, Frequency, FrequencyRecord, FrequencyRequest, Rate};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
 pub use directory::{Account, Directory};
 pub use drain::{Drain, DrainCause};

@@ -67,7 +67,7 @@ sections! {
         2 required settings: Settings,
         3 required work: Work,
         /// Run nothing: end and report the work of this slurmstepd, which has died.
-        4 binding salvage: Option<Progress>,
+        4 critical salvage: Option<Progress>,
         /// Where to go in order to leave slurmd's cgroup.
         5 optional cgroup_home: Option<CgroupHome>,
     }

@@ -29,7 +29,7 @@ sections! {
         /// The address families that the cluster uses.
         9 required ipv4: bool,
         10 required ipv6: bool,
-        32 binding pmix: Option<crate::Pmix>,
+        32 critical pmix: Option<crate::Pmix>,
     }
 }
 

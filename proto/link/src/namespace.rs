@@ -21,9 +21,9 @@ sections! {
         6 required whole_step: bool,
         /// As in Slurm 22.05, the scratch folder is itself the job's /tmp.
         7 required scratch_is_tmp: bool,
-        8 binding before_creation: Option<NamespaceScript>,
-        9 binding after_creation: Option<NamespaceScript>,
-        10 binding before_removal: Option<NamespaceScript>,
+        8 critical before_creation: Option<NamespaceScript>,
+        9 critical after_creation: Option<NamespaceScript>,
+        10 critical before_removal: Option<NamespaceScript>,
     }
 }
 

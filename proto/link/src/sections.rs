@@ -60,7 +60,7 @@ impl Writer {
     }
 
     /// May be absent, but a reader that does not know it must refuse the body.
-    pub fn binding<T: Serialize>(&mut self, tag: u16, value: &Option<T>) -> Result<(), Error> {
+    pub fn critical<T: Serialize>(&mut self, tag: u16, value: &Option<T>) -> Result<(), Error> {
         value.iter().try_for_each(|value| self.put(tag, MUST_UNDERSTAND, value))
     }
 
@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
         self.optional(tag)?.ok_or_else(|| Error::Unsupported(format!("section {tag} is missing")))
     }
 
-    pub fn binding<T: DeserializeOwned>(&mut self, tag: u16) -> Result<Option<T>, Error> {
+    pub fn critical<T: DeserializeOwned>(&mut self, tag: u16) -> Result<Option<T>, Error> {
         self.optional(tag)
     }
 
@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Declares a struct whose fields are sections: `TAG required|binding|optional name: Type`.
+/// Declares a struct whose fields are sections: `TAG required|critical|optional name: Type`.
 ///
 /// Inside another value it is serialised as a byte string, so such structs nest and still grow.
 macro_rules! sections {
@@ -234,7 +234,7 @@ mod tests {
         pub struct New {
             1 required name: String,
             2 optional hint: Option<u32>,
-            3 binding limit: Option<u32>,
+            3 critical limit: Option<u32>,
         }
     }
 

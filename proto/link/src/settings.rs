@@ -46,7 +46,7 @@ sections! {
         5 optional token_ttl: Option<Duration>,
         /// Under auth/slurm: where else to get tokens while the spool's SACK socket is unserved.
         /// The key never leaves slurmd.
-        52 binding sack_sockets: Option<Vec<OsString>>,
+        52 critical sack_sockets: Option<Vec<OsString>>,
     }
 }
 

@@ -17,7 +17,7 @@ sections! {
         /// The controller's resources, in its order.
         4 required resources: Vec<Resource>,
         /// Present under `OverMemoryKill`.
-        5 binding allowance: Option<Allowance>,
+        5 critical allowance: Option<Allowance>,
     }
 }
 

@@ -78,10 +78,10 @@ sections! {
         1 required patterns: Vec<OsString>,
         2 required environment: Vec<Variable>,
         /// For each file that the patterns match.
-        3 binding timeout: Option<Duration>,
+        3 critical timeout: Option<Duration>,
         /// Those of the job's extern step, under `PrologFlags=RunInJob`.
-        4 binding cgroups: Option<Cgroups>,
-        34 binding plugins: Option<crate::ScriptPlugins>,
+        4 critical cgroups: Option<Cgroups>,
+        34 critical plugins: Option<crate::ScriptPlugins>,
     }
 }
 
@@ -96,21 +96,21 @@ sections! {
         6 required policy: Policy,
         /// The protocol version of the release whose wording and defaults the user sees.
         7 required release: u16,
-        8 binding batch: Option<Batch>,
-        9 binding srun: Option<Srun>,
-        10 binding terminal: Option<Terminal>,
+        8 critical batch: Option<Batch>,
+        9 critical srun: Option<Srun>,
+        10 critical terminal: Option<Terminal>,
         /// Absent where the controller does not know of the step.
-        11 binding tree: Option<Tree>,
-        12 binding cgroups: Option<Cgroups>,
+        11 critical tree: Option<Tree>,
+        12 critical cgroups: Option<Cgroups>,
         /// One for each task.
-        13 binding bindings: Option<Vec<TaskBinding>>,
-        34 binding plugins: Option<crate::StepPlugins>,
-        14 binding accounting: Option<Accounting>,
-        15 binding namespace: Option<Namespace>,
+        13 critical bindings: Option<Vec<TaskBinding>>,
+        34 critical plugins: Option<crate::StepPlugins>,
+        14 critical accounting: Option<Accounting>,
+        15 critical namespace: Option<Namespace>,
         /// The tasks run in a PAM session.
-        16 binding pam: Option<()>,
+        16 critical pam: Option<()>,
         /// An extern step: it runs no program of the user's, and makes the job's namespace.
-        17 binding container: Option<()>,
+        17 critical is_extern: Option<()>,
         /// For an extern step.
         38 optional x11: Option<crate::X11>,
         /// The tasks get the display that the job's extern step offers.
@@ -125,17 +125,17 @@ sections! {
         /// Under `PrologFlags=RunInJob`, a stock slurmd leaves the epilog to the extern step.
         21 optional epilog_for_stock: Option<Script>,
         /// The tasks get a PMI server.
-        30 binding mpi: Option<crate::Mpi>,
-        42 optional clock: Option<crate::ClockRequest>,
+        30 critical mpi: Option<crate::Mpi>,
+        42 optional cpu_frequency: Option<crate::FrequencyRequest>,
         /// The tasks stop before their first instruction.
-        43 binding stops_for_debugger: Option<()>,
+        43 critical stops_for_debugger: Option<()>,
         /// The level up to which the slurmstepd's log goes to the first task's standard error too.
         44 optional log_echo: Option<u8>,
         45 optional memory_lock: Option<MemoryLock>,
         /// A task lasts until its cgroup is empty; if true, even after an exit code other than 0.
-        46 binding awaits_children: Option<bool>,
+        46 critical awaits_children: Option<bool>,
         /// Each task says this and fails, in place of running its program.
-        47 binding refusal: Option<String>,
+        47 critical refusal: Option<String>,
         /// A batch job does not run without the login environment that it asks for.
         57 optional login_failure: Option<LoginFailure>,
         /// `--kill-on-bad-exit`: srun ends the step when it hears of a failed task.
@@ -305,7 +305,7 @@ sections! {
     pub struct Progress {
         1 required stepd: Process,
         /// The wait status, once it is known and until it is delivered.
-        2 binding status: Option<u32>,
+        2 critical status: Option<u32>,
         56 optional verdict: Option<Verdict>,
         61 optional step: Option<crate::StepProgress>,
     }

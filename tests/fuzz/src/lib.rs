@@ -2,7 +2,7 @@
 
 mod samples;
 mod session;
-mod surroundings;
+mod fixtures;
 mod targets;
 
 pub use session::Session;

@@ -101,13 +101,13 @@ pub fn jobs() -> Vec<String> {
     format!("\n{shown}").split("\nJobId=").skip(1).map(Into::into).collect()
 }
 
-fn note_clocks(facts: &mut Facts, when: &str) {
-    let clocks = format!("{}, {}", cpufreq::clock(0), cpufreq::clock(1));
-    facts.insert(("node".into(), format!("CPU frequency {when}")), clocks);
+fn note_frequencies(facts: &mut Facts, when: &str) {
+    let frequencies = format!("{}, {}", cpufreq::frequency(0), cpufreq::frequency(1));
+    facts.insert(("node".into(), format!("CPU frequency {when}")), frequencies);
 }
 
 pub fn note_running(facts: &mut Facts) {
-    note_clocks(facts, "during the job");
+    note_frequencies(facts, "during the job");
     let sleeps = !processes("sleep 100000000").is_empty();
     facts.insert(("node".into(), "an extern step sleeps".into()), sleeps.to_string());
     if read(crate::CONF).contains("JobAcctGatherType") {
@@ -149,7 +149,7 @@ pub fn note_ended(facts: &mut Facts, output: Output) {
             facts.insert((place, "Reason".into()), steady(reason));
         }
     }
-    note_clocks(facts, "after the job");
+    note_frequencies(facts, "after the job");
     note_files(facts, output);
     if exists("/home/alice/.Xauthority") {
         facts.insert(("left".into(), "X11 cookies".into()), steady(&run("xauth -i list").stdout));

@@ -5,7 +5,7 @@
 enum { OK = 0, UNINITIALIZED = 1, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, NO_DRIVER = 9, LOST = 15 };
 
 typedef struct { const char *name, *uuid; unsigned minor, bus, gi, ci; unsigned long cpus; } device;
-typedef struct { char legacy[16]; unsigned numbers[5]; char address[32]; } pci;
+typedef struct { char old_address[16]; unsigned numbers[5]; char address[32]; } pci;
 typedef struct { unsigned engines[6], gpu_slices, compute_slices; unsigned long long mib; } size;
 
 static device gpus[] = {

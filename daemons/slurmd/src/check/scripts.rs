@@ -89,7 +89,7 @@ fn matches(
 ) -> impl Iterator<Item = PathBuf> + use<> {
     let mut paths = Vec::new();
     for pattern in crate::specification::script_patterns(&setup.host(release), scripts) {
-        match slurmd_sys::scripts::matches(&pattern) {
+        match slurmd_sys::glob::matches(&pattern) {
             Ok(found) => paths.extend(found),
             Err(cause) => report
                 .problem(Subject::Scripts, format!("{key}: {cause}"))

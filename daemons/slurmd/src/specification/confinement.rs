@@ -92,7 +92,7 @@ impl<'a> Grant<'a> {
             cgroups,
             accounting: slurmd_usage::plan(config, &node.uplink.tres.borrow(), facts),
             namespace: self.namespace(node, &step, release),
-            pam: (config.use_pam && step.container.is_none()).then_some(()),
+            pam: (config.use_pam && step.is_extern.is_none()).then_some(()),
             directory: Some(slurmd_step_socket::directory(
                 &self.credential.identity,
                 self.hosts(host),
@@ -155,7 +155,7 @@ impl<'a> Grant<'a> {
 
     /// A job keeps the mounts that it began with, whatever is reconfigured.
     fn namespace(&self, node: &Node, step: &Step, release: Release) -> Option<Namespace> {
-        if step.container.is_none()
+        if step.is_extern.is_none()
             && let Some(holder) = extern_step(node, self.id.job)
         {
             return holder.namespace;

@@ -162,7 +162,7 @@ pub async fn extern_step(
         policy: policy(host, false),
         tree: tree(node, credential, position, parent.as_deref()).await,
         x11: clients::forwarding(setup, credential, job.x11, version).await,
-        container: Some(()),
+        is_extern: Some(()),
         ..Default::default()
     };
     let step = plugins::attach(node, host, Origin::Extern { credential, rank }, step);

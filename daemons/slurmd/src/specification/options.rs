@@ -121,7 +121,7 @@ impl Common<'_> {
             Ok(None) => {}
             Ok(Some(mut request)) => {
                 request.cpus = self.own_cpus(setup, host, step);
-                step.clock = Some(request).filter(|request| !request.cpus.is_empty());
+                step.cpu_frequency = Some(request).filter(|request| !request.cpus.is_empty());
             }
             Err(cause) => warn(step, format!("--cpu-freq is ignored on {}: {cause}", host.node)),
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
-use slurmd_link::{ChangedClock, Clock, ClockRecord, ClockRequest, Progress};
+use slurmd_link::{ChangedFrequency, Frequency, FrequencyRecord, FrequencyRequest, Progress};
 use slurmd_placement::{CpuFrequencyOffer, USERSPACE};
 use slurmd_sys::cpufreq::CpuFreq;
 use tracing::{debug, error};
@@ -54,7 +54,7 @@ impl Feature for CpuFrequency {
 }
 
 async fn claim(step: &Step, claim: Claim) {
-    let Some(request) = &step.spec.clock else { return };
+    let Some(request) = &step.spec.cpu_frequency else { return };
     if request.cpus.first().is_none_or(|cpu| read(&CpuFreq::of(*cpu)).is_none()) {
         return debug!("this node's CPU frequency cannot be set");
     }
@@ -69,12 +69,12 @@ async fn claim(step: &Step, claim: Claim) {
     spool.unlock();
 }
 
-fn change(step: &Step, request: &ClockRequest, claim: Claim) {
+fn change(step: &Step, request: &FrequencyRequest, claim: Claim) {
     let (spool, own) = (&step.stepd.spool, step.stepd.serial);
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let stored = spool.load::<ClockRecord>(&KEY).inspect_err(|cause| error!("{cause}"));
+    let stored = spool.load::<FrequencyRecord>(&KEY).inspect_err(|cause| error!("{cause}"));
     let stored = stored.ok().flatten().filter(|record| record.boot == boot);
-    let mut record = stored.unwrap_or(ClockRecord { boot, ..Default::default() });
+    let mut record = stored.unwrap_or(FrequencyRecord { boot, ..Default::default() });
 
     let mut settings = Vec::new();
     for &cpu in &request.cpus {
@@ -82,7 +82,7 @@ fn change(step: &Step, request: &ClockRequest, claim: Claim) {
         let changed = match record.cpus.entry(cpu) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => match read(&driver).filter(|_| claim == Claim::Make) {
-                Some(original) => entry.insert(ChangedClock { original, claims: Vec::new() }),
+                Some(original) => entry.insert(ChangedFrequency { original, claims: Vec::new() }),
                 None => continue,
             },
         };
@@ -107,33 +107,33 @@ fn change(step: &Step, request: &ClockRequest, claim: Claim) {
     {
         return error!("the CPU frequency is left as it is: {cause}");
     }
-    for (cpu, clock) in settings {
-        debug!("CPU {cpu} gets {clock:?}");
-        write(&CpuFreq::of(cpu), &clock)
+    for (cpu, frequency) in settings {
+        debug!("CPU {cpu} gets {frequency:?}");
+        write(&CpuFreq::of(cpu), &frequency)
             .unwrap_or_else(|cause| error!("cannot set the CPU frequency: {cause}"));
     }
     record.cpus.retain(|cpu, changed| !changed.claims.is_empty() || !request.cpus.contains(cpu));
     if record.cpus.is_empty() {
-        spool.remove::<ClockRecord>(&KEY);
+        spool.remove::<FrequencyRecord>(&KEY);
     } else if claim == Claim::Release {
         spool.store(&KEY, &record).unwrap_or_else(|cause| error!("{cause}"));
     }
 }
 
-fn read(driver: &CpuFreq) -> Option<Clock> {
+fn read(driver: &CpuFreq) -> Option<Frequency> {
     let (governor, number) = (driver.words("governor").pop()?, |name| driver.numbers(name).pop());
     let speed = number("setspeed").filter(|_| governor == USERSPACE);
-    Some(Clock { governor, min: number("min_freq")?, max: number("max_freq")?, speed })
+    Some(Frequency { governor, min: number("min_freq")?, max: number("max_freq")?, speed })
 }
 
 /// Sets all that it can. Older kernels refuse a minimum above the maximum, even for a moment.
-fn write(driver: &CpuFreq, clock: &Clock) -> io::Result<()> {
-    let mut limits = [("min_freq", clock.min), ("max_freq", clock.max)];
-    if driver.numbers("max_freq").pop().is_some_and(|max| clock.min > max) {
+fn write(driver: &CpuFreq, frequency: &Frequency) -> io::Result<()> {
+    let mut limits = [("min_freq", frequency.min), ("max_freq", frequency.max)];
+    if driver.numbers("max_freq").pop().is_some_and(|max| frequency.min > max) {
         limits.reverse();
     }
     let [first, second] = limits.map(|(name, khz)| driver.set(name, khz));
-    let governor = driver.set("governor", &clock.governor);
-    let speed = clock.speed.map_or(Ok(()), |khz| driver.set("setspeed", khz));
+    let governor = driver.set("governor", &frequency.governor);
+    let speed = frequency.speed.map_or(Ok(()), |khz| driver.set("setspeed", khz));
     first.and(second).and(governor).and(speed)
 }

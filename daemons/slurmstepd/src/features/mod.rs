@@ -60,7 +60,7 @@ pub fn of(spec: &slurmd_link::Step, kind: Kind) -> Vec<Box<dyn Feature>> {
         when::<mpi::Mpi>(spec.mpi.is_some()),
         when::<x11::Display>(spec.x11.is_some()),
         when::<streams::Streams>(!streams_first),
-        when::<cpu_frequency::CpuFrequency>(spec.clock.is_some()),
+        when::<cpu_frequency::CpuFrequency>(spec.cpu_frequency.is_some()),
         when::<accounting::Accounting>(true),
     ];
     all.into_iter().flatten().collect()

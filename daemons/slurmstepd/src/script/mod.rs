@@ -102,7 +102,7 @@ async fn try_all(
         return called;
     }
     let find = || {
-        let paths = script.patterns.iter().map(|pattern| slurmd_sys::scripts::matches(pattern));
+        let paths = script.patterns.iter().map(|pattern| slurmd_sys::glob::matches(pattern));
         Ok(paths.collect::<Result<Vec<_>, _>>()?.concat())
     };
     let programs =

@@ -54,7 +54,7 @@ impl Step {
         let version = Version::from_wire(spec.release)
             .map_err(|error| refusal(ReturnCode::NOT_SUPPORTED, error))?;
         let release = Release::new(version);
-        let kind = match spec.container {
+        let kind = match spec.is_extern {
             Some(()) => Kind::Extern,
             None if id.is_batch() => Kind::Batch,
             None => Kind::Tasks,

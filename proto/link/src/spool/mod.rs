@@ -78,7 +78,7 @@ record!(JobRecord, 0x0302, u32, "job");
 record!(Work, 0x0303, Serial, "work");
 record!(Progress, 0x0304, Serial, "progress");
 record!(Drain, 0x0305, String, "drain");
-record!(crate::ClockRecord, 0x0320, &'static str, "clocks");
+record!(crate::FrequencyRecord, 0x0320, &'static str, "clocks");
 
 #[derive(Debug, thiserror::Error)]
 #[error("spool record {}: {cause}", path.display())]

@@ -1,4 +1,4 @@
-//! The sections of rarer options, and the record of CPU clocks.
+//! The sections of rarer options, and the record of CPU frequencies.
 
 use slurmd_link::*;
 
@@ -8,7 +8,7 @@ fn step(min: Rate, max: Rate, memory_lock: MemoryLock) -> Work {
     let mut work = work::bare_step();
     let Payload::Step(step) = &mut work.payload else { unreachable!() };
     let (min, max, governor) = (Some(min), Some(max), Some("ondemand".into()));
-    step.clock = Some(ClockRequest { cpus: vec![1, 300], min, max, governor });
+    step.cpu_frequency = Some(FrequencyRequest { cpus: vec![1, 300], min, max, governor });
     step.stops_for_debugger = Some(());
     step.log_echo = Some(5);
     step.memory_lock = Some(memory_lock);
@@ -45,10 +45,10 @@ fn a_relative_priority_is_frozen() {
 }
 
 #[test]
-fn clocks_are_frozen() {
-    let clock = |governor: &str, speed| Clock { governor: governor.into(), min: 1, max: 2, speed };
-    let claims = vec![(Serial(4), clock("userspace", Some(3)))];
-    let changed = ChangedClock { original: clock("ondemand", None), claims };
-    let record = ClockRecord { boot: "boot".into(), cpus: [(5, changed)].into() };
+fn frequencies_are_frozen() {
+    let frequency = |governor: &str, speed| Frequency { governor: governor.into(), min: 1, max: 2, speed };
+    let claims = vec![(Serial(4), frequency("userspace", Some(3)))];
+    let changed = ChangedFrequency { original: frequency("ondemand", None), claims };
+    let record = FrequencyRecord { boot: "boot".into(), cpus: [(5, changed)].into() };
     assert_stored_and_loaded(&"cpu", "cpu.clocks", &[("clocks", record)]);
 }

@@ -61,7 +61,7 @@ pub fn second_step() -> Work {
             before_removal: None,
             ..namespace(SECOND)
         }),
-        container: Some(()),
+        is_extern: Some(()),
         directory: Some(Directory { account: None, ..directory() }),
         ..no_options(step(SECOND))
     };
@@ -185,7 +185,7 @@ fn step([first, second, _]: [bool; 3]) -> Step {
         })),
         namespace: Some(namespace(FIRST)),
         pam: Some(()),
-        container: Some(()),
+        is_extern: Some(()),
         directory: Some(directory()),
         memory: Some((45, 46)),
         remarks: Some(vec![Remarks { lines: vec!["line".into()], errors: vec!["error".into()] }]),

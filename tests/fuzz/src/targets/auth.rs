@@ -19,7 +19,7 @@ use slurmd_wire::{
 };
 
 use self::packet::{DecodeResponse, EncodeResponse, Header};
-use crate::surroundings::{block_on, parts, with_files};
+use crate::fixtures::{block_on, parts, with_files};
 use crate::{Parser, Target, samples};
 
 const SECRET: &[u8] = b"0123456789abcdef";

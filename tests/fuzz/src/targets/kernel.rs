@@ -11,7 +11,7 @@ use slurmd_usage::process::sum_of;
 use slurmd_wire::Version;
 
 use super::{siblings, slurm_conf};
-use crate::surroundings::{parts, pick, with_files};
+use crate::fixtures::{parts, pick, with_files};
 use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {

@@ -19,7 +19,7 @@ use slurmd_wire::{
 };
 
 use super::{siblings, slurm_conf};
-use crate::surroundings::{parts, pick, with_files};
+use crate::fixtures::{parts, pick, with_files};
 use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {

@@ -1,11 +1,11 @@
 //! Our own formats: the link's frames and the spool's records.
 
 use slurmd_link::{
-    ClockRecord, Command, Drain, Error, Framed, JobRecord, NodeRecord, Progress, Reply, Serial, Spool,
+    FrequencyRecord, Command, Drain, Error, Framed, JobRecord, NodeRecord, Progress, Reply, Serial, Spool,
     Work, negotiate,
 };
 
-use crate::surroundings::{with_files, with_socket};
+use crate::fixtures::{with_files, with_socket};
 use crate::{Parser, Target, samples};
 
 const HEADER_LEN: usize = 48;
@@ -21,7 +21,7 @@ pub const TARGET: Target = Target {
         Parser { read: body::<Work>, seeds: bodies::<Work> },
         Parser { read: body::<Progress>, seeds: bodies::<Progress> },
         Parser { read: body::<Drain>, seeds: bodies::<Drain> },
-        Parser { read: body::<ClockRecord>, seeds: bodies::<ClockRecord> },
+        Parser { read: body::<FrequencyRecord>, seeds: bodies::<FrequencyRecord> },
         Parser { read: connection, seeds: connections },
         Parser { read: file, seeds: frames },
     ],

@@ -8,7 +8,7 @@ use slurmd_pmix::message::{Body, ByteOrder, Message};
 use slurmd_wire::pmi2::{FenceOut, Pair, RingSpan, Spawn, SpawnResult, TreeMessage};
 
 use super::wire::{at_each_version, versioned};
-use crate::surroundings::block_on;
+use crate::fixtures::block_on;
 use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {

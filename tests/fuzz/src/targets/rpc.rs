@@ -2,7 +2,7 @@
 
 use slurmd_wire::{Frame, Message, MsgType, Version};
 
-use crate::surroundings::pick;
+use crate::fixtures::pick;
 use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {

@@ -10,7 +10,7 @@ use slurmd_spank::Note;
 use slurmd_wire::FileBlock;
 
 use self::directive::Directive;
-use crate::surroundings::block_on;
+use crate::fixtures::block_on;
 use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {

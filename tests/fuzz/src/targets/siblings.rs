@@ -9,7 +9,7 @@ use slurmd_wire::Version;
 
 use super::slurm_conf::REQUIRED;
 use crate::samples::{self, quoted_in};
-use crate::surroundings::{add_devices, parts, pick, with_files, without_way_out};
+use crate::fixtures::{add_devices, parts, pick, with_files, without_way_out};
 use crate::{Parser, Target};
 
 pub const TARGET: Target = Target {

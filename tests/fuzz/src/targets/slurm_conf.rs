@@ -2,7 +2,7 @@
 
 use slurmd_conf::Config;
 
-use crate::surroundings::{parts, with_files, without_way_out};
+use crate::fixtures::{parts, with_files, without_way_out};
 use crate::{Parser, Target, samples};
 
 pub const REQUIRED: &str = "\nClusterName=c\nSlurmctldHost=ctl\n";

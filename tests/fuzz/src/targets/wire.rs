@@ -9,7 +9,7 @@ use slurmd_wire::{
     Message, NodeAddresses, SignedBroadcastCredential, SignedCredential, Version, Wire, sack,
 };
 
-use crate::surroundings::pick;
+use crate::fixtures::pick;
 use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {

@@ -1,4 +1,4 @@
-//! CPU clocks: what a step asks for, and what the CPUs had before.
+//! CPU frequencies: what a step asks for, and what the CPUs had before.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::sections::sections;
 
 /// `--cpu-freq`, with the site's default filled in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ClockRequest {
+pub struct FrequencyRequest {
     /// The kernel's numbers.
     pub cpus: Vec<u32>,
     pub min: Option<Rate>,
@@ -30,7 +30,7 @@ pub enum Rate {
 
 /// One CPU's cpufreq settings, in kHz.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Clock {
+pub struct Frequency {
     pub governor: String,
     pub min: u32,
     pub max: u32,
@@ -39,18 +39,18 @@ pub struct Clock {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ChangedClock {
-    pub original: Clock,
+pub struct ChangedFrequency {
+    pub original: Frequency,
     /// What each step on the CPU wants. The last has its way.
-    pub claims: Vec<(Serial, Clock)>,
+    pub claims: Vec<(Serial, Frequency)>,
 }
 
 sections! {
     /// Shared by the node's slurmstepds, under the spool's lock.
     #[derive(Default)]
-    pub struct ClockRecord {
+    pub struct FrequencyRecord {
         /// The kernel's id of the boot that this is about.
         1 required boot: String,
-        2 required cpus: BTreeMap<u32, ChangedClock>,
+        2 required cpus: BTreeMap<u32, ChangedFrequency>,
     }
 }

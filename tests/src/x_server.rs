@@ -3,18 +3,18 @@
 use crate::{Cluster, Debian, Shell, exists, out, sh, until};
 
 /// alice's display `:1`.
-pub struct Screen(());
+pub struct XServer(());
 
-impl Screen {
+impl XServer {
     pub const COOKIE: &str = "00c0ffee00c0ffee00c0ffee00c0ffee";
     pub const SIZE: &str = "321x123";
 
     pub fn start() -> Self {
         out(&format!("xauth add :1 . {} 2>&1; cp .Xauthority server.auth", Self::COOKIE));
         with_x(&format!("Xvfb :1 -noreset -auth server.auth -screen 0 {}x8", Self::SIZE)).spawn();
-        let screen = Self(());
-        until("Xvfb answers", || exists("/tmp/.X11-unix/X1") && screen.admits(":1", "server.auth"));
-        screen
+        let x_server = Self(());
+        until("Xvfb answers", || exists("/tmp/.X11-unix/X1") && x_server.admits(":1", "server.auth"));
+        x_server
     }
 
     /// Whether an X client gets to this server by `display`, with the cookies in `authority`.
