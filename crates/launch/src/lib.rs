@@ -57,8 +57,8 @@ mod slice;
 mod stdio;
 mod step;
 mod task_count;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod tree;
 mod unkillable;
 

@@ -1,5 +1,7 @@
 //! Inputs for the unit tests: job 7 of alice on n[1-3], seen from n3.
 
+#![allow(clippy::unwrap_used)]
+
 use slurmd_conf::Config;
 use slurmd_release::Release;
 use slurmd_wire::{

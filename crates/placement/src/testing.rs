@@ -1,23 +1,9 @@
 //! Inputs for the unit tests: made-up machines, as node n3.
 
 use slurmd_conf::Config;
-use slurmd_launch::Host;
-use slurmd_release::Release;
+pub use slurmd_launch::testing::{config, host, release};
 
 use crate::{Geometry, IdSet, Machine, NumaNode, SocketKind, SpecOrder, Topology};
-
-pub fn release(name: &str) -> Release {
-    Release::new(name.parse().unwrap())
-}
-
-pub fn config(settings: &str) -> Config {
-    let text = format!("ClusterName=c\nSlurmctldHost=ctl(10.0.0.1)\n{settings}\nNodeName=n[1-3]\n");
-    Config::parse(text, "/etc/slurm/slurm.conf").unwrap().config
-}
-
-pub fn host<'a>(config: &'a Config, name: &str) -> Host<'a> {
-    Host { config, release: release(name), node: "n3", hostname: "box", cpus: 8, pack_nodes: false }
-}
 
 /// From `CPUS:SOCKETS:CORES:THREADS | the CPUs of each core | the CPUs of each NUMA node`.
 pub fn machine(description: &str) -> Machine {
