@@ -9,6 +9,7 @@ pub const TESTS: &[Test] = &[
     test!(a_stepd_killed_among_its_tasks_keeps_the_status_of_those_that_had_ended),
     test!(a_stepd_outlasts_a_node_without_a_pid_to_spare),
     test!(salvage_waits_for_a_pid),
+    test!(an_epilog_waits_for_a_pid),
     test!(a_cancel_keeps_the_last_lines_of_a_batch_job_s_step).on(Debian::ALL),
     test!(leftovers_finish_their_file_before_the_report),
     test!(a_leftover_that_never_rests_holds_up_no_job),
@@ -98,6 +99,21 @@ fn salvage_waits_for_a_pid() {
     write(&format!("{group}/pids.max"), "max");
     assert_eq!(job.wait_state("FAILED").field("ExitCode"), "4:0");
     cluster.wait_idle();
+}
+
+fn an_epilog_waits_for_a_pid() {
+    script("/opt/epilog.2", "touch /tmp/first; until [ -e /tmp/go ]; do :; done");
+    script("/opt/epilog.1", ": >/tmp/second");
+    let cluster = Cluster::new(1).set("Epilog", "/opt/epilog.*");
+    let group = start_in_pids_cgroup(&cluster);
+    Job::submit("", "true");
+    until("the first epilog runs", || exists("/tmp/first"));
+    write(&format!("{group}/pids.max"), "1");
+    write("/tmp/go", "");
+    await_refused_forks(&group);
+    write(&format!("{group}/pids.max"), "max");
+    cluster.wait_idle();
+    assert!(exists("/tmp/second"));
 }
 
 /// More than there are tries for a slurmstepd that keeps dying.

@@ -24,6 +24,7 @@ mod prepared;
 mod protocol;
 mod reboot;
 mod reconfigure;
+mod refusing_files;
 mod restart;
 mod results;
 mod script_timeouts;
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
             endings::TESTS,
             generations::TESTS,
             spool::TESTS,
+            refusing_files::TESTS,
             step_options::TESTS,
             causes::TESTS,
             status::TESTS,

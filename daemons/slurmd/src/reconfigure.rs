@@ -111,6 +111,7 @@ impl OwnBinary {
             nix::sys::signal::SIGUSR2,
         ]);
         let _ = (mask.thread_block(), fcntl(listener, F_SETFD(FdFlag::empty())));
+        slurmd_log::flush();
         let error = command.exec();
         let _ = (mask.thread_unblock(), fcntl(listener, F_SETFD(FdFlag::FD_CLOEXEC)));
         error

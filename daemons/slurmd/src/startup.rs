@@ -156,7 +156,7 @@ fn named_descriptor(inherited: &mut BTreeMap<RawFd, OwnedFd>, variable: &str) ->
 
 fn open_spool(setup: &Setup) -> io::Result<Spool> {
     fs::create_dir_all(&setup.spool_dir)?;
-    fs::set_permissions(&setup.spool_dir, Permissions::from_mode(0o755))?;
+    let _ = fs::set_permissions(&setup.spool_dir, Permissions::from_mode(0o755));
     Spool::open(&setup.spool_dir, &setup.node.name)
 }
 

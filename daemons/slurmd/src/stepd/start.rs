@@ -74,11 +74,8 @@ impl Supervisor {
 
     /// The socket listens before the stepd exists, so that from here on a refused connection means a dead stepd.
     fn open_link(&self) -> io::Result<(UnixListener, UnixStream)> {
+        let listener = self.node.spool.bind(self.serial)?;
         let socket = self.node.spool.socket(self.serial);
-        let listener = UnixListener::bind(&socket).or_else(|_| {
-            let _ = std::fs::remove_file(&socket);
-            UnixListener::bind(&socket)
-        })?;
         let stream = std::os::unix::net::UnixStream::connect(&socket)?;
         stream.set_nonblocking(true)?;
         Ok((listener, UnixStream::from_std(stream)?))
