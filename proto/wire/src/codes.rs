@@ -144,6 +144,7 @@ pub mod job_state {
     pub const BASE_MASK: u32 = 0xff;
     pub const PENDING: u32 = 0;
     pub const RUNNING: u32 = 1;
+    pub const SUSPENDED: u32 = 2;
     pub const COMPLETE: u32 = 3;
     pub const CANCELLED: u32 = 4;
     pub const FAILED: u32 = 5;
@@ -167,6 +168,9 @@ pub mod node_state {
     pub const DOWN: u32 = 1;
     pub const IDLE: u32 = 2;
     pub const FUTURE: u32 = 6;
+    /// In an update: ends a drain, and leaves all else as it is.
+    pub const UNDRAIN: u32 = 0x40;
+    /// In an update: also ends `DOWN`, `FAIL` and a requested reboot.
     pub const RESUME: u32 = 0x100;
     pub const DRAIN: u32 = 0x200;
     pub const FAIL: u32 = 0x2000;

@@ -119,7 +119,7 @@ async fn was_queued(node: &Node, record: &JobRecord) -> bool {
     else {
         return true;
     };
-    let origin = info.origin(node.release(Version::NEWEST).version);
+    let origin = info.summary(node.release(Version::NEWEST).version, record.job);
     tracing::debug!("job {}: {origin:?}", record.job);
     origin.is_none_or(|origin| {
         !origin.is_batch && (origin.accrued || origin.submitted < origin.started)

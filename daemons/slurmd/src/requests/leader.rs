@@ -18,7 +18,7 @@ pub async fn confirm(node: &Node, job: u32, step: &Step) -> Result<(), LaunchFai
     let answer = node.uplink.controller.call(&Message::JobInfoRequest(question)).await;
     let cause = match answer {
         Ok(Answer::Reply(Message::JobInfo(info))) => {
-            match info.origin(node.release(Version::NEWEST).version) {
+            match info.summary(node.release(Version::NEWEST).version, leader) {
                 Some(origin) if origin.uid == step.user.uid => return Ok(()),
                 _ => "it is no running job of this user".into(),
             }

@@ -1,8 +1,9 @@
 //! What a node asks the controller about a job or about itself. The answers are long records made
 //! for `squeue` and `sinfo`, and only their beginnings are read.
 
+use super::shape::{self, Shape};
 use crate::codec::{Codec, Layout, fields, layout};
-use crate::{Bitmap, NO_VAL, Result, StepId, Text, Version};
+use crate::{Bitmap, Result, StepId, Text, Version, job_state};
 
 /// Before 25.11, only the job's number is sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,8 +63,31 @@ pub struct NodeInfo {
     pub next_state: u32,
     /// See [`node_state`](crate::node_state).
     pub state: u32,
+    /// The fields between the state and the reason, as they came.
+    pub skipped: Vec<u8>,
+    /// Why the node is drained or down.
+    pub reason: Option<Text>,
     pub rest: Vec<u8>,
 }
+
+const NODE_STATE_TO_REASON: &Shape = {
+    use Version as V;
+    &[
+        (V::V22_05, V::NEWEST, "s2222284"),
+        (V::V24_05, V::NEWEST, "s"),
+        (V::V22_05, V::NEWEST, "s4248s2 484"),
+        (V::V24_05, V::NEWEST, "2"),
+        (V::V22_05, V::NEWEST, "4"),
+        (V::V26_05, V::NEWEST, "4"),
+        (V::V22_05, V::NEWEST, "8888"),
+        (V::V23_02, V::NEWEST, "8"),
+        (V::V22_05, V::V24_11, "428s8"),
+        (V::V25_05, V::NEWEST, "828s"),
+        (V::V22_05, V::NEWEST, "sss sss sss"),
+        (V::V23_11, V::NEWEST, "ss"),
+        (V::V25_11, V::NEWEST, "s"),
+    ]
+};
 
 impl Layout for NodeInfo {
     fn layout(&mut self, c: &mut Codec) -> Result<()> {
@@ -71,8 +95,10 @@ impl Layout for NodeInfo {
         if self.count > 0 {
             fields!(c, self;
                 name, hostname, address, broadcast_address, certificate_flags since V25_05, port,
-                next_state, state, rest => Codec::rest,
+                next_state, state,
             );
+            c.named("skipped", |c| c.skip(NODE_STATE_TO_REASON, &mut self.skipped))?;
+            fields!(c, self; reason, rest => Codec::rest);
         }
         Ok(())
     }
@@ -97,74 +123,81 @@ pub struct JobInfo {
 
 layout!(JobInfo: count, time, last_backfill, records => Codec::rest);
 
-/// How a job came to run.
+/// How a job came to run, and how it stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct JobOrigin {
+pub struct JobSummary {
     pub uid: u32,
     pub is_batch: bool,
+    /// 0 if the controller has dropped the details of a finished job.
     pub submitted: i64,
+    /// 0 while it is pending.
     pub started: i64,
     /// The scheduler has seen it waiting.
     pub accrued: bool,
+    /// See [`job_state`].
+    pub state: u32,
+    /// A wait status, as is `derived_exit_code`.
+    pub exit_code: u32,
+    pub derived_exit_code: u32,
+    /// It rises at the requeue, before the run that is given up has ended.
+    pub restarts: u16,
 }
 
-/// The five wanted fields lie among some ninety, which are only stepped over. So the record is
-/// given by shape: a digit is a number of that many bytes, `s` a string, `a` an array of 32-bit
-/// numbers, `m` a bitmap, `f` the federation part, and `U`, `B`, `S`, `A` and `T` are the user, the
-/// batch flag and the times of submission, accrual and start. Each run is there from the first
-/// version to the last.
-const JOB_RECORD: [(Version, Version, &str); 14] = {
+/// `J`ob, `U`ser, `B`atch flag, state (`Q`), `R`estarts, `E`xit code, `D`erived exit code, and the
+/// times of `S`ubmission, `A`ccrual and s`T`art.
+const JOB_RECORD: &Shape = {
     use Version as V;
-    [
-        (V::V22_05, V::V22_05, "44s44s4 4U44s44 4B2112 284 444S8AT"),
-        (V::V23_02, V::V24_05, "44s44ss4s 4U44s44 4B4112 284 444S8AT"),
-        (V::V25_11, V::NEWEST, "8444"),
+    &[
+        (V::V22_05, V::V22_05, "44s44s4 JU44s44 QB211R"),
+        (V::V23_02, V::V24_05, "44s44ss4s JU44s44 QB411R"),
+        (V::V22_05, V::V24_05, "284 444S8AT 888888 4"),
+        (V::V24_05, V::V24_05, "as"),
+        (V::V22_05, V::V24_05, "8 ssssss4ss"),
+        (V::V23_02, V::V24_05, "s"),
+        (V::V22_05, V::V24_05, "ssssss s8 sss"),
+        (V::V24_05, V::V24_05, "s"),
+        (V::V22_05, V::V24_05, "sED"),
+        (V::V25_11, V::NEWEST, "8J44"),
         (V::V24_11, V::NEWEST, "sss4444sBs8ss8sss"),
         (V::V26_05, V::NEWEST, "s"),
-        (V::V24_11, V::NEWEST, "s8444ssfs44s4"),
-        (V::V24_11, V::V25_05, "4"),
-        (V::V24_11, V::NEWEST, "48s"),
+        (V::V24_11, V::NEWEST, "s84DEssfs44s4"),
+        (V::V24_11, V::V25_05, "J"),
+        (V::V24_11, V::NEWEST, "Q8s"),
         (V::V25_05, V::NEWEST, "s"),
-        (V::V24_11, V::NEWEST, "2sssss88441482sss42s48s4ssssssssUs4s"),
+        (V::V24_11, V::NEWEST, "2sssss8844148Rsss42s48s4ssssssssUs4s"),
         (V::V24_11, V::NEWEST, "s44T8as ssss s8 44m"),
-        (V::V24_11, V::NEWEST, "1 A8s444sm4222"),
+        (V::V24_11, V::NEWEST, "? A8s444sm4222"),
         (V::V25_05, V::NEWEST, "2"),
         (V::V24_11, V::NEWEST, "S"),
     ]
 };
 
 impl JobInfo {
-    /// Of the first record, which was asked for without details. `None` if it has another shape.
-    pub fn origin(&self, version: Version) -> Option<JobOrigin> {
-        let mut runs =
-            JOB_RECORD.iter().filter(|(first, last, _)| (*first..=*last).contains(&version));
-        let (mut bytes, mut origin) = (self.records.as_slice(), JobOrigin::default());
-        runs.try_for_each(|(.., shape)| step_over(&mut bytes, shape, &mut origin))?;
-        (0 < origin.submitted && origin.submitted <= origin.started).then_some(origin)
-    }
-}
-
-fn step_over(bytes: &mut &[u8], shape: &str, origin: &mut JobOrigin) -> Option<()> {
-    fn number(bytes: &mut &[u8], width: usize) -> Option<u64> {
-        Some(bytes.split_off(..width)?.iter().fold(0, |value, byte| value << 8 | u64::from(*byte)))
-    }
-    for field in shape.chars() {
-        match field {
-            'U' => origin.uid = number(bytes, 4)?.try_into().ok()?,
-            'B' => origin.is_batch = number(bytes, 2)? != 0,
-            'S' => origin.submitted = number(bytes, 8)?.cast_signed(),
-            'A' => origin.accrued = number(bytes, 8)? != 0,
-            'T' => origin.started = number(bytes, 8)?.cast_signed(),
-            's' | 'a' => {
-                let length = number(bytes, 4)? * if field == 'a' { 4 } else { 1 };
-                bytes.split_off(..usize::try_from(length).ok()?)?;
+    /// Of `job`, which was asked for without details. Its own record leads those of its array or
+    /// its heterogeneous job. `None` if that is another job's, or has another shape.
+    pub fn summary(&self, version: Version, job: u32) -> Option<JobSummary> {
+        let (mut id, mut found) = (None, JobSummary::default());
+        shape::walk(JOB_RECORD, version, &self.records, |field, bytes| {
+            match field {
+                'J' => id = Some(shape::take(bytes).map(u32::from_be_bytes)?),
+                'U' => found.uid = u32::from_be_bytes(shape::take(bytes)?),
+                'B' => found.is_batch = shape::take(bytes)? != [0; 2],
+                'Q' => found.state = u32::from_be_bytes(shape::take(bytes)?),
+                'R' => found.restarts = u16::from_be_bytes(shape::take(bytes)?),
+                'E' => found.exit_code = u32::from_be_bytes(shape::take(bytes)?),
+                'D' => found.derived_exit_code = u32::from_be_bytes(shape::take(bytes)?),
+                'S' => found.submitted = i64::from_be_bytes(shape::take(bytes)?),
+                'A' => found.accrued = shape::take(bytes)? != [0; 8],
+                'T' => found.started = i64::from_be_bytes(shape::take(bytes)?),
+                _ => return None,
             }
-            'm' if number(bytes, 4)? != u64::from(NO_VAL) => step_over(bytes, "s", origin)?,
-            'f' if number(bytes, 1)? != 0 => step_over(bytes, "s8s8s", origin)?,
-            _ => {
-                bytes.split_off(..field.to_digit(10).unwrap_or(0) as usize)?;
-            }
+            Some(())
+        })?;
+        let base = found.state & job_state::BASE_MASK;
+        if base == job_state::PENDING {
+            // It was the scheduler's forecast.
+            found.started = 0;
         }
+        (id == Some(job) && base <= job_state::OUT_OF_MEMORY).then_some(found)
     }
-    Some(())
 }

@@ -11,6 +11,7 @@ mod node;
 mod prolog;
 mod registration;
 mod reply;
+mod shape;
 mod step;
 
 use std::fmt;
