@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::config::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
-use crate::reader::{Reader, Sink};
+use crate::reader::{Reader, Sink, is_absent};
 use crate::syntax::{Setting, next_pair};
 
 const KEYS: &str = "\
@@ -66,7 +66,7 @@ impl CgroupConf {
     pub fn load(config: &Config) -> Result<(Self, Vec<Warning>), Error> {
         let path = config.path.with_file_name("cgroup.conf");
         let (mut keys, mut warnings) = (Keys::default(), Vec::new());
-        if !matches!(path.try_exists(), Ok(false)) {
+        if !is_absent(&path) {
             Reader::new(&path, &config.settings, &mut warnings).read(&mut keys)?;
         }
         File { config, settings: keys.0, warnings }.finish()

@@ -1,6 +1,7 @@
 //! Places in files, and what is said about them.
 
 use std::fmt;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -16,8 +17,14 @@ impl Location {
         Self { file: file.into(), line: None }
     }
 
-    pub(crate) fn error(&self, message: impl Into<String>) -> Error {
-        Error { location: self.clone(), message: message.into() }
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        Error { location: self.clone(), message: message.into(), unreadable: false }
+    }
+
+    /// For a file that could not be read. One that is over the limit has been.
+    pub(crate) fn read_error(&self, what: impl fmt::Display, cause: &io::Error) -> Error {
+        let unreadable = cause.kind() != io::ErrorKind::FileTooLarge;
+        Error { unreadable, ..self.error(format!("{what}: {cause}")) }
     }
 
     pub(crate) fn warning(&self, message: impl Into<String>) -> Warning {
@@ -47,9 +54,15 @@ pub struct Located<T> {
 pub struct Error {
     pub location: Location,
     pub message: String,
+    unreadable: bool,
 }
 
 impl Error {
+    /// Whether a file could not be opened or read, so that a later try may succeed.
+    pub fn is_unreadable(&self) -> bool {
+        self.unreadable
+    }
+
     /// For a fault that is passed over, with what comes of that.
     pub(crate) fn into_warning(self, outcome: &str) -> Warning {
         self.location.warning(format!("{}; {outcome}", self.message))

@@ -9,7 +9,7 @@ use crate::diagnostic::{Error, Located, Location, Warning, excerpt};
 use crate::hostlist::HostList;
 use crate::nodes::Node;
 use crate::number_list::NumberList;
-use crate::reader::{Reader, Sink};
+use crate::reader::{Reader, Sink, is_absent};
 use crate::settings::Settings;
 use crate::syntax::{Setting, leading_number, next_pair};
 
@@ -331,7 +331,7 @@ pub(crate) fn read(
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<GresLine>, Error> {
     let mut lines = Vec::new();
-    if !matches!(path.try_exists(), Ok(false)) {
+    if !is_absent(path) {
         Reader::new(path, settings, warnings).read(&mut lines)?;
     }
     Ok(lines)

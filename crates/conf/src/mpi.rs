@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
-use crate::reader::{Reader, Sink};
+use crate::reader::{Reader, Sink, is_absent};
 use crate::syntax::{Setting, next_pair};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl MpiConf {
             timeout: Duration::from_secs(300),
         };
         let (path, mut warnings) = (config.path.with_file_name("mpi.conf"), Vec::new());
-        if path.exists() {
+        if !is_absent(&path) {
             Reader::new(&path, &config.settings, &mut warnings).read(&mut conf)?;
         }
         Ok((conf, warnings))

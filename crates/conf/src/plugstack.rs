@@ -7,7 +7,7 @@ use slurmd_sys::scripts::{glob, literal};
 
 use crate::Config;
 use crate::diagnostic::{Error, Location, Warning, excerpt};
-use crate::reader::{Allowance, MAX_DEPTH};
+use crate::reader::{Allowance, MAX_DEPTH, is_absent};
 
 #[derive(Clone, Debug)]
 pub struct SpankLine {
@@ -70,12 +70,12 @@ impl Stack<'_> {
         self.found.sources.push(path.into());
         let bytes = match self.allowance.read(path) {
             Ok(bytes) => bytes,
-            Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(e) if e.kind() == ErrorKind::NotFound && is_absent(path) => return Ok(()),
             Err(e) if e.kind() == ErrorKind::IsADirectory => {
                 self.warnings.push(file.warning("Slurm reads no plugins from a directory"));
                 return Ok(());
             }
-            Err(e) => return Err(file.error(format!("cannot read: {e}"))),
+            Err(e) => return Err(file.read_error("cannot read", &e)),
         };
         let text = String::from_utf8_lossy(&bytes);
         for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
@@ -109,14 +109,21 @@ impl Stack<'_> {
     }
 
     fn include(&mut self, pattern: &str, at: &Location, depth: usize) -> Result<(), Error> {
-        let fail = |why: String| at.error(format!("include {}: {why}", excerpt(pattern)));
+        let what = format!("include {}", excerpt(pattern));
         if depth > MAX_DEPTH {
-            return Err(fail(format!("nested more than {MAX_DEPTH} deep")));
+            return Err(at.error(format!("{what}: nested more than {MAX_DEPTH} deep")));
+        }
+        // glob takes a plain name that it cannot examine for one that is not there.
+        let plain = at.file.with_file_name("").join(pattern);
+        if let Err(e) = plain.symlink_metadata()
+            && !is_absent(&plain)
+        {
+            return Err(at.read_error(what, &e));
         }
         let pattern = literal(&at.file.with_file_name("")).join(pattern);
         // A file that comes to match changes one of the folders on the way to it.
         self.found.sources.extend(pattern.ancestors().skip(1).flat_map(glob).flatten());
-        for path in glob(&pattern).map_err(|e| fail(e.to_string()))? {
+        for path in glob(&pattern).map_err(|e| at.read_error(&what, &e))? {
             if !path.is_dir() {
                 self.read(&path, depth)?;
             }

@@ -42,7 +42,7 @@ impl Allowance {
         if self.files > MAX_FILES || self.bytes > MAX_BYTES {
             let mib = MAX_BYTES >> 20;
             let limit = format!("a configuration is limited to {mib} MiB in {MAX_FILES} files");
-            return Err(io::Error::other(limit));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, limit));
         }
         Ok(bytes)
     }
@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
 
     /// Gives `sink` every line of the file. Returns the hash of all that was read.
     pub fn read(mut self, sink: &mut impl Sink) -> Result<u32, Error> {
-        let fail = |e| Location::whole(self.path).error(format!("cannot read: {e}"));
+        let fail = |e| Location::whole(self.path).read_error("cannot read", &e);
         let bytes = self.allowance.read(self.path).map_err(fail)?;
         self.read_bytes(&bytes, sink)
     }
@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
         // From 23.02 a name is relative to slurm.conf, and in 22.05 to the file that holds it.
         let mut path = self.path.with_file_name("").join(&name);
         let neighbour = at.file.with_file_name("").join(&name);
-        if !path.exists() && neighbour.exists() {
+        if is_absent(&path) && !is_absent(&neighbour) {
             path = neighbour;
         }
         if path.is_dir() {
@@ -154,10 +154,19 @@ impl<'a> Reader<'a> {
         if self.open.len() > MAX_DEPTH {
             return Err(fail(&format!("nested more than {MAX_DEPTH} deep")));
         }
-        let bytes = self.allowance.read(&path);
-        let bytes = bytes.map_err(|e| fail(&format!("cannot read {}: {e}", path.display())))?;
+        let bytes = self.allowance.read(&path).map_err(|e| {
+            let what = format!("Include {}: cannot read {}", excerpt(target), path.display());
+            at.read_error(what, &e)
+        })?;
         self.feed(&bytes, &path, sink)
     }
+}
+
+/// Whether an optional file is known not to be there. A link that leads nowhere is there: its
+/// target may be mounted later.
+pub(crate) fn is_absent(path: &Path) -> bool {
+    let absent = [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory];
+    path.symlink_metadata().is_err_and(|error| absent.contains(&error.kind()))
 }
 
 fn real_path(path: &Path) -> PathBuf {

@@ -1,7 +1,9 @@
 //! The settings that only some kinds of step read: CPU governors, and oci.conf.
 
-use crate::config::Config;
-use crate::diagnostic::{Location, Warning};
+use std::path::Path;
+
+use crate::diagnostic::{Error, Location, Warning};
+use crate::reader::{Allowance, is_absent};
 use crate::settings::Settings;
 
 /// The kernel's names, each with the shortest start of it that Slurm takes.
@@ -49,10 +51,13 @@ fn governor(word: &str) -> Option<&'static str> {
 }
 
 /// The first line of oci.conf that sets something.
-pub(crate) fn oci_runtime(config: &Config) -> Option<Location> {
-    let path = config.path.with_file_name("oci.conf");
-    let bytes = crate::reader::Allowance::default().read(&path).ok()?;
+pub(crate) fn oci_runtime(path: &Path) -> Result<Option<Location>, Error> {
+    if is_absent(path) {
+        return Ok(None);
+    }
+    let file = Location::whole(path);
+    let bytes = Allowance::default().read(path).map_err(|e| file.read_error("cannot read", &e))?;
     let is_setting = |line: &str| line.trim_start().starts_with(|first: char| first != '#');
-    let index = String::from_utf8_lossy(&bytes).lines().position(is_setting)?;
-    Some(Location { line: Some(index + 1), ..Location::whole(&path) })
+    let index = String::from_utf8_lossy(&bytes).lines().position(is_setting);
+    Ok(index.map(|index| Location { line: Some(index + 1), ..file }))
 }

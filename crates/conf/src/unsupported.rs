@@ -83,7 +83,7 @@ const TABLE: &[Row] = &[
     refuse("PrEpPlugins other than prep/script", "the plugin would not run around jobs",
         Key("PrEpPlugins", |c| !c.plugins.prep.is_empty())),
     refuse("oci.conf", "jobs would not run in their containers",
-        Found(crate::steps::oci_runtime)),
+        Found(|c| c.oci_runtime.clone())),
     refuse("SwitchType", "jobs would not get their share of the interconnect",
         Key("SwitchType", |c| c.plugins.switch.is_some())),
     refuse("SlurmctldParameters=enable_stepmgr", "nothing would manage the steps of a job",

@@ -1,7 +1,10 @@
 //! Everything that a node has, with each device's number.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use slurmd_conf::{HostList, Warning};
 use slurmd_release::Release;
@@ -25,8 +28,20 @@ pub struct Device {
     pub minor: u32,
 }
 
-/// Looks at a path. `None` is a file of another sort.
-pub(crate) type Examine<'a> = &'a dyn Fn(&str) -> io::Result<Option<Device>>;
+/// Looks at a path below `root`. `None` is a file of another sort.
+fn examine(root: &Path, path: &str) -> io::Result<Option<Device>> {
+    let status = fs::metadata(root.join(path.trim_start_matches('/')))?;
+    let kind = match status.file_type() {
+        sort if sort.is_char_device() => DeviceKind::Character,
+        sort if sort.is_block_device() => DeviceKind::Block,
+        _ => return Ok(None),
+    };
+    let (major, minor) = (nix::libc::major(status.rdev()), nix::libc::minor(status.rdev()));
+    Ok(Some(Device { kind, major, minor }))
+}
+
+/// What each file was when it was found.
+type Files = BTreeMap<String, Option<Device>>;
 
 /// Which variables a resource sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +106,8 @@ pub struct Inventory {
     pub(crate) resources: Vec<Resource>,
     cpu_count: u32,
     records: Vec<Record>,
+    root: PathBuf,
+    files: Files,
 }
 
 impl Inventory {
@@ -98,7 +115,7 @@ impl Inventory {
         node: &str,
         Declared { roles, mut records }: Declared,
         machine: &Machine,
-        examine: Examine,
+        root: &Path,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, Error> {
         for (name, _) in roles.iter().filter(|(_, role)| role.is_shared()) {
@@ -116,7 +133,7 @@ impl Inventory {
                 warnings.push(record.warning(format!("{title} at {paths} has no known UUID")));
             }
         }
-        check_files(&records, examine, warnings)?;
+        let files = check_files(&records, root, warnings)?;
 
         let vendors = records.iter().map(|record| record.flags & VENDOR_VARIABLES).collect();
         let resource = |(name, role): (String, Role)| {
@@ -130,7 +147,7 @@ impl Inventory {
             Resource {
                 id: gres_id(&name),
                 role,
-                units: if has_devices { units(&own, goes_by_uuid, examine) } else { Vec::new() },
+                units: if has_devices { units(&own, goes_by_uuid, &files) } else { Vec::new() },
                 vendors: if role == Role::Mps { Flags::ENV_NVML } else { vendors },
                 keeps_numbers: own.iter().any(|record| record.flags.contains(BY_UUID)),
                 name,
@@ -143,7 +160,20 @@ impl Inventory {
             resources: roles.into_iter().map(resource).collect(),
             cpu_count: machine.cpu_count,
             records,
+            root: root.into(),
+            files,
         })
+    }
+
+    pub fn has_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+
+    /// The files that were found, and are now gone or another device. Blocks.
+    pub fn missing_files(&self) -> Vec<String> {
+        let is_intact = |path: &str, found| examine(&self.root, path).ok() == Some(found);
+        let missing = self.files.iter().filter(|(path, found)| !is_intact(path, **found));
+        missing.map(|(path, _)| path.clone()).collect()
     }
 
     /// What the node registers.
@@ -162,9 +192,10 @@ impl Inventory {
 
 fn check_files(
     records: &[Record],
-    examine: Examine,
+    root: &Path,
     warnings: &mut Vec<Warning>,
-) -> Result<(), Error> {
+) -> Result<Files, Error> {
+    let mut files = Files::new();
     let (mut claimed, mut examined, mut missing) = (HashSet::new(), HashSet::new(), Vec::new());
     for record in records {
         for paths in record.devices() {
@@ -174,12 +205,14 @@ fn check_files(
             }
         }
         for path in record.paths().iter().filter(|&path| examined.insert(path)) {
-            match examine(path) {
-                Ok(Some(_)) => {}
-                Ok(None) => warnings
-                    .push(record.warning(format!(
-                        "{path} is not a device, so jobs cannot be kept from it"
-                    ))),
+            match examine(root, path) {
+                Ok(device) => {
+                    if device.is_none() {
+                        let why = format!("{path} is not a device, so jobs cannot be kept from it");
+                        warnings.push(record.warning(why));
+                    }
+                    files.insert(path.clone(), device);
+                }
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     missing.push((path, &record.location))
                 }
@@ -187,7 +220,7 @@ fn check_files(
             }
         }
     }
-    let Some((_, location)) = missing.first() else { return Ok(()) };
+    let Some((_, location)) = missing.first() else { return Ok(files) };
     let paths = HostList::from_names(missing.iter().map(|(path, _)| path));
     Err(Error::Waiting(format!("{paths} ({location})")))
 }
@@ -195,7 +228,7 @@ fn check_files(
 fn units(
     records: &[&Record],
     goes_by_uuid: impl Fn(&Record) -> bool,
-    examine: Examine,
+    files: &Files,
 ) -> Vec<Unit> {
     let numbers = records.iter().flat_map(|record| record.paths()).filter_map(|p| final_number(p));
     let mut spare = numbers.max().map_or(0, |highest| highest.saturating_add(1))..usize::MAX;
@@ -203,7 +236,7 @@ fn units(
     for record in records {
         units.extend(record.devices().map(|paths| {
             Unit {
-                devices: paths.iter().filter_map(|path| examine(path).ok()?).collect(),
+                devices: paths.iter().filter_map(|path| *files.get(path)?).collect(),
                 file_number: (paths.first().and_then(|path| final_number(path)))
                     .or_else(|| spare.next())
                     .unwrap_or(usize::MAX),

@@ -89,7 +89,7 @@ impl Record {
     }
 
     pub fn error(&self, message: String) -> Error {
-        slurmd_conf::Error { location: self.location.clone(), message }.into()
+        self.location.error(message).into()
     }
 
     pub fn warning(&self, message: String) -> Warning {

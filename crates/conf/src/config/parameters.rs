@@ -104,6 +104,8 @@ pub struct SlurmdParameters {
     pub shutdown_on_reboot: bool,
     /// Our own: hold the prolog of a queued srun or salloc until it is known to be alive.
     pub confirm_allocations: bool,
+    /// Our own: return to service once the cause of the node's own drain is gone.
+    pub auto_resume: bool,
     /// Our own: serve `/metrics`.
     pub enable_metrics: bool,
     /// Our own `protocol=24.05`: the release to speak, one of the eight from 22.05 to 26.05.
@@ -133,6 +135,7 @@ impl SlurmdParameters {
             contain_spank: setting.has("contain_spank"),
             shutdown_on_reboot: setting.has("shutdown_on_reboot"),
             confirm_allocations: setting.has_word("confirm_allocations"),
+            auto_resume: setting.has_word("auto_resume"),
             enable_metrics: setting.has_word("enable_metrics"),
             protocol: release
                 .map(|release| Located { value: release.to_owned(), location: setting.at.clone() }),
@@ -151,6 +154,7 @@ impl SlurmdParameters {
             contain_spank: self.contain_spank || own.contain_spank,
             shutdown_on_reboot: self.shutdown_on_reboot || own.shutdown_on_reboot,
             confirm_allocations: self.confirm_allocations || own.confirm_allocations,
+            auto_resume: self.auto_resume || own.auto_resume,
             enable_metrics: self.enable_metrics || own.enable_metrics,
             protocol: own.protocol.as_ref().or(self.protocol.as_ref()).cloned(),
         }

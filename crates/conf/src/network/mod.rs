@@ -11,6 +11,7 @@ use self::switches::Switches;
 pub use self::switches::{Branch, SwitchRoute};
 use crate::diagnostic::{Error, Warning};
 use crate::hostlist::HostList;
+use crate::reader::is_absent;
 use crate::settings::Settings;
 
 /// Both files' descriptions, since the release decides which of them counts.
@@ -68,12 +69,13 @@ impl Networks {
             || ["topology", "tree"].iter().any(|name| settings.has("RoutePlugin", name));
         let present = |name| {
             Some(slurm_conf.with_file_name(name))
-                .filter(|path| !matches!(path.try_exists(), Ok(false)))
+                .filter(|path| !is_absent(path))
         };
         let ignored = |error: Error| error.into_warning("the file is ignored");
         let mut networks = Self::default();
         match present("topology.yaml").map(|path| yaml::read(&path, routes, warnings)) {
             Some(Ok(shape)) => networks.from_yaml = Some(Network(shape)),
+            Some(Err(error)) if error.is_unreadable() => return Err(error),
             // A controller that reads the file would not run with it, so this cluster's is older.
             Some(Err(error)) => warnings.push(ignored(error)),
             None => {}
@@ -85,7 +87,7 @@ impl Networks {
             Some(path) => match conf_file::read(&path, record, routes, settings, warnings) {
                 Ok(shape) => networks.from_conf.0 = shape,
                 // It is left over from before topology.yaml, or the controller would refuse it.
-                Err(error) if networks.from_yaml.is_some() => warnings.push(ignored(error)),
+                Err(error) if networks.from_yaml.is_some() && !error.is_unreadable() => warnings.push(ignored(error)),
                 Err(error) => return Err(error),
             },
             None if networks.from_yaml.is_some() => {}

@@ -10,6 +10,7 @@ mod number_list;
 mod plugstack;
 mod settings;
 mod syntax;
+mod unreadable;
 mod unsupported;
 mod upkeep;
 

@@ -240,3 +240,10 @@ fn bad_values() {
         assert_error(line, 1, cause);
     }
 }
+
+#[test]
+fn auto_resume_is_off_until_asked_for() {
+    let is_on = |text| config(text).slurmd_parameters.auto_resume;
+    assert!(is_on("SlurmdParameters=config_overrides,auto_resume"));
+    assert!(!is_on("SlurmdParameters=no_auto_resume") && !is_on(""));
+}

@@ -6,8 +6,6 @@ mod nvml_library;
 mod survey;
 
 use std::fs;
-use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use slurmd_conf::{Config, Located, Node, Warning};
@@ -16,7 +14,7 @@ use slurmd_release::Release;
 pub use self::survey::{Sighting, survey};
 use crate::declared::{Declared, declare};
 use crate::detected::{self, Detection, Gpu};
-use crate::inventory::{Device, DeviceKind, Inventory, Role};
+use crate::inventory::{Inventory, Role};
 use crate::record::GPU;
 use crate::{Error, Machine};
 
@@ -62,8 +60,7 @@ impl System {
         if let Some(method) = gres.autodetect.filter(|_| has_gpus) {
             self.detect(method, &mut declared, machine, &mut warnings)?;
         }
-        let examine = |path: &str| self.examine(path);
-        let inventory = Inventory::new(&node.name, declared, machine, &examine, &mut warnings)?;
+        let inventory = Inventory::new(&node.name, declared, machine, &self.root, &mut warnings)?;
         Ok(Found { inventory, warnings, completed_gres })
     }
 
@@ -86,7 +83,7 @@ impl System {
                 "AutoDetect={method} is not supported: use nvml or nvidia, or set it off and \
                  name each GPU's File"
             );
-            return Err(slurmd_conf::Error { location, message }.into());
+            return Err(location.error(message).into());
         };
         let all_named = declared.records.iter().all(|r| r.name != GPU || r.files.is_some());
         match gpus {
@@ -122,17 +119,6 @@ impl System {
             "nvml" => Some(nvml::gpus(&self.nvml, &self.root, release, problems)),
             _ => None,
         }
-    }
-
-    fn examine(&self, path: &str) -> io::Result<Option<Device>> {
-        let status = fs::metadata(self.root.join(path.trim_start_matches('/')))?;
-        let kind = match status.file_type() {
-            sort if sort.is_char_device() => DeviceKind::Character,
-            sort if sort.is_block_device() => DeviceKind::Block,
-            _ => return Ok(None),
-        };
-        let (major, minor) = (nix::libc::major(status.rdev()), nix::libc::minor(status.rdev()));
-        Ok(Some(Device { kind, major, minor }))
     }
 }
 

@@ -1,3 +1,5 @@
+use std::fs;
+
 use slurmd_wire::{GresConfig, GresConfigFlags, Version};
 
 use super::Site;
@@ -132,4 +134,22 @@ fn env_uuid_falls_back_to_numbers_without_detection() {
         (Site::new(Version::V26_05), "gpu|gpu:1|Name=gpu File=/dev/nvidia0 Flags=env_uuid");
     assert_eq!(site.warnings(case), ["gres.conf:1: gpu at /dev/nvidia0 has no known UUID"]);
     assert_eq!(site.inventory(case).registration()[0].flags.bits(), 0x9e2);
+}
+
+#[test]
+fn a_file_that_is_gone_or_another_device_is_missing_until_it_is_back() {
+    let site = Site::new(Version::NEWEST);
+    assert!(!site.inventory("widget|widget:2|Name=widget Count=2 Flags=CountOnly").has_files());
+    let inventory =
+        site.inventory("gpu,shard|gpu:4,shard:8|Name=gpu File=/dev/nvidia[0-3];Name=shard Count=8");
+    assert!(inventory.has_files() && inventory.missing_files().is_empty());
+
+    for number in [0, 1, 2, 4] {
+        fs::remove_file(site.path(&format!("dev/nvidia{number}"))).unwrap();
+    }
+    site.device("dev/nvidia1", "null");
+    site.write("dev/nvidia2", "");
+    assert_eq!(inventory.missing_files(), ["/dev/nvidia0", "/dev/nvidia1", "/dev/nvidia2"]);
+    site.device("dev/nvidia0", "null");
+    assert_eq!(inventory.missing_files(), ["/dev/nvidia1", "/dev/nvidia2"]);
 }
