@@ -69,7 +69,7 @@ pub use error::LaunchError;
 pub use host::Host;
 pub use inherited::{Inherited, Priority, memory_ceilings};
 pub use login::{LOGIN_COMMAND, login_failure, parse_login_environment, wants_login_environment};
-pub use script::{ScriptTrigger, script_environment};
+pub use script::{ScriptTrigger, script_environment, set_exit_codes};
 pub use slice::{Slice, core_bits, locate};
 pub use stdio::{OutputFiles, Route, Stdio};
 pub use step::{StepPlan, TaskPlan, Terminal, plan_step};

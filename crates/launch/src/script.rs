@@ -2,6 +2,7 @@
 //!
 //! They run as root, so every name comes from the list here or starts with `SPANK_`.
 
+use slurmd_link::Variable;
 use slurmd_release::Release;
 use slurmd_wire::{
     BatchLaunch, CORE_SPEC_THREAD, Credential, Identity, LaunchProlog, LaunchTasks, NO_VAL, StepId,
@@ -127,18 +128,31 @@ pub fn script_environment(host: &Host, trigger: ScriptTrigger, user: &str) -> En
 
 fn describe_ending(env: &mut Environment, ending: &TerminateJob) {
     env.set("SLURM_SCRIPT_CONTEXT", "epilog_slurmd");
-    let status = ending.exit_code;
-    if status == u32::MAX {
-        return;
+    for (name, value) in exit_variables(Some((ending.exit_code, ending.derived_exit_code))) {
+        env.set_some(name, value);
     }
-    let (code, signal) = match status & 0x7f {
-        0 => (status >> 8 & 0xff, 0),
-        0x7f => (0, 0),
-        signal => (0, signal),
+}
+
+/// Replaces the job's exit code and derived exit code in an epilog's environment. `None` is not known.
+pub fn set_exit_codes(environment: &mut Vec<Variable>, codes: Option<(u32, u32)>) {
+    for (name, value) in exit_variables(codes) {
+        environment.retain(|(other, _)| other != name);
+        environment.extend(value.map(|value| (name.into(), value.into())));
+    }
+}
+
+fn exit_variables(codes: Option<(u32, u32)>) -> [(&'static str, Option<String>); 3] {
+    let codes = codes.filter(|(status, _)| *status != u32::MAX);
+    let code_and_signal = |(status, _): (u32, u32)| match status & 0x7f {
+        0 => format!("{}:0", status >> 8 & 0xff),
+        0x7f => "0:0".into(),
+        signal => format!("0:{signal}"),
     };
-    env.set("SLURM_JOB_DERIVED_EC", ending.derived_exit_code);
-    env.set("SLURM_JOB_EXIT_CODE", status);
-    env.set("SLURM_JOB_EXIT_CODE2", format!("{code}:{signal}"));
+    [
+        ("SLURM_JOB_DERIVED_EC", codes.map(|(_, derived)| derived.to_string())),
+        ("SLURM_JOB_EXIT_CODE", codes.map(|(status, _)| status.to_string())),
+        ("SLURM_JOB_EXIT_CODE2", codes.map(code_and_signal)),
+    ]
 }
 
 fn describe_allocation(env: &mut Environment, credential: &Credential, release: Release) {

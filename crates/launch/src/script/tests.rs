@@ -57,3 +57,21 @@ fn the_epilog_learns_how_the_job_ended() {
         assert_eq!(env.get("SLURM_HET_JOB_ID").unwrap(), "6");
     }
 }
+
+#[test]
+fn codes_that_are_learnt_later_give_the_same_environment() {
+    let told = |exit_code, derived_exit_code| {
+        let ending = TerminateJob { exit_code, derived_exit_code, ..TerminateJob::default() };
+        let trigger = ScriptTrigger::Ending(&ending);
+        let mut all = script_environment(&host(&config(""), "24.11"), trigger, "alice").variables();
+        all.sort();
+        all
+    };
+    let mut stored = told(0, 0);
+    for codes in [Some((3 << 8, 9)), None, Some((9, 1 << 8)), Some((u32::MAX, 0))] {
+        set_exit_codes(&mut stored, codes);
+        stored.sort();
+        let (status, derived) = codes.unwrap_or((u32::MAX, 0));
+        assert_eq!(stored, told(status, derived));
+    }
+}
