@@ -12,6 +12,8 @@ pub enum Error {
     Unusable { setting: &'static str, reason: String },
     #[error("systemd did not make {unit}: {reason}; IgnoreSystemdOnFailure=yes does without it")]
     Systemd { unit: String, reason: String },
+    #[error("the cgroup for jobs is gone, and cannot be made again: {0}")]
+    HomeLost(String),
     #[error("a job's memory can only be lowered, not raised from {old} to {new} MiB")]
     MemoryRaised { old: u64, new: u64 },
 }

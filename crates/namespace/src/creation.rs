@@ -31,12 +31,12 @@ pub fn create(child: &Child, namespace: &Namespace) -> Result<(), Error> {
         }
         made => made.context(making)?,
     }
-    furnish(child, &base, namespace).inspect_err(|_| {
+    mount_private(child, &base, namespace).inspect_err(|_| {
         let _ = folder::erase(&base, namespace);
     })
 }
 
-fn furnish(child: &Child, base: &OwnedFd, namespace: &Namespace) -> Result<(), Error> {
+fn mount_private(child: &Child, base: &OwnedFd, namespace: &Namespace) -> Result<(), Error> {
     let path = folder::path(namespace);
     let holder =
         prepare_holder(base, namespace.job).context(|| format!("prepare {}", path.display()))?;

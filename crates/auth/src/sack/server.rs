@@ -9,7 +9,6 @@ use slurmd_wire::token::{Account, Claims, Context};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::{account, read_body};
@@ -132,6 +131,6 @@ impl SackServer {
             let _turn = turn;
             account::look_up(uid, gid)
         };
-        spawn_blocking(look_up).await.ok()?
+        slurmd_sys::blocking::run(look_up).await
     }
 }

@@ -65,7 +65,8 @@ impl KeyFiles {
     /// Blocks.
     pub fn load(&self) -> Result<Keys, KeyError> {
         let all = || self.sets.iter().chain(&self.singles);
-        let found = all().find(|file| file.exists());
+        // One that cannot be examined is not passed over for another key.
+        let found = all().find(|file| !matches!(file.try_exists(), Ok(false)));
         let file = found.ok_or_else(|| KeyError::Missing(all().cloned().collect()))?.clone();
         let (bytes, owner) = read_private(&file)?;
         let keys = if self.sets.contains(&file) {

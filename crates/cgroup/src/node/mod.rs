@@ -1,7 +1,9 @@
 //! slurmd's part: checking the machine, making a home for jobs, and planning each step's cgroups.
 
 mod bounds;
+mod bus;
 mod examine;
+mod home;
 mod needs;
 mod plan;
 mod sweep;
@@ -12,6 +14,7 @@ mod v1;
 mod v2;
 
 use std::io;
+use std::sync::Arc;
 
 pub use bounds::Bounds;
 use needs::Needs;
@@ -44,6 +47,7 @@ pub struct NodeCgroups {
     home: Option<CgroupHome>,
     /// The home has another node's name, which may be on this host too.
     borrowed: bool,
+    remaking: Arc<home::Attempts>,
     configured_memory_mib: u64,
     detected_memory_mib: u64,
 }
@@ -65,6 +69,7 @@ impl NodeCgroups {
             needs,
             home: None,
             borrowed: false,
+            remaking: Arc::default(),
             configured_memory_mib: host.configured_memory_mib,
             detected_memory_mib: host.detected_memory_mib,
         };

@@ -141,3 +141,33 @@ async fn a_sweep_spares_running_steps_and_what_is_not_a_job() {
     assert_eq!(kept.map(|path| mount.path().join(path).exists()), [true; 3]);
     assert_eq!(dead.map(|path| mount.path().join(path).exists()), [false; 3]);
 }
+
+#[tokio::test]
+async fn a_removed_home_is_made_again() {
+    let scope = "system.slice/slurmstepd.scope";
+    let (offered, delegated) =
+        (format!("{scope}/cgroup.controllers"), format!("{scope}/cgroup.subtree_control"));
+    let ensure = async |node: &NodeCgroups| node.ensure_home(|| panic!("a keeper")).await;
+
+    let mount = tree(&["freezer/tasks"]);
+    let node = prepare(&mount, ("", ""), "n1", &[]).await.unwrap();
+    fs::remove_dir_all(mount.path().join("freezer/slurm")).unwrap();
+    ensure(&node).await.unwrap();
+    assert!(mount.path().join("freezer/slurm").is_dir());
+
+    let mount = tree(&["cgroup.controllers", &offered]);
+    let offer_memory = || fs::write(mount.path().join(&offered), "memory").unwrap();
+    offer_memory();
+    let settings = ("ProctrackType=proctrack/linuxproc", "ConstrainRAMSpace=yes");
+    let node = prepare(&mount, settings, "n1", &[]).await.unwrap();
+    fs::remove_dir_all(mount.path().join(scope)).unwrap();
+    // A half-made scope does not count as made.
+    for _ in 0..2 {
+        let error = ensure(&node).await.unwrap_err().to_string();
+        assert!(error.contains("the memory controller is not delegated"), "{error}");
+    }
+    offer_memory();
+    ensure(&node).await.unwrap();
+    assert_eq!(fs::read_to_string(mount.path().join(delegated)).unwrap(), "+memory");
+    assert!(mount.path().join(scope).join("system").is_dir());
+}

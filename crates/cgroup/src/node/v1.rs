@@ -19,15 +19,24 @@ pub fn prepare(
         name: node.map_or("slurm".into(), |node| format!("slurm_{node}")),
     });
     let (home, borrowed) = names.in_use(&homes).unwrap_or((homes[0].clone(), false));
+    make_home(&home, needs)?;
+    Ok((home, borrowed))
+}
+
+pub fn is_ready(home: &CgroupHome, needs: Needs) -> bool {
+    needs.settings().flat_map(controllers).all(|&controller| base(home, controller).exists())
+}
+
+pub fn make_home(home: &CgroupHome, needs: Needs) -> Result<(), Error> {
     for setting in needs.settings() {
         for &controller in controllers(setting) {
-            make_base(&base(&home, controller), controller, setting)?;
+            make_base(&base(home, controller), controller, setting)?;
         }
     }
-    if needs.swap && !base(&home, Controller::Memory).has("memory.memsw.limit_in_bytes") {
+    if needs.swap && !base(home, Controller::Memory).has("memory.memsw.limit_in_bytes") {
         return Err(defeats(needs::SWAP)(needs::NO_SWAP));
     }
-    Ok((home, borrowed))
+    Ok(())
 }
 
 pub fn controllers(setting: &str) -> &'static [Controller] {

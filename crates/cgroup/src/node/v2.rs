@@ -32,25 +32,49 @@ pub async fn prepare(
             CgroupHome::V2 { scope: scope.0.into(), controllers: Vec::new() }
         })
     };
-    let is_writable =
-        |root: &&Group| rustix::fs::access(&root.0, rustix::fs::Access::WRITE_OK).is_ok();
-    let root = roots.iter().find(is_writable).unwrap_or(&roots[0]);
-    let ours = homes_in(root);
+    let ours = homes_in(writable(&roots));
     let homes: Vec<_> = ours.iter().cloned().chain(roots.iter().flat_map(homes_in)).collect();
     let (home, borrowed) = names.in_use(&homes).unwrap_or((ours[0].clone(), false));
     let scope = base(&home, Controller::Freezer);
+    let controllers = make_scope(&scope, conf, needs, keeper).await?;
+    Ok((CgroupHome::V2 { scope: scope.0.into(), controllers }, borrowed))
+}
 
+/// Whether the scope is as [`make_scope`] left it.
+pub fn is_ready(scope: &Group, controllers: &[String]) -> bool {
+    let has_all = |listed: String| {
+        controllers.iter().all(|name| listed.split([' ', '+']).any(|each| each == name))
+    };
+    scope.child(SYSTEM).exists()
+        && (controllers.is_empty() || scope.read("cgroup.subtree_control").is_ok_and(has_all))
+}
+
+/// Makes whatever is missing of the scope, and returns the controllers that it hands down.
+pub async fn make_scope(
+    scope: &Group,
+    conf: &CgroupConf,
+    needs: Needs,
+    keeper: impl FnOnce() -> io::Result<u32>,
+) -> Result<Vec<String>, Error> {
+    let mount = Group::at(&conf.mountpoint);
+    let roots = roots(conf, &mount);
     let is_ours = conf.ignore_systemd || !systemd::is_running();
-    let by_hand = is_ours || !scope.exists() && !ask_systemd(&scope, conf, keeper).await?;
+    let by_hand = is_ours || !scope.exists() && !ask_systemd(scope, conf, keeper).await?;
     let top = if conf.enable_controllers {
         Some(&mount)
     } else {
-        Some(root).filter(|root| by_hand && scope.0.starts_with(&root.0))
+        Some(writable(&roots)).filter(|root| by_hand && scope.0.starts_with(&root.0))
     };
     let setting = needs.first().unwrap_or(needs::TRACKING);
-    let controllers = furnish(&scope, top, conf).map_err(defeats(setting))?;
-    check(&scope, needs, &controllers)?;
-    Ok((CgroupHome::V2 { scope: scope.0.into(), controllers }, borrowed))
+    let controllers = make_groups(scope, top, conf).map_err(defeats(setting))?;
+    check(scope, needs, &controllers)?;
+    Ok(controllers)
+}
+
+fn writable(roots: &[Group; 3]) -> &Group {
+    let is_writable =
+        |root: &&Group| rustix::fs::access(&root.0, rustix::fs::Access::WRITE_OK).is_ok();
+    roots.iter().find(is_writable).unwrap_or(&roots[0])
 }
 
 /// Says whether systemd has made the scope.
@@ -118,7 +142,7 @@ fn slice_path(slice: &str) -> PathBuf {
 }
 
 /// Makes what is missing from `top` down to the scope, and returns the controllers that reach it.
-fn furnish(scope: &Group, top: Option<&Group>, conf: &CgroupConf) -> Result<Vec<String>, Error> {
+fn make_groups(scope: &Group, top: Option<&Group>, conf: &CgroupConf) -> Result<Vec<String>, Error> {
     let wanted = STANDARD_CONTROLLERS.iter().chain(&conf.extra_controllers);
     let offered = |group: &Group| -> Vec<String> {
         let listed = group.read("cgroup.controllers").unwrap_or_default();
@@ -130,7 +154,7 @@ fn furnish(scope: &Group, top: Option<&Group>, conf: &CgroupConf) -> Result<Vec<
         hand_down(&group.parent(), &offered(&group.parent()))?;
     }
     let controllers = offered(scope);
-    evacuate(scope)?;
+    move_processes_down(scope)?;
     hand_down(scope, &controllers)?;
     Ok(controllers)
 }
@@ -140,14 +164,14 @@ fn hand_down(group: &Group, controllers: &[String]) -> Result<(), Error> {
     // Except at the true root, a group with processes of its own cannot. They may be forking.
     for _ in 0..10 {
         if outcome.as_ref().is_err_and(|error| error.is(libc::EBUSY)) {
-            evacuate(group)?;
+            move_processes_down(group)?;
             outcome = group.delegate(controllers);
         }
     }
     outcome
 }
 
-fn evacuate(group: &Group) -> Result<(), Error> {
+fn move_processes_down(group: &Group) -> Result<(), Error> {
     let system = group.child(SYSTEM);
     system.make()?;
     group.own_pids().into_iter().try_for_each(|pid| match system.write("cgroup.procs", pid) {
@@ -194,7 +218,7 @@ pub fn confine_slurmd(
     let mount = Group::at(&conf.mountpoint);
     let (own, apart) = (group_of("self", &mount), scope.child("slurmd"));
     let is_reserved = cpus.is_some() || memory.is_some();
-    // A service's main process must stay in its group. Any other group may hold strangers.
+    // A service's main process must stay in its group. Any other group may hold other programs.
     let is_unit =
         |group: &Group| group.name().starts_with("slurmd") && group.name().ends_with(".service");
     let in_unit = systemd::is_running() && own.lineage(&mount).iter().any(is_unit);
