@@ -1,16 +1,17 @@
 //! The exchange with the head of one branch.
 
 use std::collections::HashSet;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use slurmd_conf::HostList;
-use slurmd_wire::{Forward, Frame, Message, MsgType, NodeReply, ReturnCode};
+use slurmd_wire::{Forward, Frame, Message, NodeReply, ReturnCode};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
-use super::NodeResolver;
 use super::shape::Plan;
+use super::{NodeResolver, policy};
 use crate::ServerSettings;
 use crate::framing::{self, FrameError};
 
@@ -18,14 +19,6 @@ const UNKNOWN_ADDRESS: ReturnCode = ReturnCode(1012);
 
 /// A larger body is sent from the one copy that all branches share.
 const LARGEST_COPIED_BODY: usize = 16 << 10;
-
-const NEVER_ANSWERED: [MsgType; 5] = [
-    MsgType::REQUEST_RECONFIGURE,
-    MsgType::REQUEST_RECONFIGURE_WITH_CONFIG,
-    MsgType::REQUEST_SHUTDOWN,
-    MsgType::REQUEST_REBOOT_NODES,
-    MsgType::REQUEST_RUN_POWER_ACTION,
-];
 
 /// What all branches of one request share.
 pub(super) struct Relay<R> {
@@ -36,6 +29,8 @@ pub(super) struct Relay<R> {
     pub plan: Plan,
     /// When we must answer our parent.
     pub deadline: Instant,
+    /// Until when a node whose slurmd is away is tried again.
+    pub retry_until: Instant,
     pub table: AddressTable,
     pub resolver: Arc<R>,
     pub settings: ServerSettings,
@@ -48,12 +43,35 @@ pub(super) struct AddressTable {
     pub addresses: Vec<Option<SocketAddr>>,
 }
 
-/// Each node of a branch ends up in just one of the two lists.
+/// Each node of a branch ends up in just one of the fields.
 #[derive(Default)]
 pub(super) struct Outcome {
     pub replies: Vec<NodeReply>,
     /// The nodes that are still to be reached.
     pub branches: Vec<Vec<String>>,
+    /// The head, if it is to be tried again after a pause.
+    pub away: Option<String>,
+}
+
+/// How far a request got with a head that gave no answer.
+#[derive(Clone, Copy)]
+enum Failure {
+    /// Its host is up, but no slurmd took the request.
+    Away(ReturnCode),
+    Unsent(ReturnCode),
+    /// It may have acted, and passed the request on.
+    Unanswered(ReturnCode),
+}
+
+impl Failure {
+    fn unsent(code: ReturnCode, cause: &io::Error) -> Self {
+        match cause.kind() {
+            ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+                Self::Away(code)
+            }
+            _ => Self::Unsent(code),
+        }
+    }
 }
 
 impl<R: NodeResolver> Relay<R> {
@@ -61,19 +79,30 @@ impl<R: NodeResolver> Relay<R> {
         let Some((head, followers)) = branch.split_first() else {
             return Outcome::default();
         };
-        let (own, mut replies) = match self.ask(head, followers).await {
-            Ok((message, replies)) => (answered(head, message), replies),
-            Err(error) => {
-                let failed = NodeReply { error, ..answered(head, Message::ForwardFailed) };
-                (failed, Vec::new())
+        let (mut away, mut replies) = (None, Vec::new());
+        let own = match self.ask(head, followers).await {
+            Ok((message, below)) => {
+                replies = below;
+                Some(answered(head, message))
+            }
+            Err(Failure::Away(_)) if Instant::now() < self.retry_until => {
+                away = Some(head.clone());
+                None
+            }
+            Err(Failure::Unanswered(error)) if policy::acts_twice(&self.frame) => {
+                replies = followers.iter().map(|node| failed(node, error)).collect();
+                Some(failed(head, error))
+            }
+            Err(Failure::Away(error) | Failure::Unsent(error) | Failure::Unanswered(error)) => {
+                Some(failed(head, error))
             }
         };
         let mut missing: HashSet<&str> = followers.iter().map(String::as_str).collect();
         replies.retain(|reply| missing.remove(reply.node.as_str()));
-        replies.push(own);
+        replies.extend(own);
         // These are asked one by one, so that a row of dead nodes costs one timeout, not many.
         let missing = followers.iter().filter(|node| missing.contains(node.as_str()));
-        Outcome { replies, branches: missing.map(|node| vec![node.clone()]).collect() }
+        Outcome { replies, branches: missing.map(|node| vec![node.clone()]).collect(), away }
     }
 
     /// The head's own answer, and those that it gathered.
@@ -81,21 +110,32 @@ impl<R: NodeResolver> Relay<R> {
         &self,
         head: &str,
         followers: &[String],
-    ) -> Result<(Message, Vec<NodeReply>), ReturnCode> {
+    ) -> Result<(Message, Vec<NodeReply>), Failure> {
         if Instant::now() >= self.deadline {
-            return Err(ReturnCode::SOCKET_TIMEOUT);
+            return Err(Failure::Unsent(ReturnCode::SOCKET_TIMEOUT));
         }
         let mut stream = self.connect(head).await?;
         let deadline = self.deadline.min(Instant::now() + self.plan.wait(followers.len()));
         let (own_part, shared_part) = self.request_for(followers);
         for part in [&own_part, shared_part] {
-            framing::send(&mut stream, part, deadline).await.map_err(|_| ReturnCode::SEND_ERROR)?;
+            // Nobody acts on a part of a request.
+            let sent = framing::send(&mut stream, part, deadline).await;
+            sent.map_err(|error| Failure::unsent(ReturnCode::SEND_ERROR, &error))?;
         }
-        if NEVER_ANSWERED.contains(&self.frame.header.msg_type) {
+        if !policy::is_answered(self.frame.header.msg_type) {
             let done = Message::ReturnCode(ReturnCode::SUCCESS);
             let below = followers.iter().map(|node| answered(node, done.clone())).collect();
             return Ok((done, below));
         }
+        self.read_reply(head, stream, deadline).await.map_err(Failure::Unanswered)
+    }
+
+    async fn read_reply(
+        &self,
+        head: &str,
+        mut stream: TcpStream,
+        deadline: Instant,
+    ) -> Result<(Message, Vec<NodeReply>), ReturnCode> {
         let bytes = framing::receive(&mut stream, self.settings.max_frame_len, deadline).await;
         let bytes = bytes.map_err(|error| match error {
             FrameError::TimedOut => ReturnCode::SOCKET_TIMEOUT,
@@ -115,7 +155,7 @@ impl<R: NodeResolver> Relay<R> {
         Ok((without_text(head, message), header.replies))
     }
 
-    async fn connect(&self, node: &str) -> Result<TcpStream, ReturnCode> {
+    async fn connect(&self, node: &str) -> Result<TcpStream, Failure> {
         let within = |wait| self.deadline.min(Instant::now() + wait);
         let signed =
             self.table.nodes.position(node).and_then(|at| *self.table.addresses.get(at)?);
@@ -130,11 +170,11 @@ impl<R: NodeResolver> Relay<R> {
             None => timeout_at(within(self.plan.wait(0)), resolved)
                 .await
                 .unwrap_or(None)
-                .ok_or(UNKNOWN_ADDRESS)?,
+                .ok_or(Failure::Unsent(UNKNOWN_ADDRESS))?,
         };
         framing::connect(address, within(self.settings.timeouts.connect)).await.map_err(|error| {
             tracing::debug!("cannot connect to {node} at {address}: {error}");
-            ReturnCode::CONNECTION_ERROR
+            Failure::unsent(ReturnCode::CONNECTION_ERROR, &error)
         })
     }
 
@@ -169,4 +209,8 @@ fn without_text(node: &str, message: Message) -> Message {
 
 fn answered(node: &str, message: Message) -> NodeReply {
     NodeReply { node: node.to_owned(), error: ReturnCode::SUCCESS, message }
+}
+
+fn failed(node: &str, error: ReturnCode) -> NodeReply {
+    NodeReply { error, ..answered(node, Message::ForwardFailed) }
 }

@@ -1,6 +1,7 @@
 //! Passing a request down the forwarding tree, and gathering one reply for each node.
 
 mod branch;
+mod policy;
 mod shape;
 
 use std::collections::{HashSet, VecDeque};
@@ -12,17 +13,21 @@ use slurmd_auth::Authenticator;
 use slurmd_conf::{HostList, HostListError, SwitchRoute};
 use slurmd_wire::{Forward, Frame, Message, NodeReply, Version};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use self::branch::{AddressTable, Relay};
 use self::shape::Plan;
 use crate::admission::Share;
-use crate::{Server, ServerSettings};
+use crate::{Backoff, Server, ServerSettings};
 
 /// The most connections that one request holds open.
 const MAX_FAN_OUT: usize = 256;
 /// The sender chooses how long to wait for other nodes, up to this.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// As long as a first sender waits for a slurmd that restarts.
+const LONGEST_RESTART: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Finds other nodes' slurmd. The relay puts a deadline on each look-up.
 pub trait NodeResolver: Send + Sync + 'static {
@@ -59,11 +64,17 @@ pub(crate) fn start<R: NodeResolver>(
             Some(route) => route.branches.into_iter().map(|branch| branch.nodes).collect(),
             None => plan.branches.iter().map(|&size| nodes.by_ref().take(size).collect()).collect(),
         };
+        // A node that comes back at the last moment needs time to answer.
+        let restart = match policy::waits_for_restart(frame.header.msg_type) {
+            true => LONGEST_RESTART.min(plan.budget * 3 / 4),
+            false => Duration::ZERO,
+        };
         let relay = Relay {
             table: address_table(&server.auth, &forward, version).await,
             resolver: server.resolver,
             settings: server.settings,
             deadline: arrived + plan.budget.min(LONGEST_WAIT),
+            retry_until: arrived + restart,
             forward: Forward {
                 timeout_ms: plan.timeout.as_millis().try_into().unwrap_or(u32::MAX),
                 tree_width,
@@ -129,6 +140,9 @@ async fn gather<R: NodeResolver>(
 ) -> Vec<NodeReply> {
     let mut replies = Vec::new();
     let mut running = JoinSet::new();
+    // Nodes that are away hold no connection meanwhile, so they keep no other node waiting.
+    let (mut away, mut next_try) = (Vec::new(), Instant::now());
+    let mut pauses = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     loop {
         while running.len() < MAX_FAN_OUT && !waiting.is_empty() {
             // A user who has no connections to spare is relayed one branch at a time.
@@ -142,10 +156,20 @@ async fn gather<R: NodeResolver>(
                 relay.serve(branch).await
             });
         }
-        let Some(finished) = running.join_next().await else { break };
-        if let Ok(outcome) = finished {
-            replies.extend(outcome.replies);
-            waiting.extend(outcome.branches);
+        tokio::select! {
+            Some(finished) = running.join_next() => {
+                let outcome = finished.unwrap_or_default();
+                if away.is_empty() && outcome.away.is_some() {
+                    next_try = relay.retry_until.min(Instant::now() + pauses.next_delay());
+                }
+                replies.extend(outcome.replies);
+                waiting.extend(outcome.branches);
+                away.extend(outcome.away);
+            }
+            () = sleep_until(next_try), if !away.is_empty() => {
+                waiting.extend(away.drain(..).map(|node| vec![node]));
+            }
+            else => break,
         }
     }
     let failed = || replies.iter().filter(|reply| reply.message == Message::ForwardFailed);

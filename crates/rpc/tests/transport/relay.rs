@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use slurmd_auth::Reader;
@@ -11,7 +12,7 @@ use slurmd_wire::{
     Forward, Frame, HeaderFlags, Message, MsgType, NodeAddresses, ReturnCode, ReturnCodeWithText,
     Version, Wire,
 };
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
@@ -167,6 +168,75 @@ async fn nodes_behind_a_failed_head_are_still_reached() {
         let hang_up = async { read(&mut rude.accept().await.unwrap().0).await };
         assert_eq!(tokio::join!(ping(), hang_up).0, fails("n1", 5005));
     }
+}
+
+fn order() -> Message {
+    Message::Suspend(Default::default())
+}
+
+#[tokio::test]
+async fn a_restarting_node_gets_an_order_once_and_after_those_behind_it() {
+    for version in [Version::V22_05, Version::NEWEST] {
+        let mut cluster = Cluster::start(7).await;
+        let (socket, address) = dead_port();
+        cluster.place("n1", address);
+        let mut caller = cluster.send(&cluster.request(version, &order(), "n[1-6]").await).await;
+        for _ in 0..6 {
+            assert_eq!(cluster.handled.recv().await.unwrap().message, order());
+        }
+        let restarted = socket.listen(8).unwrap();
+        let mut stream = restarted.accept().await.unwrap().0;
+        let relayed = read(&mut stream).await.unwrap();
+        assert_eq!((relayed.message().unwrap(), relayed.header.forward), (order(), None));
+        let reply = signed(&cluster.munged, version, &code(1)).await;
+        stream.write_all(&reply.encode_with_length()).await.unwrap();
+
+        let replies = read(&mut caller).await.unwrap().header.replies;
+        assert_eq!(replies.iter().map(|reply| reply.error.0).collect::<Vec<_>>(), [0; 6]);
+        assert!(cluster.handled.try_recv().is_err());
+        assert!(restarted.into_std().unwrap().accept().is_err());
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_took_an_order_is_not_sent_it_again() {
+    let cluster = Cluster::start(4).await;
+    let (rude, address) = listen().await;
+    cluster.place("n1", address);
+    let request = cluster.request(Version::NEWEST, &order(), "n[1-3]").await;
+    let hang_up = async { read(&mut rude.accept().await.unwrap().0).await };
+    let results = tokio::join!(cluster.results(&request), hang_up).0;
+    assert_eq!(results.into_values().collect::<Vec<_>>(), [Err(5005), Ok(2), Ok(3)]);
+    assert!(rude.into_std().unwrap().accept().is_err());
+}
+
+#[tokio::test]
+async fn dead_nodes_are_given_up_and_keep_no_order_from_the_living() {
+    let mut cluster = Cluster::start(2).await;
+    let (_socket, dead) = dead_port();
+    // More than a relay has connections, and all ahead of n1.
+    (1..=600).for_each(|number| cluster.place(&format!("d{number}"), dead));
+    let mut request = cluster.request(Version::NEWEST, &order(), "d[1-600],n1").await;
+    request.header.forward.as_mut().unwrap().tree_width = 1;
+    let mut caller = cluster.send(&request).await;
+    for _ in 0..2 {
+        assert_eq!(cluster.handled.recv().await.unwrap().message, order());
+    }
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(10)).await;
+    tokio::time::resume();
+    let replies = read(&mut caller).await.unwrap().header.replies;
+    assert_eq!(replies.iter().filter(|reply| reply.error.0 == 1001).count(), 600);
+}
+
+#[tokio::test]
+async fn a_ping_tries_a_dead_node_only_once() {
+    let cluster = Cluster::start(1).await;
+    let (_socket, dead) = dead_port();
+    cluster.place("n1", dead);
+    let request = cluster.request(Version::NEWEST, &Message::Ping, "n1").await;
+    assert_eq!(cluster.results(&request).await["n1"], Err(1001));
+    assert_eq!(cluster.addresses.1.load(Ordering::Relaxed), 1);
 }
 
 #[tokio::test]

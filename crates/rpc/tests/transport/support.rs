@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use slurmd_auth::testing::FakeMunged;
@@ -13,11 +14,13 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 /// A deadline that no passing test reaches.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The nodes' addresses, and how often one was asked for.
 #[derive(Default)]
-pub struct Addresses(pub Mutex<HashMap<String, SocketAddr>>);
+pub struct Addresses(pub Mutex<HashMap<String, SocketAddr>>, pub AtomicUsize);
 
 impl NodeResolver for Addresses {
     async fn resolve(&self, node: &str) -> Option<SocketAddr> {
+        self.1.fetch_add(1, Ordering::Relaxed);
         self.0.lock().unwrap().get(node).copied()
     }
 }
