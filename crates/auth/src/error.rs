@@ -1,7 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use slurmd_hash::BindingError;
+use slurmd_hash::CoverageError;
 use slurmd_wire::ReturnCode;
 
 /// Why a token could not be made or opened.
@@ -51,7 +51,9 @@ pub enum AuthError {
     #[error("uid {uid}, gid {gid} is refused: Slurm reserves 99 for nobody")]
     Nobody { uid: u32, gid: u32 },
     #[error("from uid {uid}: {cause}")]
-    Binding { uid: u32, cause: BindingError },
+    Coverage { uid: u32, cause: CoverageError },
+    #[error("the token of uid {uid} covers only the type, but Slurm would have hashed this message")]
+    TypeOnly { uid: u32 },
     #[error("uid {uid} sent no hash, which CommunicationParameters=block_zero_hash forbids")]
     Unhashed { uid: u32 },
     #[error("the token of uid {uid} is no slurmstepd's introduction")]
@@ -62,7 +64,7 @@ impl AuthError {
     /// What stock answers.
     pub fn return_code(&self) -> ReturnCode {
         match self {
-            Self::Binding { .. } | Self::Unhashed { .. } => ReturnCode::INCOMPLETE_PACKET,
+            Self::Coverage { .. } | Self::TypeOnly { .. } | Self::Unhashed { .. } => ReturnCode::INCOMPLETE_PACKET,
             _ => ReturnCode::AUTHENTICATION_ERROR,
         }
     }

@@ -1,7 +1,7 @@
 //! Signing and verifying RPCs.
 
-use slurmd_hash::{Binding, BindingError, Suite};
-use slurmd_wire::{AuthBlock, Frame, HeaderFlags, Version};
+use slurmd_hash::{Coverage, CoverageError, Suite};
+use slurmd_wire::{AuthBlock, Frame, HeaderFlags, MsgType, Version};
 
 use crate::backend::Purpose;
 use crate::{AuthError, Authenticator, NOBODY, Reader, TokenError};
@@ -12,7 +12,7 @@ pub struct Sender {
     uid: u32,
     gid: u32,
     privileged: bool,
-    binding: Binding,
+    suite: Option<Suite>,
 }
 
 impl Sender {
@@ -31,33 +31,47 @@ impl Sender {
 
     /// The suite that covered the body. `None` for the older forms, which cover no body.
     pub fn suite(&self) -> Option<Suite> {
-        match self.binding {
-            Binding::Hashed(suite) => Some(suite),
-            _ => None,
-        }
+        self.suite
     }
 }
 
-/// Before 22.05 there is no digest, and the type is in the byte order of the sender's host.
-fn predates_digests(version: Version) -> bool {
-    version < Version::V22_05
-}
+/// What a controller of 22.05 or 23.02 sends in the oldest protocol of the nodes addressed, which is
+/// one before 22.05 while any of them has never registered. The jobs' requests cannot be read in
+/// such a protocol, but are relayed and refused by name.
+const SENT_WITHOUT_DIGEST: [MsgType; 18] = [
+    MsgType::REQUEST_NODE_REGISTRATION_STATUS,
+    MsgType::REQUEST_PING,
+    MsgType::REQUEST_HEALTH_CHECK,
+    MsgType::REQUEST_ACCT_GATHER_UPDATE,
+    MsgType::REQUEST_RECONFIGURE,
+    MsgType::REQUEST_RECONFIGURE_WITH_CONFIG,
+    MsgType::REQUEST_SHUTDOWN,
+    MsgType::REQUEST_REBOOT_NODES,
+    MsgType::REQUEST_LAUNCH_PROLOG,
+    MsgType::REQUEST_BATCH_JOB_LAUNCH,
+    MsgType::REQUEST_JOB_NOTIFY,
+    MsgType::REQUEST_SIGNAL_TASKS,
+    MsgType::REQUEST_TERMINATE_TASKS,
+    MsgType::REQUEST_SUSPEND_INT,
+    MsgType::REQUEST_KILL_TIMELIMIT,
+    MsgType::REQUEST_KILL_PREEMPTED,
+    MsgType::REQUEST_TERMINATE_JOB,
+    MsgType::REQUEST_ABORT_JOB,
+];
 
-const KIND_IN_HOST_ORDER: Binding =
-    if cfg!(target_endian = "little") { Binding::KindOnlySwapped } else { Binding::KindOnly };
+/// Whether stock makes a token that covers only this frame's type. It does so in no later protocol,
+/// and in a reply only to a request with such a token, which we never send.
+fn stock_omits_digest(frame: &Frame) -> bool {
+    frame.header.version < Version::V22_05 && SENT_WITHOUT_DIGEST.contains(&frame.header.msg_type)
+}
 
 impl Authenticator {
     /// Gives the frame a fresh token for its present type and body.
     pub async fn sign(&self, frame: &mut Frame, reader: Reader) -> Result<(), TokenError> {
-        let binding = if predates_digests(frame.header.version) {
-            KIND_IN_HOST_ORDER
-        } else {
-            Binding::Hashed(self.settings().suite)
-        };
-        self.sign_as(frame, reader, binding).await
+        self.sign_with(frame, reader, self.settings().suite).await
     }
 
-    /// Signs an answer in a form that `requester` has shown it can check. A user gets a token that
+    /// Signs an answer with a suite that `requester` can check. A user gets a token that
     /// only they can open.
     pub async fn sign_reply(
         &self,
@@ -70,11 +84,8 @@ impl Authenticator {
         } else {
             Reader::Uid(requester.uid)
         };
-        let binding = match (requester.binding, predates_digests(frame.header.version)) {
-            (binding, true) | (binding @ Binding::Hashed(_), false) => binding,
-            (_, false) => Binding::Hashed(settings.suite),
-        };
-        self.sign_as(frame, reader, binding).await
+        // Those who send no digest check one of K12 in any protocol.
+        self.sign_with(frame, reader, requester.suite.unwrap_or(Suite::K12)).await
     }
 
     /// A token that proves its sender and fits no message, as srun wants with a request to spawn.
@@ -83,13 +94,14 @@ impl Authenticator {
         Ok(AuthBlock::new(self.settings().backend.plugin_id(), &token))
     }
 
-    async fn sign_as(
+    async fn sign_with(
         &self,
         frame: &mut Frame,
         reader: Reader,
-        binding: Binding,
+        suite: Suite,
     ) -> Result<(), TokenError> {
-        let token = self.seal(reader, &binding.make(frame.header.msg_type.0, &frame.body)).await?;
+        let payload = Coverage::Hashed(suite).make(frame.header.msg_type.0, &frame.body);
+        let token = self.seal(reader, &payload).await?;
         frame.auth = Some(AuthBlock::new(self.settings().backend.plugin_id(), &token));
         frame.header.flags.remove(HeaderFlags::NO_AUTH);
         Ok(())
@@ -110,19 +122,23 @@ impl Authenticator {
         if uid == NOBODY || gid == NOBODY {
             return Err(AuthError::Nobody { uid, gid });
         }
-        let binding = Binding::check(&opened.payload, frame.header.msg_type.0, &frame.body)
-            .map_err(|cause| AuthError::Binding { uid, cause })?;
-        match binding {
-            Binding::KindOnlySwapped if !predates_digests(frame.header.version) => {
-                Err(AuthError::Binding { uid, cause: BindingError::Mismatch })
-            }
-            Binding::KindOnly | Binding::KindOnlySwapped if settings.block_zero_hash => {
-                Err(AuthError::Unhashed { uid })
-            }
+        let coverage = Coverage::check(&opened.payload, frame.header.msg_type.0, &frame.body)
+            .map_err(|cause| AuthError::Coverage { uid, cause })?;
+        let privileged = settings.is_privileged(uid);
+        let suite = match coverage {
+            Coverage::Hashed(suite) => Some(suite),
             // No release that we serve sends one. But stock's PMIx and other users of MUNGE make
             // them as root, and whoever got hold of one could send anything.
-            Binding::Empty => Err(AuthError::Binding { uid, cause: BindingError::Mismatch }),
-            _ => Ok(Sender { uid, gid, privileged: settings.is_privileged(uid), binding }),
-        }
+            Coverage::Empty => {
+                return Err(AuthError::Coverage { uid, cause: CoverageError::Mismatch });
+            }
+            _ if !privileged || ours != AuthBlock::MUNGE || !stock_omits_digest(frame) => {
+                return Err(AuthError::TypeOnly { uid });
+            }
+            _ if settings.block_zero_hash => return Err(AuthError::Unhashed { uid }),
+            // The byte order is that of the controller's host.
+            Coverage::KindOnly | Coverage::KindOnlySwapped => None,
+        };
+        Ok(Sender { uid, gid, privileged, suite })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slurmd_auth::testing::FakeMunged;
 use slurmd_auth::{AuthError, Authenticator, Backend, Reader, Settings, Suite, TokenError};
-use slurmd_hash::Binding;
+use slurmd_hash::Coverage;
 use slurmd_wire::{AuthBlock, Frame, HeaderFlags, Message, MsgType, ReturnCode, Version};
 
 const SLURM_UID: u32 = 64030;
@@ -23,8 +23,8 @@ async fn signed(auth: &Authenticator, reader: Reader) -> Frame {
     frame
 }
 
-async fn ping_with(munged: &FakeMunged, version: Version, binding: Binding) -> Frame {
-    let token = munged.token(&binding.make(MsgType::REQUEST_PING.0, b"")).await.unwrap();
+async fn ping_with(munged: &FakeMunged, version: Version, coverage: Coverage) -> Frame {
+    let token = munged.token(&coverage.make(MsgType::REQUEST_PING.0, b"")).await.unwrap();
     let auth = Some(AuthBlock::new(AuthBlock::MUNGE, &token));
     Frame { auth, ..Frame::new(version, &Message::Ping) }
 }
@@ -86,36 +86,63 @@ async fn a_token_names_at_least_the_type_of_its_message() {
     let (munged, auth) = start();
     // The version, the form, and its fate by default and with block_zero_hash.
     let cases = [
-        (Version::NEWEST, Binding::Empty, [false, false]),
-        (Version::V20_11, Binding::Empty, [false, false]),
-        (Version::NEWEST, Binding::KindOnly, [true, false]),
-        (Version::V22_05, Binding::KindOnlySwapped, [false, false]),
-        (Version::V21_08, Binding::KindOnlySwapped, [true, false]),
-        (Version::V20_11, Binding::KindOnly, [true, false]),
-        (Version::NEWEST, Binding::Hashed(Suite::Sha3), [true, true]),
+        (Version::NEWEST, Coverage::Empty, [false, false]),
+        (Version::V20_11, Coverage::Empty, [false, false]),
+        (Version::NEWEST, Coverage::KindOnly, [false, false]),
+        (Version::V22_05, Coverage::KindOnly, [false, false]),
+        (Version::V22_05, Coverage::KindOnlySwapped, [false, false]),
+        (Version::V21_08, Coverage::KindOnlySwapped, [true, false]),
+        (Version::V20_11, Coverage::KindOnly, [true, false]),
+        (Version::NEWEST, Coverage::Hashed(Suite::Sha3), [true, true]),
     ];
-    for (version, binding, fates) in cases {
+    for (version, coverage, fates) in cases {
         for (column, fate) in fates.into_iter().enumerate() {
             let block_zero_hash = column == 1;
             auth.reconfigure(Settings { block_zero_hash, ..munged.settings() });
-            let verdict = auth.verify(&ping_with(&munged, version, binding).await).await;
-            assert_eq!(verdict.is_ok(), fate, "{version} {binding:?} {column}");
+            let verdict = auth.verify(&ping_with(&munged, version, coverage).await).await;
+            assert_eq!(verdict.is_ok(), fate, "{version} {coverage:?} {column}");
         }
     }
+}
+
+#[tokio::test]
+async fn only_an_old_controllers_requests_may_lack_a_digest() {
+    let (munged, auth) = start();
+    let passes = async |uid, version, msg_type: MsgType| {
+        munged.act_as(uid, uid);
+        let token = munged.token(&Coverage::KindOnly.make(msg_type.0, b"")).await.unwrap();
+        let mut frame = Frame::new(version, &Message::Ping);
+        frame.header.msg_type = msg_type;
+        frame.auth = Some(AuthBlock::new(AuthBlock::MUNGE, &token));
+        let verdict = auth.verify(&frame).await;
+        assert!(matches!(verdict, Ok(_) | Err(AuthError::TypeOnly { .. })), "{verdict:?}");
+        verdict.is_ok()
+    };
+    let mut readable = Vec::new();
+    for &msg_type in MsgType::ALL {
+        assert!(!passes(SLURM_UID, Version::V22_05, msg_type).await, "{msg_type}");
+        assert!(!passes(1000, Version::V21_08, msg_type).await, "{msg_type}");
+        if passes(SLURM_UID, Version::V21_08, msg_type).await && msg_type.exists_in(Version::V21_08)
+        {
+            readable.push(msg_type.0);
+        }
+    }
+    assert_eq!(readable, [1001, 1003, 1004, 1005, 1008, 1011, 1015, 1017]);
+    assert!(!passes(0, Version::V21_08, MsgType::REQUEST_LAUNCH_TASKS).await);
 }
 
 #[tokio::test]
 async fn a_reply_takes_the_requests_suite_and_only_its_user_can_open_it() {
     let (munged, auth) = start();
     let cases = [
-        (1000, Binding::Hashed(Suite::Sha3), Suite::Sha3),
-        (SLURM_UID, Binding::KindOnly, Suite::K12),
+        (1000, Version::NEWEST, Coverage::Hashed(Suite::Sha3), Suite::Sha3),
+        (SLURM_UID, Version::V20_11, Coverage::KindOnlySwapped, Suite::K12),
     ];
-    for (uid, binding, suite) in cases {
+    for (uid, version, coverage, suite) in cases {
         munged.act_as(uid, uid);
-        let request = ping_with(&munged, Version::NEWEST, binding).await;
+        let request = ping_with(&munged, version, coverage).await;
         let requester = auth.verify(&request).await.unwrap();
-        let mut reply = Frame::new(Version::NEWEST, &Message::ForwardFailed);
+        let mut reply = Frame::new(version, &Message::ForwardFailed);
         auth.sign_reply(&mut reply, &requester).await.unwrap();
         munged.act_as(1001, 1001);
         if uid != SLURM_UID {

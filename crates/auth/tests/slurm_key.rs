@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use hmac::{Hmac, KeyInit, Mac};
 use slurmd_auth::*;
-use slurmd_hash::Binding;
+use slurmd_hash::Coverage;
 use slurmd_wire::token::{self, ANY_READER, Addresses, Claims, Context, NodeAddress};
 use slurmd_wire::*;
 use tokio::net::UnixListener;
@@ -53,7 +53,7 @@ fn claims(context: Context, payload: Vec<u8>) -> Claims {
 }
 
 fn ping_claims() -> Claims {
-    claims(Context::Auth, Binding::Hashed(Suite::K12).make(MsgType::REQUEST_PING.0, b""))
+    claims(Context::Auth, Coverage::Hashed(Suite::K12).make(MsgType::REQUEST_PING.0, b""))
 }
 
 fn signed(secret: &[u8], id: Option<&str>, claims: &Claims) -> Vec<u8> {

@@ -35,8 +35,8 @@ const SINGLE: &str = "\
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor X11Parameters \
     JobAcctGatherFrequency PreemptMode PreemptParameters SchedulerParameters";
 
-/// Like `SINGLE`, about the node's upkeep and its place in the network.
-const SINGLE_UPKEEP: &str = "\
+/// Like `SINGLE`, about the node's maintenance and its place in the network.
+const SINGLE_MAINTENANCE: &str = "\
     DebugFlags HealthCheckInterval HealthCheckNodeState HealthCheckTimeout RoutePlugin";
 
 /// Read by the node. Each line adds a value.
@@ -94,7 +94,7 @@ pub(crate) fn find(key: &str) -> Option<(&'static str, Role)> {
     static KEYS: LazyLock<HashMap<String, (&str, Role)>> = LazyLock::new(|| {
         let lists = [
             (SINGLE, Role::Single),
-            (SINGLE_UPKEEP, Role::Single),
+            (SINGLE_MAINTENANCE, Role::Single),
             ("PowerAction", Role::PowerAction),
             (REPEATED, Role::Repeated),
             ("NodeName", Role::Node),
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn no_key_has_two_roles() {
-        let lists = [SINGLE, SINGLE_UPKEEP, REPEATED, FOREIGN, FOREIGN_RECORDS, RETIRED]
+        let lists = [SINGLE, SINGLE_MAINTENANCE, REPEATED, FOREIGN, FOREIGN_RECORDS, RETIRED]
             .join(" ")
             .to_lowercase();
         let mut keys: Vec<_> = lists.split(' ').collect();
@@ -138,7 +138,7 @@ mod tests {
     #[test]
     fn the_manual_names_every_key_that_is_read() {
         let manual = include_str!("../../../docs/compatibility.md");
-        for key in SINGLE.split(' ').chain(SINGLE_UPKEEP.split(' ')).chain(REPEATED.split(' ')) {
+        for key in SINGLE.split(' ').chain(SINGLE_MAINTENANCE.split(' ')).chain(REPEATED.split(' ')) {
             assert!(manual.contains(&format!("`{key}`")), "{key}");
         }
     }

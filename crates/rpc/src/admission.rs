@@ -7,8 +7,8 @@ use tokio::net::TcpStream;
 
 use crate::{Lobby, Place};
 
-const MOST_STRANGERS: usize = 4096;
-const STRANGERS_BYTES: usize = 256 << 20;
+const MOST_UNAUTHENTICATED: usize = 4096;
+const UNAUTHENTICATED_BYTES: usize = 256 << 20;
 const BYTES_OF_A_USER: usize = 256 << 20;
 const BYTES_OF_ALL_USERS: usize = 1 << 30;
 
@@ -37,11 +37,11 @@ pub(crate) struct Share {
 }
 
 impl Admission {
-    /// Strangers get an eighth of the process's `descriptors`. Users' requests get a quarter, and
-    /// each may need one more to be handled.
+    /// Unauthenticated connections get an eighth of the process's `descriptors`. Users' requests
+    /// get a quarter, and each may need one more to be handled.
     pub fn new(descriptors: usize) -> Self {
         Self {
-            lobby: Lobby::new(MOST_STRANGERS.min(descriptors / 8), STRANGERS_BYTES),
+            lobby: Lobby::new(MOST_UNAUTHENTICATED.min(descriptors / 8), UNAUTHENTICATED_BYTES),
             connections: Rations::new(descriptors / 8, descriptors / 4),
             bytes: Rations::new(BYTES_OF_A_USER, BYTES_OF_ALL_USERS),
         }

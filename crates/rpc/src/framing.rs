@@ -51,7 +51,8 @@ pub(crate) async fn receive(
     timeout_at(deadline, read_frame(stream, limit, None)).await.unwrap_or(Err(FrameError::TimedOut))
 }
 
-/// Memory grows only with the bytes that really arrive. A stranger's counts against its `place`.
+/// Memory grows only with the bytes that really arrive. An unauthenticated peer's count
+/// against its `place`.
 pub(crate) async fn read_frame(
     stream: &mut (impl AsyncRead + Unpin),
     limit: u32,
@@ -135,7 +136,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_strangers_frame_must_fit_in_the_lobby() {
+    async fn an_unauthenticated_frame_must_fit_in_the_lobby() {
         let lobby = crate::Lobby::new(1, 6000);
         for (len, fits) in [(FIRST_ALLOCATION + 6000, true), (FIRST_ALLOCATION + 6001, false)] {
             let bytes = [&u32::try_from(len).unwrap().to_be_bytes()[..], &vec![7; len]].concat();

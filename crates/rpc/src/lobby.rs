@@ -11,25 +11,25 @@ use tokio::sync::Notify;
 
 /// Clones share the places.
 #[derive(Clone, Debug)]
-pub struct Lobby(Arc<Mutex<Room>>);
+pub struct Lobby(Arc<Mutex<Table>>);
 
 #[derive(Debug)]
-struct Room {
+struct Table {
     free_places: usize,
     free_bytes: usize,
     arrivals: u64,
-    hosts: BTreeMap<IpAddr, BTreeMap<Rank, Guest>>,
+    hosts: BTreeMap<IpAddr, BTreeMap<Rank, Connection>>,
 }
 
 /// The lowest is evicted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    has_spoken: bool,
+    is_received: bool,
     arrival: u64,
 }
 
 #[derive(Debug)]
-struct Guest {
+struct Connection {
     bytes: usize,
     eviction: Arc<Notify>,
 }
@@ -50,8 +50,8 @@ pub struct Evicted;
 impl Lobby {
     pub fn new(places: usize, bytes: usize) -> Self {
         let hosts = BTreeMap::new();
-        let room = Room { free_places: places.max(1), free_bytes: bytes, arrivals: 0, hosts };
-        Self(Arc::new(Mutex::new(room)))
+        let table = Table { free_places: places.max(1), free_bytes: bytes, arrivals: 0, hosts };
+        Self(Arc::new(Mutex::new(table)))
     }
 
     /// If need be, the host with the most connections loses one, so a flood harms only its source.
@@ -59,59 +59,59 @@ impl Lobby {
         // Any local user can send from all of 127.0.0.0/8.
         let host = Some(host.to_canonical()).filter(|host| !host.is_loopback());
         let host = host.unwrap_or(Ipv4Addr::LOCALHOST.into());
-        let mut room = self.room();
-        if room.free_places == 0 {
-            let firsts = room.hosts.iter().filter_map(|(&host, guests)| {
-                Some((usize::MAX - guests.len(), *guests.keys().next()?, host))
+        let mut table = self.table();
+        if table.free_places == 0 {
+            let firsts = table.hosts.iter().filter_map(|(&host, connections)| {
+                Some((usize::MAX - connections.len(), *connections.keys().next()?, host))
             });
             if let Some((_, rank, host)) = firsts.min() {
-                room.evict(host, rank);
+                table.evict(host, rank);
             }
         }
-        room.arrivals += 1;
-        let (arrival, eviction) = (room.arrivals, Arc::<Notify>::default());
-        let guest = Guest { bytes: 0, eviction: Arc::clone(&eviction) };
-        room.insert(host, Rank { has_spoken: false, arrival }, guest);
+        table.arrivals += 1;
+        let (arrival, eviction) = (table.arrivals, Arc::<Notify>::default());
+        let connection = Connection { bytes: 0, eviction: Arc::clone(&eviction) };
+        table.insert(host, Rank { is_received: false, arrival }, connection);
         Place { lobby: self.clone(), host, arrival, eviction }
     }
 
     /// Call after each `enter`. The evicted close only once their tasks have had a turn.
     pub async fn let_the_evicted_leave(&self) {
-        if self.room().free_places == 0 {
+        if self.table().free_places == 0 {
             tokio::task::yield_now().await;
         }
     }
 
-    fn room(&self) -> MutexGuard<'_, Room> {
+    fn table(&self) -> MutexGuard<'_, Table> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Room {
-    fn insert(&mut self, host: IpAddr, rank: Rank, guest: Guest) {
+impl Table {
+    fn insert(&mut self, host: IpAddr, rank: Rank, connection: Connection) {
         self.free_places -= 1;
-        self.free_bytes -= guest.bytes;
-        self.hosts.entry(host).or_default().insert(rank, guest);
+        self.free_bytes -= connection.bytes;
+        self.hosts.entry(host).or_default().insert(rank, connection);
     }
 
-    fn remove(&mut self, host: IpAddr, rank: Rank) -> Option<Guest> {
-        let guests = self.hosts.get_mut(&host)?;
-        let guest = guests.remove(&rank)?;
-        if guests.is_empty() {
+    fn remove(&mut self, host: IpAddr, rank: Rank) -> Option<Connection> {
+        let connections = self.hosts.get_mut(&host)?;
+        let connection = connections.remove(&rank)?;
+        if connections.is_empty() {
             self.hosts.remove(&host);
         }
         self.free_places += 1;
-        self.free_bytes += guest.bytes;
-        Some(guest)
+        self.free_bytes += connection.bytes;
+        Some(connection)
     }
 
     fn evict(&mut self, host: IpAddr, rank: Rank) {
-        self.remove(host, rank).inspect(|guest| guest.eviction.notify_one());
+        self.remove(host, rank).inspect(|connection| connection.eviction.notify_one());
     }
 
     fn first_with_memory(&self) -> Option<(Rank, IpAddr)> {
-        let firsts = self.hosts.iter().filter_map(|(&host, guests)| {
-            guests.iter().find(|(_, guest)| guest.bytes > 0).map(|(&rank, _)| (rank, host))
+        let firsts = self.hosts.iter().filter_map(|(&host, connections)| {
+            connections.iter().find(|(_, connection)| connection.bytes > 0).map(|(&rank, _)| (rank, host))
         });
         firsts.min()
     }
@@ -129,37 +129,37 @@ impl Place {
 
     /// Makes room for more of its message, from the oldest that hold any: perhaps itself.
     pub fn reserve(&self, bytes: usize) -> Result<(), Evicted> {
-        let (mut room, own) = (self.lobby.room(), self.rank(false));
-        while room.hosts.get(&self.host).is_some_and(|guests| guests.contains_key(&own)) {
-            if bytes <= room.free_bytes {
-                let guest = room.remove(self.host, own).ok_or(Evicted)?;
-                room.insert(self.host, own, Guest { bytes: guest.bytes + bytes, ..guest });
+        let (mut table, own) = (self.lobby.table(), self.rank(false));
+        while table.hosts.get(&self.host).is_some_and(|connections| connections.contains_key(&own)) {
+            if bytes <= table.free_bytes {
+                let connection = table.remove(self.host, own).ok_or(Evicted)?;
+                table.insert(self.host, own, Connection { bytes: connection.bytes + bytes, ..connection });
                 return Ok(());
             }
-            let (rank, host) = room.first_with_memory().unwrap_or((own, self.host));
-            room.evict(host, rank);
+            let (rank, host) = table.first_with_memory().unwrap_or((own, self.host));
+            table.evict(host, rank);
         }
         Err(Evicted)
     }
 
     /// Its message is whole, so it now waits for us, and outlasts those that we wait for.
     pub fn has_spoken(&self) {
-        let mut room = self.lobby.room();
-        if let Some(guest) = room.remove(self.host, self.rank(false)) {
-            room.insert(self.host, self.rank(true), guest);
+        let mut table = self.lobby.table();
+        if let Some(connection) = table.remove(self.host, self.rank(false)) {
+            table.insert(self.host, self.rank(true), connection);
         }
     }
 
-    fn rank(&self, has_spoken: bool) -> Rank {
-        Rank { has_spoken, arrival: self.arrival }
+    fn rank(&self, is_received: bool) -> Rank {
+        Rank { is_received, arrival: self.arrival }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let mut room = self.lobby.room();
-        for has_spoken in [false, true] {
-            room.remove(self.host, self.rank(has_spoken));
+        let mut table = self.lobby.table();
+        for is_received in [false, true] {
+            table.remove(self.host, self.rank(is_received));
         }
     }
 }
@@ -205,7 +205,7 @@ mod tests {
         assert_eq!([places[2].reserve(1), places[3].reserve(2)], [Err(Evicted), Err(Evicted)]);
         assert_eq!(evicted(&places).await, [3]);
         drop(places);
-        let room = lobby.room();
-        assert_eq!((room.free_places, room.free_bytes, room.hosts.len()), (9, 10, 0));
+        let table = lobby.table();
+        assert_eq!((table.free_places, table.free_bytes, table.hosts.len()), (9, 10, 0));
     }
 }

@@ -181,7 +181,7 @@ impl<R: NodeResolver> Server<R> {
         match self.auth.verify(&frame).await {
             Ok(sender) => Ok((frame, sender)),
             Err(cause) => {
-                // Older peers read only signed replies, and a stranger gets no token.
+                // Older peers read only signed replies, and an unauthenticated one gets no token.
                 if frame.header.version >= Version::V23_02 {
                     self.refuse(stream, frame.header.version, cause.return_code()).await;
                 }

@@ -105,7 +105,7 @@ impl Facilities {
     }
 }
 
-fn start_keeper(stepd: &Program) -> io::Result<u32> {
+pub fn start_keeper(stepd: &Program) -> io::Result<u32> {
     let mut command = stepd.command();
     std::os::unix::process::CommandExt::arg0(&mut command, "slurmstepd");
     command.arg("infinity").current_dir("/").stdout(Stdio::null()).stderr(Stdio::null());

@@ -1,7 +1,7 @@
-//! The hash suites of both protocols, and the payload that binds a Slurm message to its token.
+//! The hash suites of both protocols, and the payload that ties a Slurm message to its token.
 
-mod binding;
+mod coverage;
 mod suite;
 
-pub use binding::{Binding, BindingError};
+pub use coverage::{Coverage, CoverageError};
 pub use suite::{DIGEST_LEN, Suite, digest};

@@ -94,7 +94,7 @@ impl Frame {
     }
 
     /// As [`decode`](Self::decode), but refuses replies. They are whole messages in the header,
-    /// which a stranger must not have us decode.
+    /// which an unauthenticated peer must not have us decode.
     pub fn decode_request(bytes: &[u8]) -> Result<Self> {
         Self::read(bytes, |frame, c| {
             frame.layout_with(c, |c, _| match c.count16(0)? {

@@ -67,7 +67,7 @@ fn assert_four_nodes_of_alice(credential: &SignedCredential, version: Version) {
 fn every_body_encodes_as_it_came() {
     let releases = Version::ALL.map(Version::release);
     for name in
-        releases.into_iter().chain(["20.11", "heterogeneous", "net-cred", "rare", "stepmgr"])
+        releases.into_iter().chain(["20.11", "heterogeneous", "inquiry", "net-cred", "rare", "stepmgr"])
     {
         for frame in frames(name) {
             let message = frame.message().expect(name);
@@ -263,4 +263,40 @@ fn standard_output() {
         left = rest;
     }
     assert_eq!((output.as_slice(), ends), (&b"hi\nhi\nhi\n"[..], 6));
+}
+
+/// Each protocol's answers come in the order that the README lists.
+#[test]
+fn answers_about_a_node_and_jobs() {
+    use job_state::*;
+    let all = frames("inquiry");
+    for version in Version::ALL {
+        let mut answers = all.iter().filter(|frame| frame.header.version == version);
+        let mut next = || answers.next().expect("an answer").message().expect("a message");
+        for reason in [None, text("Kill task failed")] {
+            let Message::NodeInfo(node) = next() else { panic!("{version}") };
+            assert_eq!(node.state & node_state::DRAIN != 0, reason.is_some(), "{version}");
+            assert_eq!(node.reason, reason, "{version}");
+        }
+        // The job, its number of records, state, exit code, derived exit code and restarts.
+        for (job, count, expected) in [
+            (1, 1, (FAILED, 3 << 8, 5 << 8, 0)),
+            (2, 1, (SUSPENDED, 0, 0, 0)),
+            (3, 1, (PENDING, 0, 0, 0)),
+            (4, 1, (RUNNING, 0, 0, 1)),
+            (5, 2, (RUNNING, 0, 0, 0)),
+            (7, 2, (PENDING, 0, 0, 0)),
+            (9, 1, (FAILED | COMPLETING, 4 << 8, 0, 0)),
+        ] {
+            let Message::JobInfo(info) = next() else { panic!("{version}") };
+            let found = info.summary(version, job).unwrap_or_else(|| panic!("{version} {job}"));
+            let JobSummary { state, exit_code, derived_exit_code, restarts, .. } = found;
+            assert_eq!((state, exit_code, derived_exit_code, restarts), expected, "{version} {job}");
+            assert_eq!((info.count, found.uid, found.is_batch), (count, 1000, true));
+            assert!(found.submitted > 0 && (found.started == 0) == (state == PENDING), "{found:?}");
+            assert_eq!(info.summary(version, job + 1), None);
+            let cut = JobInfo { records: info.records[..100].to_vec(), ..info };
+            assert_eq!(cut.summary(version, job), None);
+        }
+    }
 }

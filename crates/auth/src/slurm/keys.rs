@@ -15,7 +15,7 @@ use crate::TokenError;
 
 const LARGEST_FILE: u64 = 16 << 20;
 const SHORTEST_LISTED_KEY: usize = 16;
-/// A stranger chooses the name of an unknown key, and it goes to the log.
+/// Any peer chooses the name of an unknown key, and it goes to the log.
 const LONGEST_QUOTED_ID: usize = 64;
 
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ mod jobs;
 mod logging;
 mod parameters;
 mod plugins;
-mod upkeep;
+mod maintenance;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub use plugins::{
     AuthType, BindUnit, HashPlugin, Plugins, ProctrackType, SelectParameters, SelectType,
     SelectUnit, TaskPluginParam, TaskPlugins,
 };
-pub use upkeep::{HealthCheck, PowerAction};
+pub use maintenance::{HealthCheck, PowerAction};
 
 use crate::diagnostic::{Error, Location, Warning};
 use crate::gres::GresLine;

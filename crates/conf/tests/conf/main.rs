@@ -12,7 +12,7 @@ mod settings;
 mod syntax;
 mod unreadable;
 mod unsupported;
-mod upkeep;
+mod maintenance;
 
 use std::fs;
 

@@ -328,7 +328,7 @@ async fn an_unknown_type_is_relayed_too() {
 }
 
 #[tokio::test]
-async fn nothing_is_relayed_for_a_stranger_or_with_a_bad_list() {
+async fn nothing_is_relayed_for_another_key_or_with_a_bad_list() {
     let (mut cluster, foreign) = (Cluster::start(2).await, Cluster::start(0).await);
     let cases = [
         (foreign.request(Version::NEWEST, &Message::Ping, "n1").await, 1007),

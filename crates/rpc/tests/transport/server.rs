@@ -78,7 +78,7 @@ async fn a_newer_peer_is_refused_in_our_newest_version() {
 }
 
 #[tokio::test]
-async fn a_stranger_is_refused_without_a_token() {
+async fn an_unauthenticated_peer_is_refused_without_a_token() {
     let (munged, foreign) = (FakeMunged::start().unwrap(), FakeMunged::start().unwrap());
     for (version, told) in [(Version::V22_05, None), (Version::NEWEST, Some((None, code(1007))))] {
         let request = signed(&foreign, version, &Message::Ping).await.encode_with_length();
@@ -130,8 +130,8 @@ async fn a_client_tells_its_failures_apart() {
     assert!(matches!(call(dead, Version::NEWEST).await, Err(CallError::Connect(_))));
 
     let (listener, address) = listen().await;
-    let stranger = server(&foreign, ServerSettings::default());
-    let serve = async { stranger.receive(accept(&listener).await).await };
+    let other_cluster = server(&foreign, ServerSettings::default());
+    let serve = async { other_cluster.receive(accept(&listener).await).await };
     let (answer, _) = tokio::join!(call(address, Version::NEWEST), serve);
     assert!(matches!(answer, Err(CallError::Refused(ReturnCode::AUTHENTICATION_ERROR))));
 

@@ -28,6 +28,9 @@ impl Supervisor {
     ) -> Result<(), LaunchFailure> {
         let (node, begun) = (self.node, Instant::now());
         node.stepd.refresh().await;
+        let keeper = || crate::facilities::start_keeper(&node.stepd);
+        let home = node.facilities().cgroups.ensure_home(keeper).await;
+        home.map_err(|cause| self.failure(-1, cause))?;
         let (pid, stream) = self
             .execute()
             .map_err(|cause| self.failure(cause.raw_os_error().unwrap_or(-1), cause))?;

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use slurmd_auth::{Authenticator, Backend, KeyFiles, Keys, Settings, Signer, Suite};
-use slurmd_hash::Binding;
+use slurmd_hash::Coverage;
 use slurmd_wire::token::Token;
 use slurmd_wire::{
     AuthBlock, Credential, Frame, Message, MsgType, SignedBroadcastCredential, SignedCredential,
@@ -34,7 +34,7 @@ pub const TARGET: Target = Target {
         Parser { read: |json| token(&signed(json)), seeds: contents },
         Parser { read: |json| drop(key_set(json)), seeds: || samples::of(&[KEY_SET]) },
         Parser { read: munge_answer, seeds: munge_answers },
-        Parser { read: binding, seeds: || vec![ping_payload()] },
+        Parser { read: coverage, seeds: || vec![ping_payload()] },
     ],
 };
 
@@ -107,13 +107,13 @@ fn munge_answers() -> Vec<Vec<u8>> {
     packet::packet(packet::DECODE_RESPONSE, 0, &[0; 48]).into_iter().collect()
 }
 
-fn binding(payload: &[u8]) {
-    if let Ok(binding @ Binding::Hashed(_)) = Binding::check(payload, MsgType::REQUEST_PING.0, b"")
+fn coverage(payload: &[u8]) {
+    if let Ok(coverage @ Coverage::Hashed(_)) = Coverage::check(payload, MsgType::REQUEST_PING.0, b"")
     {
-        assert_eq!(binding.make(MsgType::REQUEST_PING.0, b""), payload);
+        assert_eq!(coverage.make(MsgType::REQUEST_PING.0, b""), payload);
     }
 }
 
 fn ping_payload() -> Vec<u8> {
-    Binding::Hashed(Suite::K12).make(MsgType::REQUEST_PING.0, b"")
+    Coverage::Hashed(Suite::K12).make(MsgType::REQUEST_PING.0, b"")
 }

@@ -3,11 +3,11 @@ use crate::{Suite, digest};
 /// The type byte of a payload that names the message's kind and has no digest.
 const KIND_ONLY: u8 = 1;
 
-/// How the signed payload of an authentication token is tied to its message.
+/// What of its message the signed payload of an authentication token covers.
 ///
 /// Only `Hashed` protects the body. Which of the others to accept is the caller's policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Binding {
+pub enum Coverage {
     /// The suite's id and the digest of kind and body.
     Hashed(Suite),
     /// The kind alone, big-endian.
@@ -19,14 +19,14 @@ pub enum Binding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BindingError {
+pub enum CoverageError {
     #[error("the token uses the unknown hash type {0}")]
     UnknownSuite(u8),
     #[error("the token was made for another message")]
     Mismatch,
 }
 
-impl Binding {
+impl Coverage {
     /// The payload to sign for a message.
     pub fn make(self, kind: u16, body: &[u8]) -> Vec<u8> {
         match self {
@@ -38,18 +38,18 @@ impl Binding {
     }
 
     /// Checks a signed payload against a message, and tells which form it has.
-    pub fn check(payload: &[u8], kind: u16, body: &[u8]) -> Result<Self, BindingError> {
+    pub fn check(payload: &[u8], kind: u16, body: &[u8]) -> Result<Self, CoverageError> {
         match payload.split_first() {
             None => Ok(Self::Empty),
             Some((&KIND_ONLY, rest)) if rest == kind.to_be_bytes() => Ok(Self::KindOnly),
             Some((&KIND_ONLY, rest)) if rest == kind.to_le_bytes() => Ok(Self::KindOnlySwapped),
-            Some((&KIND_ONLY, _)) => Err(BindingError::Mismatch),
+            Some((&KIND_ONLY, _)) => Err(CoverageError::Mismatch),
             Some((&id, rest)) => {
-                let suite = Suite::from_id(id).ok_or(BindingError::UnknownSuite(id))?;
+                let suite = Suite::from_id(id).ok_or(CoverageError::UnknownSuite(id))?;
                 if rest == digest(suite, kind, body) {
                     Ok(Self::Hashed(suite))
                 } else {
-                    Err(BindingError::Mismatch)
+                    Err(CoverageError::Mismatch)
                 }
             }
         }
@@ -62,37 +62,37 @@ mod tests {
 
     #[test]
     fn short_forms_have_slurms_bytes() {
-        assert_eq!(Binding::KindOnly.make(1008, b"body"), [1, 0x03, 0xf0]);
-        assert_eq!(Binding::KindOnlySwapped.make(1008, b"body"), [1, 0xf0, 0x03]);
-        assert_eq!(Binding::Empty.make(1008, b"body"), []);
+        assert_eq!(Coverage::KindOnly.make(1008, b"body"), [1, 0x03, 0xf0]);
+        assert_eq!(Coverage::KindOnlySwapped.make(1008, b"body"), [1, 0xf0, 0x03]);
+        assert_eq!(Coverage::Empty.make(1008, b"body"), []);
     }
 
     #[test]
     fn every_form_is_recognised() {
-        let short = [Binding::KindOnly, Binding::KindOnlySwapped, Binding::Empty];
-        for binding in Suite::ALL.map(Binding::Hashed).into_iter().chain(short) {
-            assert_eq!(Binding::check(&binding.make(6001, b"body"), 6001, b"body"), Ok(binding));
+        let short = [Coverage::KindOnly, Coverage::KindOnlySwapped, Coverage::Empty];
+        for coverage in Suite::ALL.map(Coverage::Hashed).into_iter().chain(short) {
+            assert_eq!(Coverage::check(&coverage.make(6001, b"body"), 6001, b"body"), Ok(coverage));
         }
     }
 
     #[test]
     fn a_digest_fits_one_message_only() {
         for suite in Suite::ALL {
-            let payload = Binding::Hashed(suite).make(6001, b"body");
-            let mismatch = Err(BindingError::Mismatch);
-            assert_eq!(Binding::check(&payload, 6001, b"bodY"), mismatch);
-            assert_eq!(Binding::check(&payload, 6004, b"body"), mismatch);
+            let payload = Coverage::Hashed(suite).make(6001, b"body");
+            let mismatch = Err(CoverageError::Mismatch);
+            assert_eq!(Coverage::check(&payload, 6001, b"bodY"), mismatch);
+            assert_eq!(Coverage::check(&payload, 6004, b"body"), mismatch);
             for cut in 1..payload.len() {
-                assert_eq!(Binding::check(&payload[..cut], 6001, b"body"), mismatch);
+                assert_eq!(Coverage::check(&payload[..cut], 6001, b"body"), mismatch);
             }
         }
     }
 
     #[test]
     fn malformed_payloads_are_refused() {
-        assert_eq!(Binding::check(&[1], 1008, b""), Err(BindingError::Mismatch));
-        assert_eq!(Binding::check(&[1, 0x03, 0xf1], 1008, b""), Err(BindingError::Mismatch));
-        assert_eq!(Binding::check(&[1, 0x03, 0xf0, 0], 1008, b""), Err(BindingError::Mismatch));
-        assert_eq!(Binding::check(&[3; 33], 1008, b""), Err(BindingError::UnknownSuite(3)));
+        assert_eq!(Coverage::check(&[1], 1008, b""), Err(CoverageError::Mismatch));
+        assert_eq!(Coverage::check(&[1, 0x03, 0xf1], 1008, b""), Err(CoverageError::Mismatch));
+        assert_eq!(Coverage::check(&[1, 0x03, 0xf0, 0], 1008, b""), Err(CoverageError::Mismatch));
+        assert_eq!(Coverage::check(&[3; 33], 1008, b""), Err(CoverageError::UnknownSuite(3)));
     }
 }
