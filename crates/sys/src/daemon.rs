@@ -95,3 +95,9 @@ pub fn lock_memory() -> io::Result<()> {
     // SAFETY: it changes no memory's contents.
     crate::checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) })
 }
+
+/// Keeps what is mapped now in memory, so that no page of code has to be read from a server again.
+pub fn lock_code() -> io::Result<()> {
+    // SAFETY: it changes no memory's contents.
+    crate::checked(unsafe { libc::mlockall(libc::MCL_CURRENT) })
+}

@@ -10,8 +10,9 @@ mod number_list;
 mod plugstack;
 mod settings;
 mod syntax;
+mod unreadable;
 mod unsupported;
-mod upkeep;
+mod maintenance;
 
 use std::fs;
 

@@ -15,6 +15,7 @@ use slurmd_wire::{JobAccounting, ReturnCode, StepComplete, StepId, Version};
 use tracing::{debug, error};
 
 use super::supervise::Supervisor;
+use crate::base::log::complain;
 use crate::config::Setup;
 use crate::jobs::{Event, Jobs};
 
