@@ -1,5 +1,7 @@
 //! Writes the start of slurmd's man page, and its shell completions, for `packaging/build`.
 
+#![expect(clippy::disallowed_methods, reason = "this is no daemon")]
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -17,7 +17,9 @@ fn files(directory: &Path) -> Vec<PathBuf> {
 fn roots(text: &str, depth: usize) -> Vec<&str> {
     let upwards = "super::".repeat(depth);
     let paths = text.split("crate::").skip(1).chain(text.split(&upwards).skip(1));
-    paths.filter_map(|path| path.split(|it: char| !it.is_alphanumeric() && it != '{').next()).collect()
+    paths
+        .filter_map(|path| path.split(|it: char| !it.is_alphanumeric() && it != '{').next())
+        .collect()
 }
 
 #[test]
@@ -26,7 +28,9 @@ fn imports_point_down() {
     for file in files(&source) {
         let path = file.strip_prefix(&source).unwrap();
         let top = path.iter().next().unwrap().to_str().unwrap();
-        if ["lib.rs", "main.rs", "testing.rs", "testing"].contains(&top) || path.ends_with("tests.rs") {
+        if ["lib.rs", "main.rs", "testing.rs", "testing"].contains(&top)
+            || path.ends_with("tests.rs")
+        {
             continue;
         }
         let place = TOP_TO_BOTTOM.iter().position(|layer| *layer == top);
@@ -42,6 +46,7 @@ fn imports_point_down() {
 
 #[test]
 fn an_import_is_seen_however_it_is_written() {
-    let text = "use crate::jobs::Job; use crate::{node, rpc}; super::super::daemon::run(); super::x";
+    let text =
+        "use crate::jobs::Job; use crate::{node, rpc}; super::super::daemon::run(); super::x";
     assert_eq!(roots(text, 2), ["jobs", "{node", "daemon"]);
 }

@@ -40,7 +40,8 @@ pub fn gres(cli: &Cli) -> Result<(), Fatal> {
     let source = Source::choose(cli, &folder)?;
     runtime::block_on(async {
         let setup = Setup::load(cli, &folder, &configless::locate(&source, cli).await?).await?;
-        let release = Release::new(setup.pinned.or_else(|| remembered(&setup)).unwrap_or(Version::NEWEST));
+        let release =
+            Release::new(setup.pinned.or_else(|| remembered(&setup)).unwrap_or(Version::NEWEST));
         let found = setup.discover_gres(release, DEVICE_PATIENCE).await?;
         found.warnings.iter().for_each(|line| warn!("{line}"));
         found.inventory.describe().iter().for_each(|line| eprintln!("{line}"));
@@ -50,7 +51,8 @@ pub fn gres(cli: &Cli) -> Result<(), Fatal> {
 
 #[expect(clippy::disallowed_methods, reason = "this is no daemon")]
 fn remembered(setup: &Setup) -> Option<Version> {
-    let spool = setup.spool_dir.exists().then(|| Spool::open(&setup.spool_dir, &setup.node.name))?;
+    let spool =
+        setup.spool_dir.exists().then(|| Spool::open(&setup.spool_dir, &setup.node.name))?;
     let record: NodeRecord = spool.ok()?.load(&Store::NODE_KEY.into()).ok()??;
     Version::from_wire(record.protocol?).ok()
 }

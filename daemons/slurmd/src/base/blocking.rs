@@ -94,10 +94,13 @@ pub async fn run<T: Send + 'static>(
             Subject::User(_) => Some(USERS.with(Arc::clone)),
             _ => None,
         };
-        (turn, match class {
-            Some(class) => class.acquire_owned().await.ok(),
-            None => None,
-        })
+        (
+            turn,
+            match class {
+                Some(class) => class.acquire_owned().await.ok(),
+                None => None,
+            },
+        )
     };
     let busy_since = *queue.busy_since.borrow();
     let turn = timeout_at(busy_since.unwrap_or(now) + patience, turn).await;
@@ -146,7 +149,8 @@ mod tests {
             let first = run(path("/dead"), Duration::from_millis(20), move || hang.recv()).await;
             assert_eq!(first.unwrap_err().to_string(), "/dead does not answer");
             for _ in 0..100 {
-                let later = run(path("/dead"), Duration::from_millis(10), || panic!("it is called"));
+                let later =
+                    run(path("/dead"), Duration::from_millis(10), || panic!("it is called"));
                 assert!(later.await.is_err());
             }
             assert_eq!(run(path("/other"), AMPLE, || 1).await.unwrap(), 1);

@@ -87,4 +87,3 @@ impl From<slurmd_auth::CredentialError> for LaunchFailure {
         Self::new(error.return_code(), error)
     }
 }
-

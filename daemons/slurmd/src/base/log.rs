@@ -40,4 +40,3 @@ pub fn without_config(cli: &Cli) {
     };
     slurmd_log::configure(PROGRAM, outputs);
 }
-

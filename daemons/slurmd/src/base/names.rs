@@ -26,7 +26,12 @@ pub async fn user(uid: u32, patience: Duration) -> Result<Option<User>, Hung> {
 }
 
 /// A job that was submitted after `newgrp` is still in the user's own group.
-pub async fn groups(uid: u32, gid: u32, name: CString, patience: Duration) -> Result<Vec<u32>, Hung> {
+pub async fn groups(
+    uid: u32,
+    gid: u32,
+    name: CString,
+    patience: Duration,
+) -> Result<Vec<u32>, Hung> {
     let look_up = move || {
         let entry = User::from_uid(Uid::from_raw(uid)).ok().flatten();
         let own = entry.map_or(Gid::from_raw(gid), |entry| entry.gid);

@@ -41,4 +41,3 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
     socket.set_reuseaddr(true)?;
     socket.bind(address).map(|()| socket)
 }
-

@@ -187,4 +187,3 @@ impl From<f64> for Time {
         Self((seconds * 1000.0).round() as i64)
     }
 }
-

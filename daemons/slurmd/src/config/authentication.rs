@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use slurmd_auth::{Backend, KeyError, KeyFiles, Signer};
 use slurmd_conf::{AuthInfo, AuthType, Config};
 
-
 use super::hardware;
 use super::source::{CACHE_FOLDER, DEFAULT_CONFIGS};
 

@@ -151,7 +151,10 @@ impl Resources {
             if shortfalls.iter().any(|short| short.is_refused)
                 || view.topology.warnings.iter().any(|difference| difference.is_fault())
             {
-                warn!("this machine fits {}", hardware::fit::corrected_line(setup, release, tmp_disk_mb));
+                warn!(
+                    "this machine fits {}",
+                    hardware::fit::corrected_line(setup, release, tmp_disk_mb)
+                );
             }
             view.gres
                 .get()
@@ -161,4 +164,3 @@ impl Resources {
         });
     }
 }
-

@@ -19,8 +19,8 @@ use tracing::warn;
 
 use super::authentication::{self, Authentication};
 use super::dynamic::OwnNode;
-use super::logging::{self, Debugging};
 use super::hardware;
+use super::logging::{self, Debugging};
 use super::resources::Resources;
 use crate::base::blocking::{self, BRIEF, Subject};
 use crate::base::cli::Cli;
@@ -96,8 +96,7 @@ impl Setup {
             )));
         }
         let slurm_uid = user_id(&config, "SlurmUser", &config.slurm_user)?;
-        let authentication =
-            Authentication::load(&config).map_err(Fatal::new)?;
+        let authentication = Authentication::load(&config).map_err(Fatal::new)?;
         let (cgroup_conf, more) = CgroupConf::load(&config)?;
         warnings.extend(more);
         let (mpi_conf, more) = slurmd_conf::MpiConf::load(&config)?;
@@ -160,7 +159,8 @@ impl Setup {
     ) -> Result<&slurmd_gres::Found, Fatal> {
         if self.gres(release).is_none() {
             let setup = Arc::clone(self);
-            let search = move || setup.resources.gres(&setup.config, &setup.node, release).map(|_| ());
+            let search =
+                move || setup.resources.gres(&setup.config, &setup.node, release).map(|_| ());
             blocking::run(Subject::Devices, patience, search).await?.map_err(|cause| Fatal {
                 text: cause.to_string(),
                 may_pass: matches!(cause, slurmd_gres::Error::Waiting(_)),
@@ -261,7 +261,10 @@ impl Setup {
         let ip = if communication.no_in_addr_any {
             let own = self.look_up(&self.node.address).await.into_iter().next();
             own.ok_or_else(|| {
-                Fatal::passing(format!("NoInAddrAny is set, but {} has no address", self.node.address))
+                Fatal::passing(format!(
+                    "NoInAddrAny is set, but {} has no address",
+                    self.node.address
+                ))
             })?
         } else if communication.ipv6 {
             Ipv6Addr::UNSPECIFIED.into()

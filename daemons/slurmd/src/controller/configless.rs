@@ -39,9 +39,11 @@ pub async fn locate(source: &Source, cli: &Cli) -> Result<PathBuf, Fatal> {
         Ok::<_, String>(path)
     };
     match at_hand {
-        Some(cached) => {
-            Ok(timeout(PATIENCE_WITH_CACHE, attempt).await.ok().and_then(Result::ok).unwrap_or(cached))
-        }
+        Some(cached) => Ok(timeout(PATIENCE_WITH_CACHE, attempt)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or(cached)),
         None => attempt.await.map_err(|cause| {
             let file = DEFAULT_CONFIGS[0];
             Fatal::passing(format!("there is no {file}, and none from the controller: {cause}"))
@@ -63,7 +65,8 @@ pub async fn copy_to(source: &Source, folder: &Path) -> Result<PathBuf, String> 
 async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<ConfigFiles, String> {
     let mut causes = Vec::new();
     let (subject, info) = (Subject::Path("slurm.key".into()), info.clone());
-    let backends = blocking::run(subject, KEY_PATIENCE, move || authentication::without_config(&info));
+    let backends =
+        blocking::run(subject, KEY_PATIENCE, move || authentication::without_config(&info));
     for backend in backends.await.map_err(|hung| hung.to_string())? {
         let outcome = match backend {
             Ok(backend) => {
@@ -99,57 +102,59 @@ async fn fetch_with(
 }
 
 impl Uplink {
-/// Looks again when the answer expires or the controller is missing, and reconfigures if it has changed.
-pub(super) async fn follow_source(&self) {
-    let Source::Controller { servers, auth, fetched_from } = &self.config.source else { return };
-    let mut pauses = Backoff::new(RETRIES.0, RETRIES.1);
-    loop {
-        let looked = async {
-            let (addresses, life) = servers.find().await?;
-            if !same_servers(&addresses, &fetched_from.borrow()) {
-                let files = fetch(auth, &addresses).await?;
-                let names: Vec<_> = addresses.iter().map(|server| server.name.as_str()).collect();
-                info!("fetched the configuration from {}", names.join(","));
-                self.take(&files)?;
-                fetched_from.replace(addresses);
-            }
-            Ok::<_, String>(life)
+    /// Looks again when the answer expires or the controller is missing, and reconfigures if it has changed.
+    pub(super) async fn follow_source(&self) {
+        let Source::Controller { servers, auth, fetched_from } = &self.config.source else {
+            return;
         };
-        let pause = match looked.await {
-            Ok(life) => {
-                pauses.reset();
-                life
+        let mut pauses = Backoff::new(RETRIES.0, RETRIES.1);
+        loop {
+            let looked = async {
+                let (addresses, life) = servers.find().await?;
+                if !same_servers(&addresses, &fetched_from.borrow()) {
+                    let files = fetch(auth, &addresses).await?;
+                    let names: Vec<_> =
+                        addresses.iter().map(|server| server.name.as_str()).collect();
+                    info!("fetched the configuration from {}", names.join(","));
+                    self.take(&files)?;
+                    fetched_from.replace(addresses);
+                }
+                Ok::<_, String>(life)
+            };
+            let pause = match looked.await {
+                Ok(life) => {
+                    pauses.reset();
+                    life
+                }
+                Err(cause) => {
+                    complain(format_args!("keeping the configuration in use: {cause}"));
+                    pauses.next_delay()
+                }
+            };
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = self.missing.notified() => {}
             }
-            Err(cause) => {
-                complain(format_args!("keeping the configuration in use: {cause}"));
-                pauses.next_delay()
-            }
-        };
-        tokio::select! {
-            () = sleep(pause) => {}
-            () = self.missing.notified() => {}
         }
     }
-}
 
-/// A node with a file of its own only reads that again.
-pub fn take_pushed(&self, files: &ConfigFiles) {
-    if !self.config.source.is_controller() {
-        self.control.reconfigure.notify_one();
-    } else if let Err(cause) = self.take(files) {
-        error!("the controller's new configuration is not taken up: {cause}");
+    /// A node with a file of its own only reads that again.
+    pub fn take_pushed(&self, files: &ConfigFiles) {
+        if !self.config.source.is_controller() {
+            self.control.reconfigure.notify_one();
+        } else if let Err(cause) = self.take(files) {
+            error!("the controller's new configuration is not taken up: {cause}");
+        }
     }
-}
 
-fn take(&self, files: &ConfigFiles) -> Result<(), String> {
-    cache::fill(&self.config.setup().config.path.with_file_name(""), files)?;
-    self.control.reconfigure.notify_one();
-    Ok(())
-}
+    fn take(&self, files: &ConfigFiles) -> Result<(), String> {
+        cache::fill(&self.config.setup().config.path.with_file_name(""), files)?;
+        self.control.reconfigure.notify_one();
+        Ok(())
+    }
 }
 
 /// Weights shuffle the order from one answer to the next.
 fn same_servers(found: &[ControllerAddress], known: &[ControllerAddress]) -> bool {
     found.len() == known.len() && found.iter().all(|server| known.contains(server))
 }
-

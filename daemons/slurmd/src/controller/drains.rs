@@ -26,7 +26,9 @@ impl Drains {
     pub fn add(&self, cause: DrainCause, reason: &str) {
         let drain = Drain { reason: slurmd_bridge::drain_reason(reason), cause, is_sent: false };
         self.known.send_if_modified(|known| {
-            let same = known.iter().find(|(_, old)| (&old.reason, &old.cause) == (&drain.reason, &drain.cause));
+            let same = known
+                .iter()
+                .find(|(_, old)| (&old.reason, &old.cause) == (&drain.reason, &drain.cause));
             let key = match same {
                 Some((_, old)) if !old.is_sent => return false,
                 // An administrator may have resumed the node since.

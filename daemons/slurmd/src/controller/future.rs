@@ -128,7 +128,9 @@ async fn ask(
         _ => {
             let feature = cli.future.iter().flatten().map(|name| format!(" Features={name}"));
             let keys = hardware::cpu_keys(cpus) + &feature.collect::<String>();
-            Ok(Err(Fatal::new(format!("-F: the controller has no State=FUTURE node left with {keys}"))))
+            Ok(Err(Fatal::new(format!(
+                "-F: the controller has no State=FUTURE node left with {keys}"
+            ))))
         }
     }
 }

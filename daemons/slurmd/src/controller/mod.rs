@@ -276,7 +276,9 @@ impl Uplink {
                 info!("speaking protocol {version} to the controller{why}");
                 let protocol = Some(version.to_wire());
                 self.store.change_node(|node| node.protocol = protocol);
-                self.config.settings.send_modify(|settings| settings.controller.protocol = protocol);
+                self.config
+                    .settings
+                    .send_modify(|settings| settings.controller.protocol = protocol);
                 changed();
                 if !std::mem::take(&mut first) {
                     self.register_soon();
@@ -295,13 +297,15 @@ impl Uplink {
             if addresses.is_empty() {
                 complain(format_args!("cannot resolve the controller's name {name}"));
                 let known = &settings.borrow().controller.hosts;
-                addresses.extend(known.iter().filter(|(it, _)| it == name).flat_map(|(_, old)| old));
+                addresses
+                    .extend(known.iter().filter(|(it, _)| it == name).flat_map(|(_, old)| old));
             }
             hosts.push((name.clone(), addresses));
         }
         if Arc::ptr_eq(&setup, &self.config.setup()) {
             let moved = settings.send_if_modified(|settings| {
-                std::mem::replace(&mut settings.controller.hosts, hosts) != settings.controller.hosts
+                std::mem::replace(&mut settings.controller.hosts, hosts)
+                    != settings.controller.hosts
             });
             let addresses = slurmd_bridge::controller_addresses(&settings.borrow().controller);
             self.controller.set_addresses(addresses);

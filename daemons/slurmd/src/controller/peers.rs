@@ -9,9 +9,7 @@ use slurmd_auth::Authenticator;
 use slurmd_conf::{Config, DebugFlags, HostList, NodeKind, SwitchRoute};
 use slurmd_release::Release;
 use slurmd_rpc::{Answer, Controller, NodeResolver};
-use slurmd_wire::{
-    Credential, Message, NodeAddresses, parse_aliases,
-};
+use slurmd_wire::{Credential, Message, NodeAddresses, parse_aliases};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{debug, info};

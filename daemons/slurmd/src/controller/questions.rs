@@ -48,7 +48,9 @@ impl Uplink {
                 let summary = info.summary(self.release().version, job);
                 summary.map_or(JobStanding::Unclear, JobStanding::Known)
             }
-            Answer::Reply(Message::ReturnCode(ReturnCode::INVALID_JOB_ID)) => JobStanding::Forgotten,
+            Answer::Reply(Message::ReturnCode(ReturnCode::INVALID_JOB_ID)) => {
+                JobStanding::Forgotten
+            }
             _ => JobStanding::Unclear,
         }
     }

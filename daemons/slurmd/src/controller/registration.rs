@@ -184,43 +184,43 @@ impl Uplink {
         let mut flags = RegistrationFlags::WANT_RESPONSE;
         flags.set(RegistrationFlags::CONFIGLESS, self.config.source.is_controller());
         let features = self.node_features.borrow().clone();
-    let plain = Registration {
-        timestamp: now,
-        slurmd_start_time: self.started,
-        status,
-        flags,
-        active_features: features.active.map(Into::into),
-        available_features: features.available.map(Into::into),
-        node_name: self.config.name(),
-        hostname: Some(setup.hostname.as_str().into()),
-        version: Some(self.version_text(Version::NEWEST).into()),
-        architecture: Some(hardware::architecture().into()),
-        operating_system: Some(hardware::operating_system().into()),
-        extra: once(&cli.extra),
-        instance_id: instance(&cli.instance_id),
-        instance_type: instance(&cli.instance_type),
-        parameters: setup.node.own_parameters.as_deref().map(Into::into),
-        cpus: cpus.cpus,
-        boards: cpus.boards,
-        sockets: cpus.sockets,
-        cores_per_socket: cpus.cores_per_socket,
-        threads_per_core: cpus.threads_per_core,
-        real_memory: vitals.real_memory_mb,
-        free_memory: vitals.free_memory_mb,
-        tmp_disk: *tmp_disk_mb,
-        uptime: uptime.try_into().unwrap_or(u32::MAX),
-        config_hash: Some(setup.config.hash),
-        cpu_load: vitals.cpu_load,
-        steps: occupants.step_ids(),
-        gres: gres.inventory.registration(),
-        cpu_spec_list: topology
-            .reserved
-            .as_ref()
-            .map(|reserved| reserved.cpu_spec_list.as_str().into()),
-        memory_spec_limit: setup.node.specialization.memory_mib,
-        ..Default::default()
-    };
-    let whole = dynamic::introduce(setup, gres.completed_gres.as_deref(), plain);
-    Some(Message::Registration(Box::new(whole)))
-}
+        let plain = Registration {
+            timestamp: now,
+            slurmd_start_time: self.started,
+            status,
+            flags,
+            active_features: features.active.map(Into::into),
+            available_features: features.available.map(Into::into),
+            node_name: self.config.name(),
+            hostname: Some(setup.hostname.as_str().into()),
+            version: Some(self.version_text(Version::NEWEST).into()),
+            architecture: Some(hardware::architecture().into()),
+            operating_system: Some(hardware::operating_system().into()),
+            extra: once(&cli.extra),
+            instance_id: instance(&cli.instance_id),
+            instance_type: instance(&cli.instance_type),
+            parameters: setup.node.own_parameters.as_deref().map(Into::into),
+            cpus: cpus.cpus,
+            boards: cpus.boards,
+            sockets: cpus.sockets,
+            cores_per_socket: cpus.cores_per_socket,
+            threads_per_core: cpus.threads_per_core,
+            real_memory: vitals.real_memory_mb,
+            free_memory: vitals.free_memory_mb,
+            tmp_disk: *tmp_disk_mb,
+            uptime: uptime.try_into().unwrap_or(u32::MAX),
+            config_hash: Some(setup.config.hash),
+            cpu_load: vitals.cpu_load,
+            steps: occupants.step_ids(),
+            gres: gres.inventory.registration(),
+            cpu_spec_list: topology
+                .reserved
+                .as_ref()
+                .map(|reserved| reserved.cpu_spec_list.as_str().into()),
+            memory_spec_limit: setup.node.specialization.memory_mib,
+            ..Default::default()
+        };
+        let whole = dynamic::introduce(setup, gres.completed_gres.as_deref(), plain);
+        Some(Message::Registration(Box::new(whole)))
+    }
 }

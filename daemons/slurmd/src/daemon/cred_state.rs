@@ -34,7 +34,10 @@ pub fn left_by_stock(setup: &Setup, store: &Store) -> Option<(Version, Vec<JobRe
         return None;
     }
     let lead = lead(store);
-    Some((file.format, file.state.jobs.iter().map(|job| import(job, &file.state.used, lead)).collect()))
+    Some((
+        file.format,
+        file.state.jobs.iter().map(|job| import(job, &file.state.used, lead)).collect(),
+    ))
 }
 
 /// The seconds by which the spool's clock is ahead of the date, which stock goes by.
@@ -108,36 +111,42 @@ fn format(replaced: Option<Version>, controller: Version) -> Version {
 }
 
 impl Daemon {
-pub(super) fn write_cred_state(&self) {
-    let setup = self.config.setup();
-    let mut state = CredState::default();
-    let credential_life = setup.config.auth_info.cred_expire.as_secs().cast_signed();
-    self.jobs.table().all().for_each(|job| export(job, credential_life, lead(self.store), &mut state));
-    let replaced =
-        self.store.node().stock_format.and_then(|number| Version::from_wire(number).ok());
-    let bytes =
-        state.encode(format(replaced, self.uplink.release_or(replaced.unwrap_or(Version::OLDEST)).version));
-    let (path, draft) =
-        (setup.spool_dir.join(FILE), setup.spool_dir.join(format!("{FILE}.{}", setup.node.name)));
-    if let Err(cause) = atomic::write(&path, &draft, 0o600, &bytes) {
-        complain(format_args!("cannot write {}: {cause}", path.display()));
-        // Stock's old file would pass for news at our next start.
-        let _ = fs::remove_file(&path);
-    }
-}
-
-pub(super) async fn keep_cred_state(&self) {
-    let (mut jobs, mut settings) = (self.jobs.watch(), self.config.settings.subscribe());
-    loop {
-        tokio::select! {
-            _ = jobs.changed() => {}
-            _ = settings.changed() => {}
+    pub(super) fn write_cred_state(&self) {
+        let setup = self.config.setup();
+        let mut state = CredState::default();
+        let credential_life = setup.config.auth_info.cred_expire.as_secs().cast_signed();
+        self.jobs
+            .table()
+            .all()
+            .for_each(|job| export(job, credential_life, lead(self.store), &mut state));
+        let replaced =
+            self.store.node().stock_format.and_then(|number| Version::from_wire(number).ok());
+        let bytes = state.encode(format(
+            replaced,
+            self.uplink.release_or(replaced.unwrap_or(Version::OLDEST)).version,
+        ));
+        let (path, draft) = (
+            setup.spool_dir.join(FILE),
+            setup.spool_dir.join(format!("{FILE}.{}", setup.node.name)),
+        );
+        if let Err(cause) = atomic::write(&path, &draft, 0o600, &bytes) {
+            complain(format_args!("cannot write {}: {cause}", path.display()));
+            // Stock's old file would pass for news at our next start.
+            let _ = fs::remove_file(&path);
         }
-        self.write_cred_state();
-        tokio::time::sleep(WRITE_INTERVAL).await;
     }
-}
 
+    pub(super) async fn keep_cred_state(&self) {
+        let (mut jobs, mut settings) = (self.jobs.watch(), self.config.settings.subscribe());
+        loop {
+            tokio::select! {
+                _ = jobs.changed() => {}
+                _ = settings.changed() => {}
+            }
+            self.write_cred_state();
+            tokio::time::sleep(WRITE_INTERVAL).await;
+        }
+    }
 }
 
 #[cfg(test)]

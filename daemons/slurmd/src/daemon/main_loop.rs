@@ -47,11 +47,17 @@ impl Signals {
 }
 
 impl Daemon {
-    pub(super) async fn serve(&'static self, mut listener: TcpListener, mut signals: Signals, binary: SlurmdBinary) {
+    pub(super) async fn serve(
+        &'static self,
+        mut listener: TcpListener,
+        mut signals: Signals,
+        binary: SlurmdBinary,
+    ) {
         self.start_tasks();
         let control = self.control;
         let admission = Admission::new(runtime::most_descriptors());
-        let (mut requests, mut reconfiguring, mut retry) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
+        let (mut requests, mut reconfiguring, mut retry) =
+            (JoinSet::new(), JoinSet::new(), JoinSet::new());
         let mut retry_pauses = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         let (mut job_news, mut handing_back) = (self.jobs.watch(), false);
         let [terminate, interrupt, quit] = &mut signals.stop;

@@ -46,7 +46,12 @@ pub struct Daemon {
 
 impl Daemon {
     /// For when no other slurmd has the spool any more.
-    pub fn assemble(config: Configuration, spool: Spool, stepd: &'static StepdBinary, features: FeatureSet) -> &'static Self {
+    pub fn assemble(
+        config: Configuration,
+        spool: Spool,
+        stepd: &'static StepdBinary,
+        features: FeatureSet,
+    ) -> &'static Self {
         let (setup, config) = (config.setup(), keep(config));
         let auth = Authenticator::new(setup.auth_settings(&config.cli));
         let recorder = keep(Recorder::load(spool.folder(), setup.node.parameters.enable_metrics));
@@ -56,8 +61,23 @@ impl Daemon {
         let jobs = keep(Jobs::new(config, store, recorder, uplink, features, stepd));
         let node = keep(Node::new(config, store, control, uplink, features, jobs));
         let observed = Observed { config, store, control, recorder, stepd, uplink, jobs };
-        let (rpc, sack) = (keep(Rpc::new(observed, node, auth.clone())), keep(Sack::new(auth.clone())));
-        keep(Self { config, store, control, recorder, stepd, uplink, features, jobs, node, rpc, observed, sack, auth })
+        let (rpc, sack) =
+            (keep(Rpc::new(observed, node, auth.clone())), keep(Sack::new(auth.clone())));
+        keep(Self {
+            config,
+            store,
+            control,
+            recorder,
+            stepd,
+            uplink,
+            features,
+            jobs,
+            node,
+            rpc,
+            observed,
+            sack,
+            auth,
+        })
     }
 
     /// Starts what runs beside the requests.

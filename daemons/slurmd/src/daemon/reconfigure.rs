@@ -17,7 +17,9 @@ use tracing::{error, info, warn};
 
 use super::{Daemon, process};
 use crate::base::binary::{SlurmdBinary, Stamp};
-use crate::base::handover::{self, BOOT_TIME, CONF_CACHE, HANDED_OVER, LISTENER, TRIAL, TRIAL_PASSED};
+use crate::base::handover::{
+    self, BOOT_TIME, CONF_CACHE, HANDED_OVER, LISTENER, TRIAL, TRIAL_PASSED,
+};
 use crate::base::programs::{output, site_command};
 use crate::base::words::Awaited;
 use crate::base::{Fatal, waits};
@@ -56,7 +58,9 @@ impl Daemon {
             Err(unread) => Err(unread),
             // Under its new name, the node starts over.
             Ok(setup) if config.cli.future.is_some() && setup.node.name != old.node.name => {
-                return Prepared::Successor(self.successor(Command::new(&binary.path)).await.into());
+                return Prepared::Successor(
+                    self.successor(Command::new(&binary.path)).await.into(),
+                );
             }
             Ok(setup) => match self.furnish(setup).await {
                 Ok(next) => Ok(next),
@@ -64,7 +68,11 @@ impl Daemon {
             },
         };
         match self.has_fit_successor(&binary).await {
-            Ok(true) => return Prepared::Successor(self.successor(Command::new(&binary.path)).await.into()),
+            Ok(true) => {
+                return Prepared::Successor(
+                    self.successor(Command::new(&binary.path)).await.into(),
+                );
+            }
             Ok(false) => {}
             Err(cause) => warn!("not moving to the new {}: {cause}", binary.path.display()),
         }
@@ -77,7 +85,9 @@ impl Daemon {
         // Running steps are found by these two.
         if (&old.node.name, &old.spool_dir) != (&setup.node.name, &setup.spool_dir) {
             let path = setup.config.path.display();
-            return Err(Fatal::new(format!("{path}: the node's name and SlurmdSpoolDir change only with a restart")));
+            return Err(Fatal::new(format!(
+                "{path}: the node's name and SlurmdSpoolDir change only with a restart"
+            )));
         }
         setup.discover_gres(self.uplink.release(), DEVICE_PATIENCE).await?;
         Ok(Next { features: FeatureSet::prepare(&setup, self.stepd).await?, setup, address }.into())
@@ -89,7 +99,10 @@ impl Daemon {
         if Stamp::of(&self.config.start_folder).await.is_ok() {
             command.current_dir(&self.config.start_folder);
         }
-        handover::VARIABLES.map(OsStr::new).into_iter().for_each(|name| _ = command.env_remove(name));
+        handover::VARIABLES
+            .map(OsStr::new)
+            .into_iter()
+            .for_each(|name| _ = command.env_remove(name));
         if self.config.source.is_controller() {
             command.env(CONF_CACHE, self.config.setup().config.path.with_file_name(""));
         }
@@ -104,9 +117,12 @@ impl Daemon {
         // Any other slurmd would take the real arguments for a real start.
         let version = output(site_command(&binary.path).arg("-V")).await?;
         if !version.starts_with("slurmd-rs ") {
-            return Err(io::Error::other("it is not slurmd-rs; stop this slurmd to start that one"));
+            return Err(io::Error::other(
+                "it is not slurmd-rs; stop this slurmd to start that one",
+            ));
         }
-        let verdict = output(self.successor(site_command(&binary.path)).await.env(TRIAL, "1")).await?;
+        let verdict =
+            output(self.successor(site_command(&binary.path)).await.env(TRIAL, "1")).await?;
         if verdict != TRIAL_PASSED || Stamp::of(&binary.path).await? != stamp {
             return Err(io::Error::other(format!("its trial start failed: {verdict}")));
         }
@@ -136,7 +152,10 @@ impl Daemon {
         };
         let Err(cause) = swapped else { return Outcome::Settled };
         error!("the new configuration is refused, and the old one stays in force: {cause}");
-        waits::begin(Awaited::Configuration, format!("a sound configuration; the old one stays: {cause}"));
+        waits::begin(
+            Awaited::Configuration,
+            format!("a sound configuration; the old one stays: {cause}"),
+        );
         if cause.may_pass { Outcome::TryAgain } else { Outcome::Settled }
     }
 

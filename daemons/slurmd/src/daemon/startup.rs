@@ -62,7 +62,8 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         };
         // A stock slurmd that hands over serves nothing until we have taken over or failed.
         let may_wait = predecessor.is_none();
-        let (source, setup) = first_setup(&cli, &start_folder, source, may_wait, &mut waiting).await?;
+        let (source, setup) =
+            first_setup(&cli, &start_folder, source, may_wait, &mut waiting).await?;
         let setup = future::settle(&cli, &start_folder, setup, waiting).await?;
         let address = setup.listen_address().await?;
         logging::configure(&cli, &setup, true);
@@ -123,7 +124,8 @@ async fn first_setup(
     let mut pauses = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
     let mut said = String::new();
     loop {
-        let attempt = async { Setup::load(cli, folder, &configless::locate(&source, cli).await?).await };
+        let attempt =
+            async { Setup::load(cli, folder, &configless::locate(&source, cli).await?).await };
         match attempt.await {
             Err(Fatal { text, may_pass: true }) if may_wait && text != said => {
                 error!("waiting for a configuration: {text}");

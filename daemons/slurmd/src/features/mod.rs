@@ -66,7 +66,9 @@ impl FeatureSet {
     pub async fn sweep(&self, setup: &Setup, mut steps: Vec<StepId>, present: Vec<JobRecord>) {
         // An epilog that runs inside its job has the extern step's cgroups.
         let inside = present.iter().filter(|record| record.epilog_cgroups.is_some());
-        steps.extend(inside.map(|it| StepId { sluid: it.sluid, ..StepId::new(it.job, StepId::EXTERN) }));
+        steps.extend(
+            inside.map(|it| StepId { sluid: it.sluid, ..StepId::new(it.job, StepId::EXTERN) }),
+        );
         self.cgroups.sweep(&steps).await.iter().for_each(|fault| warn!("{fault}"));
         if let Some(site) = self.mounts.clone() {
             mounts::sweep(setup, site, present.iter().map(|record| record.job).collect()).await;

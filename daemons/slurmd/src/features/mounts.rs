@@ -34,7 +34,8 @@ pub(super) async fn prepare(setup: &Arc<Setup>) -> Result<Option<Arc<Site>>, Fat
         };
         Site::prepare(settings, host)
     };
-    let (site, fault) = blocking::run(subject, PREPARE_PATIENCE, prepare).await?.map_err(Fatal::new)?;
+    let (site, fault) =
+        blocking::run(subject, PREPARE_PATIENCE, prepare).await?.map_err(Fatal::new)?;
     if let Some(cause) = fault {
         error!("{cause}; until that changes, no job can start");
     }

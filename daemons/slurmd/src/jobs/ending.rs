@@ -44,7 +44,12 @@ impl From<JobStanding> for Exit {
 
 impl Jobs {
     /// Returns whether nothing was left to do. The reply that says so is then the whole report.
-    pub async fn order_end(&'static self, message: &TerminateJob, cause: Cause, version: Version) -> bool {
+    pub async fn order_end(
+        &'static self,
+        message: &TerminateJob,
+        cause: Cause,
+        version: Version,
+    ) -> bool {
         if let (Cause::Cut(reason), false) = (cause, message.step_id.is_whole_job()) {
             spawn_local(self.cut_step(message.clone(), reason));
             return false;
@@ -58,9 +63,12 @@ impl Jobs {
             };
             let site = self.site(version);
             // The epilog's variables name the job's devices.
-            let _ = site.setup.discover_gres(site.release, site.setup.config.message_timeout / 4).await;
+            let _ =
+                site.setup.discover_gres(site.release, site.setup.config.message_timeout / 4).await;
             let environment = || site.script_variables(ScriptTrigger::Ending(message), &user_name);
-            epilog = site.script(Stage::Epilog, environment).filter(|_| self.earns_epilog(message, cause));
+            epilog = site
+                .script(Stage::Epilog, environment)
+                .filter(|_| self.earns_epilog(message, cause));
         }
         let epilog = epilog.map(|epilog| (message.uid, epilog));
         self.end(message.step_id.job, self.order(message, cause), epilog, cause != Cause::Aborted)
@@ -73,19 +81,28 @@ impl Jobs {
         let epilog = record.epilog_owed.filter(|_| has_begun).and_then(|mut owed| {
             match exit {
                 Exit::NotOver => {}
-                Exit::Codes(code, derived) => slurmd_launch::set_exit_codes(&mut owed.environment, Some((code, derived))),
+                Exit::Codes(code, derived) => {
+                    slurmd_launch::set_exit_codes(&mut owed.environment, Some((code, derived)))
+                }
                 Exit::Unknown => slurmd_launch::set_exit_codes(&mut owed.environment, None),
             }
             Some((owed.uid, self.site(Version::NEWEST).script(Stage::Epilog, || owed.environment)?))
         });
-        let ending = Ending { kind, stage: EndingStage::Ordered, reason: None, details: None, stagger: 0 };
+        let ending =
+            Ending { kind, stage: EndingStage::Ordered, reason: None, details: None, stagger: 0 };
         let order = EndOrder { ending, sluid: record.sluid, time, job_start: 0, is_timely: false };
         self.end(id, order, epilog, false);
     }
 
     /// With `epilog` unless the run has had one. `answerable` says that the caller could tell the
     /// controller that nothing was left to do; the result says whether it must.
-    fn end(&'static self, id: u32, order: EndOrder, epilog: Option<(u32, Script)>, answerable: bool) -> bool {
+    fn end(
+        &'static self,
+        id: u32,
+        order: EndOrder,
+        epilog: Option<(u32, Script)>,
+        answerable: bool,
+    ) -> bool {
         let mut table = self.table.borrow_mut();
         let epilog = epilog.map(|epilog| (table.next_serial(), epilog));
         let entry = table.get_or_new(id);
@@ -119,7 +136,9 @@ impl Jobs {
         if config.prolog_flags.run_in_job && holder.is_some_and(|stepd| stepd.is_stock) {
             return false;
         }
-        let overtakes = |job: &Job| job.has_begun() && job.has_live_run() && job.record().issued >= message.time;
+        let overtakes = |job: &Job| {
+            job.has_begun() && job.has_live_run() && job.record().issued >= message.time
+        };
         table.get(message.step_id.job).is_some_and(Job::has_begun)
             || !(self.uplink.release().prolog_at_allocation(config)
                 || (cause == Cause::Aborted && table.all().any(overtakes)))
@@ -134,9 +153,12 @@ impl Jobs {
             _ => None,
         };
         let setup = self.config.setup();
-        let nodes = HostList::parse(&message.nodes).ok().filter(|nodes| nodes.len() > UNSTAGGERED_NODES);
+        let nodes =
+            HostList::parse(&message.nodes).ok().filter(|nodes| nodes.len() > UNSTAGGERED_NODES);
         let turn = nodes.and_then(|nodes| nodes.position(&setup.node.name)).unwrap_or_default();
-        let stagger = (setup.config.epilog_msg_time.as_micros() * turn as u128).try_into().unwrap_or_default();
+        let stagger = (setup.config.epilog_msg_time.as_micros() * turn as u128)
+            .try_into()
+            .unwrap_or_default();
         let kind = if cause == Cause::Aborted { EndingKind::Abort } else { EndingKind::Terminate };
         let details = message.details.clone().map(Into::into);
         let may_be_late = |job: &Job| kind == EndingKind::Abort && self.was_unwatched(job.record());
@@ -156,7 +178,13 @@ impl Jobs {
         let details = message.details.unwrap_or_default();
         let send = async |number: i32| {
             let number = number.try_into().unwrap_or_default();
-            stepd.ask(Command::Signal(slurmd_bridge::link_signal(number, KillFlags::empty(), &details))).await
+            stepd
+                .ask(Command::Signal(slurmd_bridge::link_signal(
+                    number,
+                    KillFlags::empty(),
+                    &details,
+                )))
+                .await
         };
         for number in [reason.into(), SIGCONT, SIGTERM] {
             if send(number).await != Reply::Done {

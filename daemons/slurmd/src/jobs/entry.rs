@@ -48,7 +48,10 @@ fn leader_of(het_job_id: u32) -> Option<u32> {
 impl Jobs {
     fn identity(&self, credential: &VerifiedCredential, id: StepId, role: Role) -> Identity {
         let (restarts, created) = (Some(credential.restart_count), credential.created);
-        let issued = self.table().get(id.job).map_or(created, |job| job.issue_time(id.sluid, restarts, created));
+        let issued = self
+            .table()
+            .get(id.job)
+            .map_or(created, |job| job.issue_time(id.sluid, restarts, created));
         Identity { job: id.job, sluid: id.sluid, role, uid: credential.identity.uid, issued }
     }
 
@@ -104,39 +107,58 @@ impl Jobs {
         }
         // Some releases' credentials do not say.
         let patience = self.config.setup().config.message_timeout / 4;
-        let standing = timeout(patience, self.uplink.job_at_once(launch.id.job)).await.ok()?.ok()?;
+        let standing =
+            timeout(patience, self.uplink.job_at_once(launch.id.job)).await.ok()?.ok()?;
         Some(standing.summary()?.started).filter(|time| *time > 0)
     }
 
     /// Admits the request and stores it, after its prolog and extern step if those are due. Returns
     /// the step's serial.
-    pub async fn enter(&'static self, launch: Launch<'_>, step: Option<Step>) -> Result<Option<Serial>, Unentered> {
+    pub async fn enter(
+        &'static self,
+        launch: Launch<'_>,
+        step: Option<Step>,
+    ) -> Result<Option<Serial>, Unentered> {
         let extern_step = self.extern_step(&launch).await.map_err(Unentered::Failed)?;
         let started = self.start_time(&launch).await;
         let (site, id) = (self.site(launch.version), launch.id.job);
         if self.table().get(id).is_some_and(|job| launch.supersedes(job)) {
-            warn!("job {id} starts again without this node having heard of its end; its earlier run is ended first");
+            warn!(
+                "job {id} starts again without this node having heard of its end; its earlier run is ended first"
+            );
             self.write_off(id, EndingKind::Abort, launch.credential.created - 1, Exit::Unknown);
         }
         let identity = self.identity(launch.credential, launch.id, launch.role);
-        let admitted = self.table().get(id).map(|job| job.admit(&identity).map(|()| job.needs_prolog(&identity)));
+        let admitted = self
+            .table()
+            .get(id)
+            .map(|job| job.admit(&identity).map(|()| job.needs_prolog(&identity)));
         let is_first = admitted.unwrap_or(Ok(true)).map_err(Unentered::Refused)?;
         // A slurmd may have died between storing the prolog and the extern step.
         let is_half_stored = |job: &Job| job.is_in_prolog() && job.extern_step().is_none();
-        let mut extern_step = extern_step.filter(|_| is_first || self.table().get(id).is_some_and(is_half_stored));
+        let mut extern_step =
+            extern_step.filter(|_| is_first || self.table().get(id).is_some_and(is_half_stored));
 
         let (mut stored, mut events) = (Vec::new(), Vec::new());
-        let mut store = |role, payload| self.store_work(Work { identity: Identity { role, ..identity }, payload }, &mut stored);
+        let mut store = |role, payload| {
+            self.store_work(Work { identity: Identity { role, ..identity }, payload }, &mut stored)
+        };
         if is_first {
             let (prolog, arrival) = self.arrival(&site, &launch, extern_step.as_mut());
-            let script = prolog.map(|it| store(Role::Prolog, Payload::Script(it.into()))).transpose()?;
-            events.push(Event::PrologDue { identity, script, arrival: Arrival { started, ..arrival }.into() });
+            let script =
+                prolog.map(|it| store(Role::Prolog, Payload::Script(it.into()))).transpose()?;
+            events.push(Event::PrologDue {
+                identity,
+                script,
+                arrival: Arrival { started, ..arrival }.into(),
+            });
         }
         if let Some(step) = extern_step {
             let serial = store(Role::EXTERN, Payload::Step(step.into()))?;
             events.push(Event::Stored(serial, Identity { role: Role::EXTERN, ..identity }));
         }
-        let serial = step.map(|step| store(identity.role, Payload::Step(step.into()))).transpose()?;
+        let serial =
+            step.map(|step| store(identity.role, Payload::Step(step.into()))).transpose()?;
         events.extend(match serial {
             Some(serial) => Some(Event::Stored(serial, identity)),
             None => (!site.setup.config.prolog_flags.no_hold).then_some(Event::PrologAwaited),
@@ -144,30 +166,43 @@ impl Jobs {
         self.table.borrow_mut().get_or_new(id).job.set_leader(leader_of(launch.het_job_id));
         self.update(id, events);
         // The order may have been a late one for the run before.
-        if is_first && self.table().get(id).is_some_and(|job| job.record().suspended == Some(true)) {
+        if is_first && self.table().get(id).is_some_and(|job| job.record().suspended == Some(true))
+        {
             self.doubt([id]);
         }
         Ok(serial)
     }
 
     /// The prolog of a run's first request, and what that tells of the run.
-    fn arrival(&self, site: &Site, launch: &Launch<'_>, extern_step: Option<&mut Step>) -> (Option<Script>, Arrival) {
+    fn arrival(
+        &self,
+        site: &Site,
+        launch: &Launch<'_>,
+        extern_step: Option<&mut Step>,
+    ) -> (Option<Script>, Arrival) {
         let (setup, user_name) = (&site.setup, &launch.user.name.to_string_lossy());
         let epilog_owed = site.epilog_owed(launch.credential, launch.trigger, user_name);
         let mut cgroups = None;
         if let Some(step) = extern_step.filter(|_| setup.config.prolog_flags.run_in_job) {
-            let environment = || epilog_owed.iter().flat_map(|owed| owed.environment.clone()).collect();
+            let environment =
+                || epilog_owed.iter().flat_map(|owed| owed.environment.clone()).collect();
             // Without an epilog there is still its report.
-            step.epilog_for_stock = Some(site.script(Stage::Epilog, environment).unwrap_or_default());
+            step.epilog_for_stock =
+                Some(site.script(Stage::Epilog, environment).unwrap_or_default());
             cgroups.clone_from(&step.cgroups);
         }
-        let prolog = site.script(Stage::Prolog, || site.script_variables(launch.trigger, user_name));
+        let prolog =
+            site.script(Stage::Prolog, || site.script_variables(launch.trigger, user_name));
         let prolog = prolog.map(|script| Script { cgroups: cgroups.clone(), ..script });
         let arrival = Arrival {
             restarts: launch.credential.restart_count,
             started: None,
-            doubts_others: epilog_owed.as_ref().is_some_and(|owed| !self.suspects(launch.id.job, &owed.cores).is_empty()),
-            doubts_client: setup.node.parameters.confirm_allocations && launch.role == Role::Prolog && epilog_owed.is_some(),
+            doubts_others: epilog_owed
+                .as_ref()
+                .is_some_and(|owed| !self.suspects(launch.id.job, &owed.cores).is_empty()),
+            doubts_client: setup.node.parameters.confirm_allocations
+                && launch.role == Role::Prolog
+                && epilog_owed.is_some(),
             epilog_owed,
             epilog_cgroups: cgroups,
         };

@@ -13,7 +13,11 @@ use crate::base::LaunchFailure;
 
 impl Jobs {
     /// For before any launch.
-    pub async fn check_node(&self, credential: &Credential, version: Version) -> Result<(), LaunchFailure> {
+    pub async fn check_node(
+        &self,
+        credential: &Credential,
+        version: Version,
+    ) -> Result<(), LaunchFailure> {
         if let Err(cause) = self.features.get().plugins.refresh().await {
             let reason = format!("Required SPANK plugin does not load: {cause}");
             self.uplink.drains.add(DrainCause::Plugins, &reason);
@@ -21,10 +25,15 @@ impl Jobs {
         }
         let (setup, release) = (self.config.setup(), self.uplink.release_or(version));
         let found = setup.discover_gres(release, setup.config.message_timeout / 2).await;
-        let found = found.map_err(|cause| LaunchFailure::new(ReturnCode::SETUP_ENVIRONMENT_ERROR, cause))?;
+        let found = found
+            .map_err(|cause| LaunchFailure::new(ReturnCode::SETUP_ENVIRONMENT_ERROR, cause))?;
         // A job that is running keeps the devices that still work.
-        let is_new = !self.table().get(credential.step_id.job).is_some_and(|job| job.has_live_run() && job.has_begun());
-        let has_devices = || found.inventory.plan_job(credential).job_devices.iter().any(|it| it.allowed);
+        let is_new = !self
+            .table()
+            .get(credential.step_id.job)
+            .is_some_and(|job| job.has_live_run() && job.has_begun());
+        let has_devices =
+            || found.inventory.plan_job(credential).job_devices.iter().any(|it| it.allowed);
         if is_new && found.inventory.has_files() && has_devices() {
             self.check_devices().await?;
         }
@@ -32,7 +41,8 @@ impl Jobs {
     }
 
     pub async fn check_devices(&self) -> Result<(), LaunchFailure> {
-        let lost = self.config.setup().lost_devices(self.uplink.release()).await.unwrap_or_default();
+        let lost =
+            self.config.setup().lost_devices(self.uplink.release()).await.unwrap_or_default();
         if lost.is_empty() {
             return Ok(());
         }

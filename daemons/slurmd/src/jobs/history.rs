@@ -31,7 +31,8 @@ pub fn take_up(recorder: &Recorder, jobs: &Table) {
 pub fn event(recorder: &Recorder, job: &Job, event: &Event) {
     let id = job.record().job;
     let tell = |event, text: &str| note(recorder, id, None, event, text);
-    let was_suspended = || recorder.timelines().get(id).is_some_and(|it| it.stage == JobStage::Suspended);
+    let was_suspended =
+        || recorder.timelines().get(id).is_some_and(|it| it.stage == JobStage::Suspended);
     match event {
         Event::PrologDue { identity, arrival, .. } => {
             recorder.set_owner(id, identity.uid);
@@ -116,7 +117,9 @@ pub fn advanced(recorder: &Recorder, job: &Job, actions: &[Action]) {
                 let text = "the job waits for the scripts of jobs that are leaving";
                 recorder.note(id, None, Happening::Held, text, detail)
             }
-            Action::GiveUp(_) => tell(Happening::Failed, "the job has waited too long, and is given back"),
+            Action::GiveUp(_) => {
+                tell(Happening::Failed, "the job has waited too long, and is given back")
+            }
             Action::Discard(_, refusal) => {
                 tell(Happening::Failed, &format!("a launch is dropped: {refusal}"))
             }

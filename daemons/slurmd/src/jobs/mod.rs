@@ -32,8 +32,8 @@ use self::machine::{Context, HELD_TOO_LONG, Rules};
 pub use self::machine::{Event, Job, LATE_ABORT, Refusal, WorkState, is_script};
 use self::questions::Doubts;
 use self::stepd::Origin;
-pub use self::table::Table;
 use self::table::Entry;
+pub use self::table::Table;
 use crate::base::binary::StepdBinary;
 use crate::base::log::complain;
 use crate::base::recorder::Recorder;
@@ -128,12 +128,20 @@ impl Jobs {
         let mut table = self.table.borrow_mut();
         left.last_serial.into_iter().for_each(|serial| table.reserve(serial));
         left.records.into_iter().for_each(|(record, is_stored)| table.restore(record, is_stored));
-        let ours = |(serial, identity, started)| (serial, identity, bool::then_some(started, Origin::Ours));
+        let ours = |(serial, identity, started)| {
+            (serial, identity, bool::then_some(started, Origin::Ours))
+        };
         let mut works: Vec<_> = left.works.into_iter().map(ours).collect();
         for id in left.stock_steps {
             let record = table.get(id.job).map(Job::record);
             let (sluid, issued) = record.map_or((0, 0), |record| (record.sluid, record.issued));
-            let identity = Identity { job: id.job, sluid, role: slurmd_bridge::role(id), uid: u32::MAX, issued };
+            let identity = Identity {
+                job: id.job,
+                sluid,
+                role: slurmd_bridge::role(id),
+                uid: u32::MAX,
+                issued,
+            };
             works.push((table.next_serial(), identity, Some(Origin::Stock)));
         }
         for (serial, identity, origin) in works {
@@ -165,7 +173,9 @@ impl Jobs {
 
     fn wake_waiting(&'static self) {
         let mut woken = HashSet::new();
-        while let Some(job) = { self.table().gate.jobs_to_wake() }.into_iter().find(|job| woken.insert(*job)) {
+        while let Some(job) =
+            { self.table().gate.jobs_to_wake() }.into_iter().find(|job| woken.insert(*job))
+        {
             self.update_one(job, []);
         }
         self.news.send_replace(());

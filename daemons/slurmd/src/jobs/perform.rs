@@ -59,7 +59,9 @@ impl Jobs {
             Action::Kill(serial) => {
                 stepd(serial).into_iter().for_each(|stepd| drop(spawn_local(stepd.kill(self))))
             }
-            Action::Suspend(serial) => stepd(serial).iter().for_each(|it| it.tell(Command::Suspend)),
+            Action::Suspend(serial) => {
+                stepd(serial).iter().for_each(|it| it.tell(Command::Suspend))
+            }
             Action::Resume(serial) => stepd(serial).iter().for_each(|it| it.tell(Command::Resume)),
             Action::Send(report) => {
                 let Some(record) = self.record(job) else { return };
@@ -83,7 +85,8 @@ impl Jobs {
         table.stepds.insert(serial, self.supervise(serial, identity, Origin::New));
         if identity.role == Role::Prolog {
             spawn_local(async move {
-                let (limit, two_seconds) = (self.config.setup().config.message_timeout, Duration::from_secs(2));
+                let (limit, two_seconds) =
+                    (self.config.setup().config.message_timeout, Duration::from_secs(2));
                 sleep(limit.saturating_sub(two_seconds).max(two_seconds)).await;
                 if self.table().identity(job, serial).is_some() {
                     let id = StepId { sluid: identity.sluid, ..StepId::whole_job(job) };

@@ -49,7 +49,8 @@ fn missed(job: &Job, standing: JobStanding) -> Option<Missed> {
     match state {
         Some(state @ (job_state::RUNNING | job_state::SUSPENDED)) => {
             let is_suspended = state == job_state::SUSPENDED;
-            (job.record().suspended != Some(is_suspended)).then_some(Missed::Suspension(is_suspended))
+            (job.record().suspended != Some(is_suspended))
+                .then_some(Missed::Suspension(is_suspended))
         }
         _ => (!job.has_works()).then(|| Missed::End(Exit::from(standing))),
     }
@@ -82,7 +83,9 @@ impl Jobs {
     /// The controller asks for a registration after it could not reach the node, but also routinely.
     pub fn doubt_suspensions(&self) {
         let table = self.table();
-        self.doubt(table.all().map(Job::record).filter(|it| it.suspended.is_some()).map(|it| it.job));
+        self.doubt(
+            table.all().map(Job::record).filter(|it| it.suspended.is_some()).map(|it| it.job),
+        );
     }
 
     /// One question at a time, since all nodes may have them at once.
@@ -147,7 +150,8 @@ impl Jobs {
                 && job.has_begun()
                 && (has_epilog || record.prolog == PrologState::Pending);
             could_matter
-                && (self.was_unwatched(record) || owed.cores.iter().any(|core| cores.contains(core)))
+                && (self.was_unwatched(record)
+                    || owed.cores.iter().any(|core| cores.contains(core)))
         };
         self.table().all().filter(suspect).map(|job| job.record().job).collect()
     }
@@ -169,7 +173,9 @@ impl Jobs {
                 && run() == Some(before)
             {
                 let _about = slurmd_log::about(other).entered();
-                warn!("job {other} has left this node unannounced; its epilog runs before job {job} starts");
+                warn!(
+                    "job {other} has left this node unannounced; its epilog runs before job {job} starts"
+                );
                 self.write_off(other, kind, before.0.max(own.issued), exit);
             }
         }
@@ -180,7 +186,9 @@ impl Jobs {
         match self.uplink.has_this_node(job).await? {
             Ok(false) | Err(ReturnCode::JOB_PENDING) => Some((EndingKind::Abort, Exit::NotOver)),
             // Its steps get their warning, and the controller may be waiting for our report.
-            Err(ReturnCode::ALREADY_DONE) => Some((EndingKind::Terminate, self.uplink.job(job).await.into())),
+            Err(ReturnCode::ALREADY_DONE) => {
+                Some((EndingKind::Terminate, self.uplink.job(job).await.into()))
+            }
             Err(ReturnCode::INVALID_JOB_ID) => Some((EndingKind::Abort, Exit::Unknown)),
             _ => None,
         }
@@ -204,7 +212,12 @@ mod tests {
         const FAILED: u32 = job_state::FAILED;
         let job = Job::new(JobRecord { suspended: Some(true), ..Default::default() });
         let known = |state| {
-            JobStanding::Known(JobSummary { state, exit_code: 768, derived_exit_code: 1, ..Default::default() })
+            JobStanding::Known(JobSummary {
+                state,
+                exit_code: 768,
+                derived_exit_code: 1,
+                ..Default::default()
+            })
         };
         for (standing, expected) in [
             (known(job_state::SUSPENDED), None),

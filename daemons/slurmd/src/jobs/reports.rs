@@ -17,8 +17,11 @@ impl Jobs {
     /// Returns once the controller has taken the report, or the job no longer owes it.
     pub(super) async fn send_report(&self, record: &JobRecord, report: Report) {
         let job_id = StepId { sluid: record.sluid, ..StepId::whole_job(record.job) };
-        let still_owed = || self.table().get(record.job).is_some_and(|job| job.record().owed.contains(&report));
-        let send = async |message: Message| self.uplink.insist(|| still_owed().then(|| message.clone())).await;
+        let still_owed =
+            || self.table().get(record.job).is_some_and(|job| job.record().owed.contains(&report));
+        let send = async |message: Message| {
+            self.uplink.insist(|| still_owed().then(|| message.clone())).await
+        };
         let code = |passed, failure| if passed { ReturnCode::SUCCESS } else { failure };
         let node_name = self.config.name();
         // The report frees the node for the next job, or drains it in words that name no cause.
@@ -26,7 +29,8 @@ impl Jobs {
         match report {
             Report::PrologEnded { passed } => {
                 let return_code = code(passed, ReturnCode::PROLOG_FAILED);
-                send(Message::CompleteProlog(CompleteProlog { job_id, node_name, return_code })).await;
+                send(Message::CompleteProlog(CompleteProlog { job_id, node_name, return_code }))
+                    .await;
             }
             Report::PrologFailed => self.uplink.register(self, ReturnCode::PROLOG_FAILED).await,
             Report::EpilogEnded { passed } => {
@@ -34,20 +38,27 @@ impl Jobs {
                     tokio::time::sleep(Duration::from_micros(ending.stagger)).await;
                 }
                 let return_code = code(passed, ReturnCode::EPILOG_FAILED);
-                send(Message::EpilogComplete(EpilogComplete { job_id, return_code, node_name })).await;
+                send(Message::EpilogComplete(EpilogComplete { job_id, return_code, node_name }))
+                    .await;
             }
             Report::LaunchFailed { code } => {
                 let job_id = record.leader.map_or(job_id, StepId::whole_job);
-                let requeue = JobRequeue { job_id, job_expression: None, flags: self.requeue_flags(code) };
+                let requeue =
+                    JobRequeue { job_id, job_expression: None, flags: self.requeue_flags(code) };
                 let Some(Answer::Reply(Message::ReturnCode(
                     ReturnCode::DISABLED | ReturnCode::BATCH_ONLY,
                 ))) = send(Message::JobRequeue(requeue)).await
                 else {
                     return;
                 };
-                info!("job {} could not be launched and cannot be requeued, so it is cancelled", job_id.job);
+                info!(
+                    "job {} could not be launched and cannot be requeued, so it is cancelled",
+                    job_id.job
+                );
                 if ReturnCode(code) == ReturnCode::PROLOG_FAILED {
-                    self.uplink.notify_job(job_id, &format!("Prolog failure on node {node_name}")).await;
+                    self.uplink
+                        .notify_job(job_id, &format!("Prolog failure on node {node_name}"))
+                        .await;
                 }
                 send(slurmd_bridge::kill_job(job_id, KillFlags::empty())).await;
             }

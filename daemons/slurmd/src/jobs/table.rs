@@ -117,7 +117,10 @@ impl Table {
         self.entries.insert(record.job, Entry::new(record, stored));
     }
 
-    pub(super) fn await_start(&mut self, serial: Serial) -> oneshot::Receiver<Result<(), LaunchFailure>> {
+    pub(super) fn await_start(
+        &mut self,
+        serial: Serial,
+    ) -> oneshot::Receiver<Result<(), LaunchFailure>> {
         let (sender, receiver) = oneshot::channel();
         self.launches.insert(serial, sender);
         receiver
@@ -146,7 +149,13 @@ impl Table {
 
 impl Entry {
     fn new(record: JobRecord, stored: Option<JobRecord>) -> Self {
-        Self { job: Job::new(record), stored, unstored_epilog: None, alarm: None, orders: Orders::default() }
+        Self {
+            job: Job::new(record),
+            stored,
+            unstored_epilog: None,
+            alarm: None,
+            orders: Orders::default(),
+        }
     }
 
     /// The epilog first: an ended job that is found without one is taken to need none.

@@ -48,7 +48,12 @@ async fn run(
     let mut command = programs::site_command(&feature.helper);
     match programs::run(command.args(argument), helpers.exec_time, Keep::Output(1 << 16)).await? {
         Ended { status: Some(status), output } if status.is_success() => Ok(output),
-        Ended { status: Some(status), .. } => Err(io::Error::other(format!("it ended with {status}"))),
-        _ => Err(io::Error::other(format!("it did not end within {} s", helpers.exec_time.as_secs()))),
+        Ended { status: Some(status), .. } => {
+            Err(io::Error::other(format!("it ended with {status}")))
+        }
+        _ => Err(io::Error::other(format!(
+            "it did not end within {} s",
+            helpers.exec_time.as_secs()
+        ))),
     }
 }

@@ -30,7 +30,9 @@ impl Node {
         command.envs(healthy.map(|it| ("SLURM_NODE_IS_HEALTHY", if it { "yes" } else { "no" })));
         let (program, limit) = (check.program.display(), check.timeout.as_secs());
         match programs::run(&mut command, check.timeout, Keep::OutputAndErrors(KEPT_OUTPUT)).await {
-            Ok(Ended { status: Some(WaitStatus::SUCCESS), output }) => debug!("health_check success output:{output}"),
+            Ok(Ended { status: Some(WaitStatus::SUCCESS), output }) => {
+                debug!("health_check success output:{output}")
+            }
             Ok(Ended { status: Some(status), output }) => {
                 error!("health_check {} output:{output} ({program})", programs::ending(status))
             }

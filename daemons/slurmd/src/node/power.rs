@@ -44,7 +44,9 @@ pub async fn command(setup: &Setup, name: &str) -> io::Result<Command> {
         return Err(fault(&"it is not a full path"));
     }
     #[expect(clippy::disallowed_methods, reason = "it has a thread")]
-    let file = blocking::run(Subject::Path(path.clone()), setup.config.message_timeout, || fs::metadata(path));
+    let file = blocking::run(Subject::Path(path.clone()), setup.config.message_timeout, || {
+        fs::metadata(path)
+    });
     let file = file.await?.map_err(|cause| fault(&cause))?;
     if file.permissions().mode() & 0o022 != 0 {
         return Err(fault(&"its group or others may write to it"));
@@ -56,25 +58,25 @@ pub async fn command(setup: &Setup, name: &str) -> io::Result<Command> {
 }
 
 impl Node {
-/// The program has no time limit and outlives slurmd, which it may well be stopping.
-pub async fn run_power_action(&self, order: RunPowerAction) {
-    let name = &order.name;
-    let ran = async {
-        let mut command = command(&self.config.setup(), name).await?;
-        let mut file = File::from(memfd_create("power", MFdFlags::MFD_CLOEXEC)?);
-        if let (Some(variable), Some(content)) = (&order.file_variable, &order.file_content) {
-            file.write_all(content)?;
-            let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-            command.env(variable.as_os_str(), path);
+    /// The program has no time limit and outlives slurmd, which it may well be stopping.
+    pub async fn run_power_action(&self, order: RunPowerAction) {
+        let name = &order.name;
+        let ran = async {
+            let mut command = command(&self.config.setup(), name).await?;
+            let mut file = File::from(memfd_create("power", MFdFlags::MFD_CLOEXEC)?);
+            if let (Some(variable), Some(content)) = (&order.file_variable, &order.file_content) {
+                file.write_all(content)?;
+                let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+                command.env(variable.as_os_str(), path);
+            }
+            info!("running the PowerAction {name}");
+            let mut program = programs::spawn(command.arg(self.config.name()))?;
+            io::Result::Ok(program.exit().await.status)
+        };
+        match ran.await {
+            Ok(status) if status.is_success() => {}
+            Ok(status) => error!("PowerAction {name} {}", programs::ending(status)),
+            Err(cause) => error!("cannot run the PowerAction {name}: {cause}"),
         }
-        info!("running the PowerAction {name}");
-        let mut program = programs::spawn(command.arg(self.config.name()))?;
-        io::Result::Ok(program.exit().await.status)
-    };
-    match ran.await {
-        Ok(status) if status.is_success() => {}
-        Ok(status) => error!("PowerAction {name} {}", programs::ending(status)),
-        Err(cause) => error!("cannot run the PowerAction {name}: {cause}"),
     }
-}
 }

@@ -46,7 +46,8 @@ impl Node {
     pub async fn watch_drains(&self) {
         let mut known = self.uplink.drains.watch();
         loop {
-            let ready = known.wait_for(|known| !known.is_empty() && known.values().all(|it| it.is_sent));
+            let ready =
+                known.wait_for(|known| !known.is_empty() && known.values().all(|it| it.is_sent));
             let Ok(drains) = ready.await.map(|known| known.clone()) else { return };
             tokio::select! {
                 () = self.see_out(&drains) => self.uplink.drains.forget(&drains),
@@ -66,7 +67,9 @@ impl Node {
             let is_due = fault.is_none() && self.may_resume();
             // A new job is a sign that the node is back.
             let news = (fault.is_none(), runs());
-            if is_due || asked.is_none_or(|(time, old)| time.elapsed() > QUESTION_PAUSE || old < news) {
+            if is_due
+                || asked.is_none_or(|(time, old)| time.elapsed() > QUESTION_PAUSE || old < news)
+            {
                 asked = Some((Instant::now(), news));
                 match self.uplink.own_node().await {
                     Some(node) if !is_ours(&node, drains) => return,
@@ -92,7 +95,9 @@ impl Node {
     async fn lasts(&self, cause: &DrainCause) -> bool {
         match cause {
             DrainCause::Lasting => true,
-            DrainCause::Spool => self.store.spool.fill_reserve().and_then(|()| self.store.spool.probe()).is_err(),
+            DrainCause::Spool => {
+                self.store.spool.fill_reserve().and_then(|()| self.store.spool.probe()).is_err()
+            }
             DrainCause::Devices => {
                 let (setup, release) = (self.config.setup(), self.uplink.release());
                 setup.lost_devices(release).await.is_none_or(|lost| !lost.is_empty())
@@ -100,13 +105,17 @@ impl Node {
             DrainCause::Plugins => !self.features.get().plugins.are_sound().await,
             DrainCause::Scripts(jobs) => {
                 let table = self.jobs.table();
-                let mut works = jobs.iter().filter_map(|job| table.get(*job)).flat_map(|job| job.works());
+                let mut works =
+                    jobs.iter().filter_map(|job| table.get(*job)).flat_map(|job| job.works());
                 works.any(|work| is_script(work.identity.role))
             }
-            DrainCause::Processes(processes) => !self.store.has_rebooted && processes.iter().any(|process| {
-                let found = Status::of(process.pid).filter(Status::is_alive);
-                found.is_some_and(|found| found.start_ticks == process.start_ticks)
-            }),
+            DrainCause::Processes(processes) => {
+                !self.store.has_rebooted
+                    && processes.iter().any(|process| {
+                        let found = Status::of(process.pid).filter(Status::is_alive);
+                        found.is_some_and(|found| found.start_ticks == process.start_ticks)
+                    })
+            }
         }
     }
 
@@ -124,7 +133,8 @@ impl Node {
     async fn resume(&self) -> bool {
         // Unlike RESUME, this leaves the node's other states as they are.
         let (nodes, state) = (self.config.name(), Some(node_state::UNDRAIN));
-        let request = Message::UpdateNode(Box::new(UpdateNode { nodes, state, ..Default::default() }));
+        let request =
+            Message::UpdateNode(Box::new(UpdateNode { nodes, state, ..Default::default() }));
         match self.uplink.controller.call(&request).await {
             Ok(Answer::Reply(Message::ReturnCode(ReturnCode::SUCCESS))) => {
                 info!("the cause of the node's drain is gone, so it is back in service");
@@ -142,15 +152,23 @@ impl Node {
     fn show(&self, fault: Option<&Drain>) {
         let (count, ago) = self.resumes();
         let (kind, other, text) = match fault {
-            Some(Drain { reason, .. }) => (Awaited::Repair, Awaited::Resume, format!("a repair, since the node has drained itself: {reason}")),
+            Some(Drain { reason, .. }) => (
+                Awaited::Repair,
+                Awaited::Resume,
+                format!("a repair, since the node has drained itself: {reason}"),
+            ),
             None if self.config.setup().node.parameters.auto_resume => {
                 let seconds = backoff(count, ago).as_secs();
-                let text = format!("{seconds} s more before the node resumes itself again; the cause of its drain is gone");
+                let text = format!(
+                    "{seconds} s more before the node resumes itself again; the cause of its drain is gone"
+                );
                 (Awaited::Resume, Awaited::Repair, text)
             }
             None => {
                 let name = self.config.name();
-                let text = format!("`scontrol update node={name} state=resume`; the cause of its drain is gone");
+                let text = format!(
+                    "`scontrol update node={name} state=resume`; the cause of its drain is gone"
+                );
                 (Awaited::Resume, Awaited::Repair, text)
             }
         };
@@ -172,13 +190,19 @@ mod tests {
             is_ours(&NodeInfo { state, reason: Some(reason.into()), ..Default::default() }, &drains)
         };
         assert!(judge((IDLE | DRAIN, "ours")));
-        let others = [(IDLE | DRAIN, "ours, and keep it so"), (IDLE, "ours"), (DOWN | DRAIN, "ours"), (IDLE | DRAIN | FAIL, "ours")];
+        let others = [
+            (IDLE | DRAIN, "ours, and keep it so"),
+            (IDLE, "ours"),
+            (DOWN | DRAIN, "ours"),
+            (IDLE | DRAIN | FAIL, "ours"),
+        ];
         assert_eq!(others.map(judge), [false; 4]);
     }
 
     #[test]
     fn each_resume_doubles_the_wait_for_the_next() {
-        let waits = [0, 1, 2, 3, 100].map(|count| backoff(count, Duration::from_secs(10)).as_secs());
+        let waits =
+            [0, 1, 2, 3, 100].map(|count| backoff(count, Duration::from_secs(10)).as_secs());
         assert_eq!(waits, [0, 50, 110, 230, 4 * 3600 - 10]);
     }
 }

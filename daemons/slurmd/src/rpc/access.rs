@@ -39,9 +39,7 @@ fn access(rpc: &Rpc, message: &Message) -> Access {
             Access::Owner { job: id.job }
         }
         Message::JobNotify(notice) => Access::Owner { job: notice.step_id.job },
-        Message::Reattach(attach) => {
-            Access::Owner { job: super::attach::job(rpc, attach.step_id) }
-        }
+        Message::Reattach(attach) => Access::Owner { job: super::attach::job(rpc, attach.step_id) },
         Message::StepComplete(_)
         | Message::AcctGatherEnergy(_)
         | Message::SetDebugLevel(_)
@@ -95,10 +93,14 @@ impl Denial {
         match self {
             // Signals race with the end of their step all the time.
             Self::NoSuchJob => tracing::debug!("{request}: the job has no step here"),
-            Self::NotOwner => complain(format_args!("Security violation: {request}, whose job it is not")),
+            Self::NotOwner => {
+                complain(format_args!("Security violation: {request}, whose job it is not"))
+            }
             Self::NotPrivileged => {
                 let slurm_uid = rpc.config.settings.borrow().auth.slurm_uid;
-                complain(format_args!("Security violation: {request}, who is neither root nor SlurmUser (uid {slurm_uid})"));
+                complain(format_args!(
+                    "Security violation: {request}, who is neither root nor SlurmUser (uid {slurm_uid})"
+                ));
             }
         }
     }

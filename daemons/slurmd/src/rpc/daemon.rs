@@ -34,7 +34,10 @@ pub fn sensors(rpc: &Rpc, question: &slurmd_wire::EnergyRequest) -> Message {
     if question.context_id == 0xfffe {
         return Message::ReturnCode(ReturnCode::PROTOCOL_VERSION_ERROR);
     }
-    Message::AcctGatherEnergyResponse(NodeEnergy { node_name: rpc.config.name(), sensors: Vec::new() })
+    Message::AcctGatherEnergyResponse(NodeEnergy {
+        node_name: rpc.config.name(),
+        sensors: Vec::new(),
+    })
 }
 
 pub fn health_check(rpc: &'static Rpc, healthy: Option<bool>) -> Message {

@@ -55,7 +55,9 @@ pub async fn enforce(rpc: &Rpc) {
     if slurmd_usage::allowance(&setup.config, 1).is_none() {
         return;
     }
-    let jobs: Vec<_> = rpc.jobs.table()
+    let jobs: Vec<_> = rpc
+        .jobs
+        .table()
         .all()
         .filter(|job| job.has_live_run())
         .map(|job| job.record().job)

@@ -135,12 +135,8 @@ async fn handle(rpc: &'static Rpc, request: Request, responder: Responder) {
 
         Message::TerminateJob(job) => end(job, Cause::Ended).await,
         Message::AbortJob(job) => end(job, Cause::Aborted).await,
-        Message::KillTimeLimit(job) => {
-            end(job, Cause::Cut(signal::TIME_LIMIT)).await
-        }
-        Message::KillPreempted(job) => {
-            end(job, Cause::Cut(signal::PREEMPTED)).await
-        }
+        Message::KillTimeLimit(job) => end(job, Cause::Cut(signal::TIME_LIMIT)).await,
+        Message::KillPreempted(job) => end(job, Cause::Cut(signal::PREEMPTED)).await,
 
         Message::SignalTasks(order) => steps::signal(rpc, order).await,
         Message::TerminateTasks(order) => steps::terminate(rpc, order.step_id).await,

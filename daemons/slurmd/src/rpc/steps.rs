@@ -24,7 +24,9 @@ fn patience(rpc: &Rpc) -> Duration {
 pub(super) async fn ask(rpc: &Rpc, id: StepId, command: Command) -> Result<Reply, ReturnCode> {
     let stepd = rpc.jobs.table().stepd(id);
     let Some(stepd) = stepd else {
-        let in_prolog = rpc.jobs.table()
+        let in_prolog = rpc
+            .jobs
+            .table()
             .get(id.job)
             .is_some_and(|job| job.record().prolog == PrologState::Pending);
         return Err(if in_prolog {
@@ -167,7 +169,11 @@ pub async fn job_of_connection(
     let ends = question.ends();
     let holders =
         move || ends.map(|(local, remote)| slurmd_sys::connections::holders(local, remote));
-    let pids = blocking::run(Subject::Processes, patience(rpc), holders).await.ok().flatten().unwrap_or_default();
+    let pids = blocking::run(Subject::Processes, patience(rpc), holders)
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
     let may_know = |id: &StepId| {
         let steps = rpc.jobs.table().steps(id.job);
         request.sender.is_privileged()

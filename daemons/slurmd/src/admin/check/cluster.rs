@@ -8,8 +8,8 @@ use slurmd_wire::{BuildInfo, BuildInfoRequest, Message, Version, node_state};
 use super::report::Report;
 use super::report::Subject::{self, Authentication};
 use crate::base::cli::Cli;
-use crate::controller::diagnosis::{self, Skew};
 use crate::config::Setup;
+use crate::controller::diagnosis::{self, Skew};
 
 const CONTROLLER: Subject = Subject::Controller;
 

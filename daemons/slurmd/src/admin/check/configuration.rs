@@ -52,7 +52,12 @@ async fn fetch(source: &Source, report: &mut Report) -> Result<Place, String> {
     Ok(Place { path, _folder: Some(scratch) })
 }
 
-pub async fn load(cli: &Cli, folder: &Path, path: &Path, report: &mut Report) -> Option<Arc<Setup>> {
+pub async fn load(
+    cli: &Cli,
+    folder: &Path,
+    path: &Path,
+    report: &mut Report,
+) -> Option<Arc<Setup>> {
     let config = match Config::load(path) {
         Ok(loaded) => loaded.config,
         Err(cause) => return unusable(report, cause.into()),

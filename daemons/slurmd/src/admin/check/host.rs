@@ -11,8 +11,8 @@ use slurmd_sys::limits::{self, UNLIMITED};
 
 use super::report::Report;
 use super::report::Subject::{Daemon, Network, Spool};
-use crate::base::cli::Cli;
 use crate::base::binary::{StepdBinary, running_slurmd};
+use crate::base::cli::Cli;
 use crate::config::Setup;
 
 /// Slurm lets one batch script have 4 MiB.
@@ -36,7 +36,10 @@ pub async fn daemons(
     network(setup, running.is_some(), report).await;
     let path = cli.stepd_path(folder, &std::env::current_exe().unwrap_or_default());
     let advice = "Install slurmd and slurmstepd together, or name the latter with -d.";
-    StepdBinary::open(path, None).await.map_err(|cause| report.problem(Daemon, cause).advise(advice)).ok()
+    StepdBinary::open(path, None)
+        .await
+        .map_err(|cause| report.problem(Daemon, cause).advise(advice))
+        .ok()
 }
 
 /// Jobs can have no more than slurmd's hard limit.

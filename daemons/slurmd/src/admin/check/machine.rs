@@ -10,23 +10,26 @@ use slurmd_wire::GresConfig;
 
 use super::report::Report;
 use super::report::Subject::{Cgroups, Devices, Hardware};
-use crate::config::hardware::{Vitals, fit};
 use crate::admin::describe::DEVICE_PATIENCE;
 use crate::config::Setup;
+use crate::config::hardware::{Vitals, fit};
 
 pub async fn hardware(setup: &Setup, release: Release, report: &mut Report) {
     let (topology, tmp_disk_mb) = (setup.topology(release), setup.tmp_disk_mb().await);
     let cpus = topology.warnings.iter().map(|warning| {
         (matches!(warning, GeometryWarning::TooFewCpus { .. }), warning.to_string())
     });
-    let sizes =
-        fit::shortfalls(setup, tmp_disk_mb).into_iter().map(|short| (short.is_refused, short.to_string()));
+    let sizes = fit::shortfalls(setup, tmp_disk_mb)
+        .into_iter()
+        .map(|short| (short.is_refused, short.to_string()));
     for (stops, text) in cpus.chain(sizes) {
         let advice = format!(
             "Give the node these figures at {}, and keep its other keys:",
             setup.node.location
         );
-        report.fault(stops, Hardware, text).correct(advice, fit::corrected_line(setup, release, tmp_disk_mb));
+        report
+            .fault(stops, Hardware, text)
+            .correct(advice, fit::corrected_line(setup, release, tmp_disk_mb));
     }
     let (cpus, memory) = (topology.detected.cpus, Vitals::now().real_memory_mb);
     report.otherwise_ok(Hardware, format!("{cpus} CPUs and {memory} MiB cover the NodeName line"));

@@ -17,8 +17,8 @@ use slurmd_wire::Version;
 
 use self::report::{Report, Subject};
 use crate::base::cli::Cli;
-use crate::config::Setup;
 use crate::base::{Fatal, runtime};
+use crate::config::Setup;
 
 pub fn run(cli: &Cli) -> Result<ExitCode, Fatal> {
     let report = runtime::block_on(async {

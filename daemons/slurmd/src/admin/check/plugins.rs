@@ -8,8 +8,8 @@ use super::report::Report;
 use super::report::Subject::Plugins;
 use crate::base::binary::StepdBinary;
 use crate::base::programs;
-use crate::features::spank::trial;
 use crate::config::Setup;
+use crate::features::spank::trial;
 
 const XAUTH: &str = "/usr/bin/xauth";
 const PAM_SERVICES: [&str; 2] = ["/etc/pam.d/slurm", "/usr/lib/pam.d/slurm"];

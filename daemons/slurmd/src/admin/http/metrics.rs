@@ -38,12 +38,7 @@ fn register_gauges(jobs: &Jobs, started: i64, registry: &mut Registry) {
     for kind in Awaited::OF_THE_NODE {
         waiting.get_or_create(&[("for", kind.word())]).set(waits::is_on(*kind).into());
     }
-    registry.register_with_unit(
-        "start_time",
-        "When slurmd started",
-        Unit::Seconds,
-        gauge(started),
-    );
+    registry.register_with_unit("start_time", "When slurmd started", Unit::Seconds, gauge(started));
     let registered = gauge(waits::registered().is_some().into());
     registry.register("registered", "Whether the controller has accepted the node", registered);
     registry.register("waiting", "Whether the daemon waits for this", waiting);

@@ -35,7 +35,8 @@ pub async fn serve(node: &Observed, start: &[u8], mut stream: TcpStream, place: 
         // Closing with bytes unread would reset the connection, and could lose the answer.
         tokio::io::copy(&mut (&mut stream).take(LONGEST_HEAD as u64), &mut tokio::io::sink()).await
     };
-    let _ = timeout(node.config.setup().config.message_timeout, place.unless_evicted(exchange)).await;
+    let _ =
+        timeout(node.config.setup().config.message_timeout, place.unless_evicted(exchange)).await;
 }
 
 fn respond(node: &Observed, request: &Request) -> Response {
@@ -52,9 +53,13 @@ fn respond(node: &Observed, request: &Request) -> Response {
         ("GET", "/healthz" | "/livez" | "/readyz") => {
             Response { status: "204 No Content", body: None }
         }
-        ("GET", "/metrics") if has_metrics => {
-            Response { status: "200 OK", body: Some((OPEN_METRICS, metrics::render(node.jobs, node.recorder, node.uplink.started))) }
-        }
+        ("GET", "/metrics") if has_metrics => Response {
+            status: "200 OK",
+            body: Some((
+                OPEN_METRICS,
+                metrics::render(node.jobs, node.recorder, node.uplink.started),
+            )),
+        },
         ("GET", "/") => {
             let more = if has_metrics { "/metrics  totals and latencies\n" } else { "" };
             let index =

@@ -31,7 +31,8 @@ pub fn wait(node: Observed, job: &Job, steps: &[Step], privileged: bool) -> Opti
         }
         JobStage::Held if gate.closed => reboot(),
         JobStage::Held if privileged => {
-            let leaving: Vec<_> = gate.ahead_of(record.started).iter().map(u32::to_string).collect();
+            let leaving: Vec<_> =
+                gate.ahead_of(record.started).iter().map(u32::to_string).collect();
             let text = format!("the scripts of jobs that are leaving: {}", leaving.join(", "));
             Wait::new(Awaited::OtherJobs, text)
         }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::report::{Job, Report, Stepd};
-use crate::base::words::{Awaited, Entry, Happening, JobStage, Time, Wait};
 use crate::admin::table::Tone::{Bad, Good, Heading, Plain, Warning};
 use crate::admin::table::{Cell, Output};
+use crate::base::words::{Awaited, Entry, Happening, JobStage, Time, Wait};
 
 pub fn show(report: &Report) -> Output {
     let mut output = Output::for_stdout();

@@ -106,4 +106,3 @@ impl Totals {
         registry.register_with_unit("job_stage", help, Unit::Seconds, self.stages.clone());
     }
 }
-

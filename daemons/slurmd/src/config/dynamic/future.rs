@@ -41,7 +41,9 @@ pub(super) fn node(cli: &Cli, config: &Config, folder: &Path) -> Result<Node, Fa
 pub fn remember(cli: &Cli, config: &Config, folder: &Path, name: &str) -> Result<(), Fatal> {
     if config.nodes.by_name(name).is_none() {
         let path = config.path.display();
-        return Err(Fatal::new(format!("the controller calls this node {name}, which {path} lacks")));
+        return Err(Fatal::new(format!(
+            "the controller calls this node {name}, which {path} lacks"
+        )));
     }
     let file = name_file(cli, config, folder);
     let draft = file.with_extension("draft");

@@ -15,7 +15,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use slurmd_link::{
-    Command, EndingStage, Error, Identity, JobRecord, PrologState, RecordError, Serial, Survey, Work,
+    Command, EndingStage, Error, Identity, JobRecord, PrologState, RecordError, Serial, Survey,
+    Work,
 };
 use slurmd_wire::StepId;
 use tokio::net::UnixStream;
@@ -36,7 +37,8 @@ impl Daemon {
         let survey = store.spool.survey().or_fatal("cannot list the spool")?;
         // If a stock slurmd has run since we last did, it knows better.
         let (stock_format, from_stock) = cred_state::left_by_stock(&setup, store).unzip();
-        let left = inheritance(&setup, store, &survey, from_stock, jobs.has_script(Stage::Prolog)).await;
+        let left =
+            inheritance(&setup, store, &survey, from_stock, jobs.has_script(Stage::Prolog)).await;
         let count = left.works.len() + left.stock_steps.len();
         survey.drains.into_iter().for_each(|key| self.uplink.drains.take_up(key));
 
@@ -54,7 +56,10 @@ impl Daemon {
             node.reboot.take_if(|_| has_booted);
             node.stock_format = stock_format.map(|format| format.to_wire()).or(node.stock_format);
         });
-        store.spool.fill_reserve().unwrap_or_else(|cause| error!("cannot reserve spool space: {cause}"));
+        store
+            .spool
+            .fill_reserve()
+            .unwrap_or_else(|cause| error!("cannot reserve spool space: {cause}"));
         if store.spool.take_fault().is_some() {
             jobs.check_spool();
         }
@@ -91,8 +96,10 @@ async fn inheritance(
         let is_current = stored.is_some() && !store.has_rebooted;
         // Whether its prolog has passed must then be seen from its works.
         let prolog = if has_prolog { PrologState::NotAsked } else { PrologState::Passed };
-        let record = stored.unwrap_or(JobRecord { job, prolog, was_lost: Some(()), ..Default::default() });
-        let record = if store.has_rebooted { after_reboot(record, store.now()) } else { Some(record) };
+        let record =
+            stored.unwrap_or(JobRecord { job, prolog, was_lost: Some(()), ..Default::default() });
+        let record =
+            if store.has_rebooted { after_reboot(record, store.now()) } else { Some(record) };
         match record.filter(|_| from_stock.is_none()) {
             Some(record) => left.records.push((record, is_current)),
             None => store.spool.remove::<JobRecord>(&job),
@@ -128,7 +135,11 @@ fn after_reboot(mut record: JobRecord, now: i64) -> Option<JobRecord> {
 /// An error means that nothing listens.
 async fn connect(socket: &Path) -> Result<Option<UnixStream>, ()> {
     match UnixStream::connect(socket).await {
-        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Err(()),
+        Err(cause)
+            if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+        {
+            Err(())
+        }
         // A full queue is a sign of life too.
         answer => Ok(answer.ok()),
     }
@@ -170,7 +181,8 @@ async fn stock_steps(setup: &Setup, ours: &[(Serial, Identity, bool)]) -> Vec<St
         .filter(|(_, identity, started)| *started && !is_script(identity.role))
         .map(|(_, identity, _)| slurmd_bridge::step_id(identity).without_sluid())
         .collect();
-    let listed = slurmd_step_socket::list_steps(&setup.spool_dir, &setup.node.name).unwrap_or_default();
+    let listed =
+        slurmd_step_socket::list_steps(&setup.spool_dir, &setup.node.name).unwrap_or_default();
     let mut steps = Vec::new();
     for id in listed.into_iter().filter(|id| !known.contains(id)) {
         let socket = slurmd_step_socket::socket_path(&setup.spool_dir, &setup.node.name, id);

@@ -40,11 +40,8 @@ pub fn section(
         let (given, nodes) = (ranks.len() as u64, names.len());
         return Err(LaunchError::NodeCount { what: "ranks", given, nodes }.into());
     }
-    let node = |(name, ranks): (String, &Vec<u32>)| MpiNode {
-        address: None,
-        name,
-        ranks: ranks.clone(),
-    };
+    let node =
+        |(name, ranks): (String, &Vec<u32>)| MpiNode { address: None, name, ranks: ranks.clone() };
     let count = |tasks: &[u32]| u32::try_from(tasks.len()).unwrap_or(u32::MAX);
     let nodes: Vec<_> = names.iter().zip(ranks).map(node).collect();
     Ok(Some(Mpi {

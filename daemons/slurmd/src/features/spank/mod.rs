@@ -126,7 +126,9 @@ impl Plugins {
         let PlugStack { lines, sources: paths } =
             match blocking::run(Subject::Path(path.clone()), BRIEF, read).await {
                 Ok(Ok(stack)) => stack,
-                Ok(Err(cause)) => return complain(format_args!("{cause}; the plugins stay as they were")),
+                Ok(Err(cause)) => {
+                    return complain(format_args!("{cause}; the plugins stay as they were"));
+                }
                 Err(_) => return,
             };
         *sources = Sources { stamps: Some(stamps).filter(|_| paths == sources.paths), paths };
@@ -163,7 +165,9 @@ impl Plugins {
                         log_verdict(entry, &verdict);
                     }
                 }
-                Err(cause) => complain(format_args!("{}: cannot try the plugin: {cause}", entry.at)),
+                Err(cause) => {
+                    complain(format_args!("{}: cannot try the plugin: {cause}", entry.at))
+                }
             }
         }
     }
@@ -178,7 +182,8 @@ impl Plugins {
         while !places.is_empty() {
             let plugin = |place: &usize| self.entries.borrow()[*place].plugin.clone();
             let stack: Vec<_> = places.iter().map(plugin).collect();
-            let host = start_host(self.stepd, Mode::Node, &stack).or_fatal("cannot run SPANK plugins")?;
+            let host =
+                start_host(self.stepd, Mode::Node, &stack).or_fatal("cannot run SPANK plugins")?;
             match timeout(START_PATIENCE, host.answer()).await {
                 Ok(Ok(_)) => {}
                 Err(_) => warn!("spank: {} is slow; slurmd goes on meanwhile", host.whereabouts()),
@@ -222,7 +227,8 @@ impl Plugins {
 
     pub fn for_script(&self, stage: Stage) -> Option<ScriptPlugins> {
         let epilog = stage == Stage::Epilog;
-        let stack = self.those(|it| it.is_for_script(|has| if epilog { has.epilog } else { has.prolog }));
+        let stack =
+            self.those(|it| it.is_for_script(|has| if epilog { has.epilog } else { has.prolog }));
         Some(ScriptPlugins { stack: stack?, epilog })
     }
 
@@ -232,7 +238,9 @@ impl Plugins {
         async {
             for host in hosts {
                 let answer = timeout(EXIT_PATIENCE, host.ask(&exit_request(), &[])).await;
-                if let Err(fault) = answer.unwrap_or_else(|_| Err(host.kill("hangs, and is killed"))) {
+                if let Err(fault) =
+                    answer.unwrap_or_else(|_| Err(host.kill("hangs, and is killed")))
+                {
                     error!("{fault}");
                 }
             }

@@ -17,7 +17,13 @@ pub enum Origin<'a> {
     Extern { credential: &'a Credential, rank: u32 },
 }
 
-pub fn attach(plugins: &Plugins, setup: &Setup, host: &Host<'_>, origin: Origin<'_>, mut step: Step) -> Step {
+pub fn attach(
+    plugins: &Plugins,
+    setup: &Setup,
+    host: &Host<'_>,
+    origin: Origin<'_>,
+    mut step: Step,
+) -> Step {
     let Some(stack) = plugins.for_steps() else {
         step.program.environment.retain(|(name, _)| !slurmd_spank::carries_option(name));
         return step;

@@ -99,7 +99,8 @@ mod tests {
 
     /// Whether it goes to steps, to prologs and to epilogs, and whether it keeps jobs out.
     fn uses(entry: &Entry) -> [bool; 4] {
-        let (prolog, epilog) = (entry.is_for_script(|it| it.prolog), entry.is_for_script(|it| it.epilog));
+        let (prolog, epilog) =
+            (entry.is_for_script(|it| it.prolog), entry.is_for_script(|it| it.epilog));
         [entry.is_for_steps(), prolog, epilog, entry.fault().is_some()]
     }
 

@@ -77,7 +77,12 @@ impl Broadcasts {
     }
 }
 
-pub async fn receive(jobs: &'static Jobs, auth: &Authenticator, sender: &Sender, message: &FileBroadcast) -> Message {
+pub async fn receive(
+    jobs: &'static Jobs,
+    auth: &Authenticator,
+    sender: &Sender,
+    message: &FileBroadcast,
+) -> Message {
     let written = async {
         let broadcast = find_or_begin(jobs, auth, sender, message).await?;
         let (reply, outcome) = oneshot::channel();
@@ -114,7 +119,8 @@ async fn find_or_begin(
         return Err(Failure::new(ReturnCode::ERROR, "no such transfer is under way"));
     }
     let credential = auth.verify_broadcast(sender, message.credential.clone()).await?;
-    if !HostList::parse(&credential.nodes).is_ok_and(|nodes| nodes.position(&jobs.config.name()).is_some())
+    if !HostList::parse(&credential.nodes)
+        .is_ok_and(|nodes| nodes.position(&jobs.config.name()).is_some())
     {
         let cause = "the credential is not for this node";
         return Err(Failure::new(ReturnCode::INVALID_JOB_CREDENTIAL, cause));
@@ -269,8 +275,7 @@ impl Broadcast {
         if jobs.features.get().mounts.is_some() {
             // A batch script can start while its other nodes are still in their prologs.
             let is_ready = |job| jobs.table().get(job).is_some_and(|job| !job.is_in_prolog());
-            let _ =
-                jobs.watch().wait_for(|()| self.job(jobs).is_none_or(is_ready)).await;
+            let _ = jobs.watch().wait_for(|()| self.job(jobs).is_none_or(is_ready)).await;
         }
         let user = work::user(&jobs.config.setup(), &credential.identity).await?;
         let writer = Writer::start(jobs, self.job(jobs), user).await?;
@@ -291,8 +296,10 @@ impl Broadcast {
         let credential = &self.credential;
         let StepId { job, sluid, .. } = credential.step_id;
         jobs.table().get(job).is_some_and(|known| {
-            let (uid, issued) =
-                (credential.identity.uid, known.issue_time(sluid, known.record().restarts, credential.created));
+            let (uid, issued) = (
+                credential.identity.uid,
+                known.issue_time(sluid, known.record().restarts, credential.created),
+            );
             known.admit(&Identity { job, sluid, role: Role::Prolog, uid, issued }).is_err()
         })
     }

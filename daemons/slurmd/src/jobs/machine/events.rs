@@ -10,7 +10,13 @@ pub const LATE_ABORT: i64 = 15 * 60 * 1000;
 
 impl Job {
     /// Takes up a work found in the spool, which the record may be one write behind or ahead of.
-    pub fn recover(&mut self, serial: Serial, identity: Identity, started: bool, context: &mut Context<'_>) {
+    pub fn recover(
+        &mut self,
+        serial: Serial,
+        identity: Identity,
+        started: bool,
+        context: &mut Context<'_>,
+    ) {
         self.works.insert(
             serial,
             Slot { identity, started, suspended: (!started).then_some(false), killed: false },

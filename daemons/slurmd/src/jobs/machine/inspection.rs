@@ -30,7 +30,8 @@ impl Job {
 
     pub fn shown_stage(&self) -> JobStage {
         let record = &self.record;
-        let gave_up = record.owed.iter().any(|report| matches!(report, Report::LaunchFailed { .. }));
+        let gave_up =
+            record.owed.iter().any(|report| matches!(report, Report::LaunchFailed { .. }));
         match self.stage() {
             Some(EndingStage::Ordered | EndingStage::Signalled { .. }) => JobStage::Ending,
             Some(EndingStage::Epilog) => JobStage::Epilog,

@@ -247,7 +247,8 @@ impl Job {
     pub fn has_begun(&self) -> bool {
         let prolog_waits =
             self.works.values().any(|slot| slot.identity.role == Role::Prolog && !slot.started);
-        let was_asked = self.record.prolog != PrologState::NotAsked || self.record.was_lost.is_some();
+        let was_asked =
+            self.record.prolog != PrologState::NotAsked || self.record.was_lost.is_some();
         was_asked && self.record.hold.is_none() && !prolog_waits
     }
 

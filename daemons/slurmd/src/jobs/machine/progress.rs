@@ -42,7 +42,9 @@ impl Job {
     /// When something happens with no event.
     pub fn deadline(&self, rules: Rules) -> Option<i64> {
         let ending = match self.stage() {
-            Some(EndingStage::Signalled { kill_at }) => self.steps_to_kill().next().map(|_| kill_at),
+            Some(EndingStage::Signalled { kill_at }) => {
+                self.steps_to_kill().next().map(|_| kill_at)
+            }
             Some(EndingStage::Over { forget_at }) => {
                 (self.works.is_empty() && !self.sending).then_some(forget_at)
             }
@@ -136,7 +138,12 @@ impl Job {
     }
 
     /// Those of an ended run, and all of one that has failed for `cause`.
-    fn discard_unstarted(&mut self, cause: Refusal, context: &mut Context<'_>, actions: &mut Vec<Action>) {
+    fn discard_unstarted(
+        &mut self,
+        cause: Refusal,
+        context: &mut Context<'_>,
+        actions: &mut Vec<Action>,
+    ) {
         let has_failed = self.record.prolog == PrologState::Failed;
         let held = self
             .works
@@ -208,7 +215,9 @@ impl Job {
                 slot.started = true;
                 actions.push(Action::Start(*serial));
             }
-            if let Some(suspend) = self.record.suspended.filter(|wanted| slot.suspended != Some(*wanted)) {
+            if let Some(suspend) =
+                self.record.suspended.filter(|wanted| slot.suspended != Some(*wanted))
+            {
                 slot.suspended = Some(suspend);
                 actions.push(if suspend {
                     Action::Suspend(*serial)

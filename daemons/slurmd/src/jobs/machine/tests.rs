@@ -152,11 +152,14 @@ fn restarts_tell_apart_runs_of_the_same_second() {
     let times = |bench: &Bench| [0, 1].map(|run| bench.jobs[0].issue_time(0, Some(run), 20));
     assert_eq!(times(&bench), [20, 21]);
 
-    let (again, arrival) = (identity(0, Role::Batch, 21), Arrival { restarts: 1, ..Default::default() });
+    let (again, arrival) =
+        (identity(0, Role::Batch, 21), Arrival { restarts: 1, ..Default::default() });
     let due = Event::PrologDue { identity: again, script: None, arrival: arrival.into() };
     assert_eq!(bench.feed(0, [due, Event::Stored(Serial(2), again)]), [Action::Start(Serial(2))]);
     assert_eq!(times(&bench), [20, 21]);
-    let verdict = |job_start| bench.jobs[0].judge(&EndOrder { job_start, ..order(EndingKind::Terminate, 20) });
+    let verdict = |job_start| {
+        bench.jobs[0].judge(&EndOrder { job_start, ..order(EndingKind::Terminate, 20) })
+    };
     assert_eq!([10, 20].map(verdict), [EndVerdict::Stale, EndVerdict::First]);
 }
 
@@ -177,7 +180,11 @@ fn a_job_behind_a_hung_epilog_is_given_back_and_never_starts() {
     let report = Report::LaunchFailed { code: HELD_TOO_LONG };
     assert_eq!(
         bench.feed(1, []),
-        [Action::GiveUp(vec![0]), Action::Discard(Serial(2), Refusal::HeldTooLong), Action::Send(report)]
+        [
+            Action::GiveUp(vec![0]),
+            Action::Discard(Serial(2), Refusal::HeldTooLong),
+            Action::Send(report)
+        ]
     );
     bench.feed(0, [finished(1, true)]);
     assert_eq!(bench.feed(1, [Event::Acknowledged(report)]), []);
@@ -196,10 +203,15 @@ fn a_first_step_waits_only_for_a_job_that_left_before_its_own_began() {
         (Abort, false, 9, false),
     ] {
         let mut bench = with_epilog(EndOrder { is_timely, ..order(kind, 20) });
-        let (step, arrival) = (identity(1, STEP, 30), Arrival { started: Some(started), ..Default::default() });
+        let (step, arrival) =
+            (identity(1, STEP, 30), Arrival { started: Some(started), ..Default::default() });
         let due = Event::PrologDue { identity: step, script: None, arrival: arrival.into() };
         let expected = if is_held { Action::Wait(vec![0]) } else { Action::Start(Serial(2)) };
-        assert_eq!(bench.feed(1, [due, Event::Stored(Serial(2), step)]), [expected], "{kind:?} {started}");
+        assert_eq!(
+            bench.feed(1, [due, Event::Stored(Serial(2), step)]),
+            [expected],
+            "{kind:?} {started}"
+        );
     }
 }
 

@@ -43,7 +43,12 @@ pub struct Handle {
 }
 
 impl Jobs {
-    pub(super) fn supervise(&'static self, serial: Serial, identity: Identity, origin: Origin) -> Handle {
+    pub(super) fn supervise(
+        &'static self,
+        serial: Serial,
+        identity: Identity,
+        origin: Origin,
+    ) -> Handle {
         let (sender, orders) = mpsc::channel(QUEUED_ORDERS);
         let supervisor = Supervisor { jobs: self, serial, identity, orders, stepd: None };
         spawn_local(supervisor.run(origin).instrument(slurmd_log::about(identity)));
@@ -77,8 +82,11 @@ impl Handle {
             if timeout(patience, &mut answer).await.is_ok() {
                 return;
             }
-            let stock =
-                if self.is_stock { stock::stopped_stepd(&jobs.config.setup(), &self.identity).await } else { None };
+            let stock = if self.is_stock {
+                stock::stopped_stepd(&jobs.config.setup(), &self.identity).await
+            } else {
+                None
+            };
             let _about = slurmd_log::about(self.identity).entered();
             // A stock one that runs may hold a command back on purpose.
             if let Some(pid) = stock {

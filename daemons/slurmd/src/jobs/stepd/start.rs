@@ -27,7 +27,8 @@ impl Supervisor {
         let (jobs, begun) = (self.jobs, Instant::now());
         jobs.stepd.refresh().await;
         jobs.features.get().ensure_cgroup_home().await;
-        let (listener, stream) = self.open_link().map_err(|cause| self.spool_failure(code(&cause), cause))?;
+        let (listener, stream) =
+            self.open_link().map_err(|cause| self.spool_failure(code(&cause), cause))?;
         let pid = self.execute(listener)?;
         let mut settings = jobs.config.settings.subscribe();
         let launch = Launch {

@@ -38,8 +38,11 @@ impl Supervisor {
             return;
         }
         let batch = self.identity.role == Role::Batch;
-        let unkillable_timeout =
-            self.jobs.uplink.release_or(known.version).unkillable_step_timeout(&self.jobs.config.setup().config);
+        let unkillable_timeout = self
+            .jobs
+            .uplink
+            .release_or(known.version)
+            .unkillable_step_timeout(&self.jobs.config.setup().config);
         let step = Step {
             user: User { uid: self.identity.uid, ..Default::default() },
             policy: slurmd_link::Policy { unkillable_timeout, ..Default::default() },
@@ -74,10 +77,9 @@ impl Supervisor {
             match self.get_acquainted(&socket).await {
                 Ok(known) => break known,
                 Err(Error::NoStepd) => return None,
-                Err(cause) => self
-                    .node
-                    .complaints
-                    .error(format_args!("the slurmstepd of {}: {cause}", self.identity)),
+                Err(cause) => {
+                    complain(format_args!("the slurmstepd of {}: {cause}", self.identity))
+                }
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
@@ -111,7 +113,12 @@ impl Supervisor {
         let mut client = Client::connect(socket, PATIENCE).await?;
         if let Response::Uid(uid) = client.call(&Request::Uid, PATIENCE).await? {
             self.identity.uid = uid;
-            self.jobs.table.borrow_mut().get_or_new(self.identity.job).job.identify(self.serial, uid);
+            self.jobs
+                .table
+                .borrow_mut()
+                .get_or_new(self.identity.job)
+                .job
+                .identify(self.serial, uid);
         }
         let rank = if let Response::NodeId(rank) = client.call(&Request::NodeId, PATIENCE).await? {
             rank

@@ -97,12 +97,15 @@ impl Supervisor {
                     continue;
                 }
             };
-            if let Some(Progress { status: Some(status), verdict, .. }) = progress.as_ref().filter(|_| script) {
+            if let Some(Progress { status: Some(status), verdict, .. }) =
+                progress.as_ref().filter(|_| script)
+            {
                 history::script_ended(self.jobs.recorder, &self.identity, *status, verdict.clone());
                 return Ok(*status == 0);
             }
             let at_hand = self.jobs.table.borrow_mut().take_last_stored(self.serial);
-            let work = match at_hand.map_or_else(|| spool.load(&self.serial), |work| Ok(Some(work))) {
+            let work = match at_hand.map_or_else(|| spool.load(&self.serial), |work| Ok(Some(work)))
+            {
                 Ok(Some(work)) => work,
                 Ok(None) if !new || launched => return Ok(!script),
                 Ok(None) => return failed("its record is gone"),
@@ -110,8 +113,12 @@ impl Supervisor {
             };
             let is_salvage = progress.is_some();
             match &progress {
-                None if launched => return failed(&format!("its slurmstepd {} at once", self.death().await)),
-                Some(_) if salvages == SALVAGES => return failed("every slurmstepd that tries to end it dies"),
+                None if launched => {
+                    return failed(&format!("its slurmstepd {} at once", self.death().await));
+                }
+                Some(_) if salvages == SALVAGES => {
+                    return failed("every slurmstepd that tries to end it dies");
+                }
                 Some(dead) if shortages == 0 => {
                     self.note_death(dead.stepd.pid).await;
                     sleep(RETRY_PAUSE * salvages).await;
@@ -120,7 +127,9 @@ impl Supervisor {
             }
             match self.launch(work, progress).await {
                 // To give up a salvage would lose the stored statuses, and a script would drain the node.
-                Err(failure) if failure.is_shortage() && (is_salvage || script || shortages < SHORTAGES) => {
+                Err(failure)
+                    if failure.is_shortage() && (is_salvage || script || shortages < SHORTAGES) =>
+                {
                     shortages = shortages.saturating_add(1);
                     self.sit_out(&failure.cause).await;
                     continue;
@@ -181,10 +190,7 @@ impl Supervisor {
             // It was exiting, as the next try will find.
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionReset => return true,
             Err(cause) => {
-                complain(format_args!(
-                    "cannot reach the slurmstepd of {}: {cause}",
-                    self.identity
-                ));
+                complain(format_args!("cannot reach the slurmstepd of {}: {cause}", self.identity));
                 sleep(RETRY_PAUSE).await;
                 return true;
             }

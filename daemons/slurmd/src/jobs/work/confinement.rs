@@ -4,8 +4,7 @@ use slurmd_conf::HostList;
 use slurmd_gres::{DeviceKind, DeviceRule};
 use slurmd_launch::Host;
 use slurmd_link::{
-    Cpuset, Cpusets, DeviceGrant, DeviceNumber, Namespace, Remarks, Resource, Step,
-    TaskBinding,
+    Cpuset, Cpusets, DeviceGrant, DeviceNumber, Namespace, Remarks, Resource, Step, TaskBinding,
 };
 use slurmd_placement::{Allocation, IdSet};
 use slurmd_usage::StepFacts;
@@ -59,7 +58,12 @@ impl<'a> Grant<'a> {
         }
     }
 
-    pub(super) fn confine(self, site: &Site, job: &JobFacts, step: Step) -> Result<Step, LaunchFailure> {
+    pub(super) fn confine(
+        self,
+        site: &Site,
+        job: &JobFacts,
+        step: Step,
+    ) -> Result<Step, LaunchFailure> {
         let host = &site.host();
         let (config, release) = (host.config, host.release);
         let (job_mib, step_mib) = self.memory(job.resized);

@@ -66,9 +66,11 @@ impl Jobs {
     fn facts(&self, job: u32) -> JobFacts {
         let table = self.table();
         let job = table.get(job);
-        let held = job.and_then(Job::extern_step).and_then(|serial| match self.store.spool.load(&serial) {
-            Ok(Some(Work { payload: Payload::Step(step), .. })) => Some(step.namespace),
-            _ => None,
+        let held = job.and_then(Job::extern_step).and_then(|serial| {
+            match self.store.spool.load(&serial) {
+                Ok(Some(Work { payload: Payload::Step(step), .. })) => Some(step.namespace),
+                _ => None,
+            }
         });
         let resized = job.filter(|job| job.has_live_run()).and_then(|job| job.record().resized);
         JobFacts { resized, held_namespace: held, library_folders: Vec::new() }
@@ -78,16 +80,33 @@ impl Jobs {
     pub(super) fn namespace(&self, id: u32, user: &User) -> Option<Namespace> {
         self.facts(id).held_namespace.unwrap_or_else(|| {
             let (het_job, work_dir, aliases) = Default::default();
-            let job = slurmd_namespace::Job { id, het_job, user, work_dir, aliases, oldest_layout: false };
+            let job = slurmd_namespace::Job {
+                id,
+                het_job,
+                user,
+                work_dir,
+                aliases,
+                oldest_layout: false,
+            };
             Some(self.features.get().mounts.as_ref()?.namespace(job))
         })
     }
 
-    pub fn batch_work(&self, version: Version, launch: &BatchLaunch, user: User) -> Result<Step, LaunchFailure> {
+    pub fn batch_work(
+        &self,
+        version: Version,
+        launch: &BatchLaunch,
+        user: User,
+    ) -> Result<Step, LaunchFailure> {
         steps::batch(&self.site(version), &self.facts(launch.step_id().job), launch, user)
     }
 
-    pub async fn tasks_work(&self, launch: &LaunchTasks, user: User, srun: Caller) -> Result<Step, LaunchFailure> {
+    pub async fn tasks_work(
+        &self,
+        launch: &LaunchTasks,
+        user: User,
+        srun: Caller,
+    ) -> Result<Step, LaunchFailure> {
         let library_folders = self.broadcasts.library_folders(launch.step_id, user.uid);
         let facts = JobFacts { library_folders, ..self.facts(launch.step_id.job) };
         let unplaced = steps::tasks(&self.site(srun.version), &facts, launch, user, srun)?;
@@ -105,7 +124,11 @@ impl Jobs {
         Ok(self.place(steps::extern_step(&site, job, x11)?, credential).await)
     }
 
-    async fn place(&self, Unplaced { mut step, parent }: Unplaced, credential: &Credential) -> Step {
+    async fn place(
+        &self,
+        Unplaced { mut step, parent }: Unplaced,
+        credential: &Credential,
+    ) -> Step {
         let peers = self.uplink.peers();
         if let Some((tree, name)) = step.tree.as_mut().zip(parent) {
             tree.parent = peers.addresses_in_job(credential, &name).await;

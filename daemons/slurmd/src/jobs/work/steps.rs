@@ -40,7 +40,9 @@ pub struct Unplaced {
 }
 
 fn gres(site: &Site) -> Result<&slurmd_gres::Inventory, LaunchFailure> {
-    let missing = || LaunchFailure::new(ReturnCode::SETUP_ENVIRONMENT_ERROR, "the node's GRES are not known yet");
+    let missing = || {
+        LaunchFailure::new(ReturnCode::SETUP_ENVIRONMENT_ERROR, "the node's GRES are not known yet")
+    };
     site.setup.gres(site.release).map(|found| &found.inventory).ok_or_else(missing)
 }
 
@@ -111,7 +113,11 @@ pub struct Tenant<'a> {
 }
 
 /// The step that holds all that a job has on the node, for as long as it has it.
-pub fn extern_step(site: &Site, job: Tenant<'_>, x11: Option<X11>) -> Result<Unplaced, LaunchFailure> {
+pub fn extern_step(
+    site: &Site,
+    job: Tenant<'_>,
+    x11: Option<X11>,
+) -> Result<Unplaced, LaunchFailure> {
     let (setup, host, credential) = (&site.setup, &site.host(), job.credential);
     let list = "job's host list";
     let nodes = HostList::parse(&credential.job_nodes)
@@ -136,7 +142,8 @@ pub fn extern_step(site: &Site, job: Tenant<'_>, x11: Option<X11>) -> Result<Unp
         is_extern: Some(()),
         ..Default::default()
     };
-    let step = attach(&site.features.plugins, setup, host, Origin::Extern { credential, rank }, step);
+    let step =
+        attach(&site.features.plugins, setup, host, Origin::Extern { credential, rank }, step);
     let id = StepId { het_component: None, ..job.id.with_step(StepId::EXTERN) };
     let memory = credential.job_memory.get(place).unwrap_or_default();
     let grant = Grant {

@@ -17,7 +17,11 @@ use crate::base::LaunchFailure;
 use crate::jobs::{Launch, Refusal, Unentered, work};
 
 /// What every launch needs first: a node that can run it, and its user.
-async fn prepare(rpc: &Rpc, request: &Request, credential: &VerifiedCredential) -> Result<User, LaunchFailure> {
+async fn prepare(
+    rpc: &Rpc,
+    request: &Request,
+    credential: &VerifiedCredential,
+) -> Result<User, LaunchFailure> {
     rpc.jobs.check_node(credential, request.version).await?;
     work::user(&rpc.config.setup(), &credential.identity).await
 }

@@ -93,7 +93,9 @@ async fn enter_tasks(
     {
         return Err(refuse_stepmgr(rpc, credential.step_id).await);
     }
-    let user = &prepare(rpc, request, &credential).await.inspect_err(|_| rpc.auth.allow_retry(&credential))?;
+    let user = &prepare(rpc, request, &credential)
+        .await
+        .inspect_err(|_| rpc.auth.allow_retry(&credential))?;
     let caller =
         Caller { address: request.origin.ip(), uid: sender.uid(), version: request.version };
     let step = rpc.jobs.tasks_work(launch, user.clone(), caller).await?;
