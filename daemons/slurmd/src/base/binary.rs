@@ -115,6 +115,21 @@ impl StepdBinary {
         })
     }
 
+    /// Any program, as if it had passed its trial.
+    #[cfg(test)]
+    pub fn untried(path: &Path) -> Self {
+        let (good, first, trying) =
+            (Opened::at(path, None).unwrap(), OnceCell::new(), Mutex::new(()));
+        Self {
+            path: path.into(),
+            spool: None,
+            last_seen: good.installed.into(),
+            good: good.into(),
+            first,
+            trying,
+        }
+    }
+
     /// Takes up a new binary, if there is one and it passes its trial.
     pub async fn refresh(&self) {
         let Ok(stamp) = Stamp::of(&self.path).await else { return };
