@@ -15,6 +15,7 @@ mod gres;
 mod health;
 mod limits;
 mod lookups;
+mod maintenance;
 mod memory;
 mod mixed_programs;
 mod network;
@@ -36,7 +37,6 @@ mod task_prolog;
 mod task_start;
 mod tree;
 mod trust;
-mod maintenance;
 mod x11;
 
 use slurmd_tests::{Suite, run_tests};

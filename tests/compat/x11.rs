@@ -30,7 +30,9 @@ fn chosen_nodes_reach_the_users_display() {
                 [node, display, file] if chosen.contains(node) => {
                     assert_matches(line, r" localhost:[2-9]\d\.0 /tmp/\.Xauthority-\w+$");
                     assert_eq!(out(&format!("stat -c '%U %a' {file}")), "alice 600");
-                    assert!(x_server.admits(display, file) && !x_server.admits(display, "/dev/null"));
+                    assert!(
+                        x_server.admits(display, file) && !x_server.admits(display, "/dev/null")
+                    );
                 }
                 [node, ":1"] if !chosen.contains(node) => {}
                 _ => panic!("{option} gave {line:?}"),

@@ -10,6 +10,7 @@ use slurmd_tests::*;
 pub const TESTS: &[Test] = &[
     test!(a_task_that_dies_late_drains_nothing),
     test!(an_unkillable_task_is_named_and_cleared_once_it_goes),
+    test!(an_unkillable_task_leaves_an_administrator_s_reason),
     test!(a_delegated_cgroup_needs_no_bus),
     test!(a_read_only_tree_is_refused_by_name),
     test!(daemons_die_without_cgroups_too),
@@ -77,6 +78,16 @@ fn an_unkillable_task_is_named_and_cleared_once_it_goes() {
     job.wait_state("CANCELLED");
     until_eq(job_cgroups, [""; 0]);
     cluster.wait_no_steps();
+}
+
+fn an_unkillable_task_leaves_an_administrator_s_reason() {
+    let (cluster, job, deaf, _) = stuck_job("10");
+    root("scontrol update NodeName=n1 State=DRAIN Reason=repair");
+    until_contains(|| cluster.log("n1"), "Kill task failed");
+    drop(deaf);
+    job.wait_state("CANCELLED");
+    cluster.wait_no_steps();
+    assert_eq!(out("sinfo -ho %E"), "repair");
 }
 
 /// The sandbox's v2 tree. Beside v1 it has no controllers, but can still track and fence devices.

@@ -6,10 +6,8 @@ use rustix::fs::{IFlags, ioctl_setflags};
 use slurmd_tests::trace::*;
 use slurmd_tests::*;
 
-pub const TESTS: &[Test] = &[
-    test!(jobs_run_while_the_log_hangs),
-    test!(jobs_end_across_a_restart_on_a_read_only_spool),
-];
+pub const TESTS: &[Test] =
+    &[test!(jobs_run_while_the_log_hangs), test!(jobs_end_across_a_restart_on_a_read_only_spool)];
 
 /// A named pipe without a reader hangs whoever opens it.
 fn jobs_run_while_the_log_hangs() {

@@ -13,7 +13,9 @@ impl XServer {
         out(&format!("xauth add :1 . {} 2>&1; cp .Xauthority server.auth", Self::COOKIE));
         with_x(&format!("Xvfb :1 -noreset -auth server.auth -screen 0 {}x8", Self::SIZE)).spawn();
         let x_server = Self(());
-        until("Xvfb answers", || exists("/tmp/.X11-unix/X1") && x_server.admits(":1", "server.auth"));
+        until("Xvfb answers", || {
+            exists("/tmp/.X11-unix/X1") && x_server.admits(":1", "server.auth")
+        });
         x_server
     }
 

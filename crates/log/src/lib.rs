@@ -213,8 +213,9 @@ impl Sinks {
         let fields = subject.as_ref().map(Subject::to_string).unwrap_or_default();
         let line = format!("{}{label}{text}{fields}", outputs.prefix);
         // Other lines stay on the stream, which the journal can tie to a process that has just exited.
-        let to_journal =
-            || subject.as_ref().is_some_and(|id| journal::send(program, priority, &line, id).is_ok());
+        let to_journal = || {
+            subject.as_ref().is_some_and(|id| journal::send(program, priority, &line, id).is_ok())
+        };
         if let Some(file) = file.as_ref().filter(|_| level <= outputs.file_level) {
             file.write(&format!("[{}] ", local_time(&outputs.time_format)), &line);
         }

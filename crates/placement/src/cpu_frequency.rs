@@ -120,7 +120,8 @@ mod tests {
     fn meet(governors: &[&str], rates: &[u32], min: Option<Rate>, max: Rate) -> Frequency {
         let governors = governors.iter().map(|&name| name.into()).collect();
         let request = FrequencyRequest { min, max: Some(max), ..Default::default() };
-        let original = Frequency { governor: "powersave".into(), min: 1000, max: 1630, speed: None };
+        let original =
+            Frequency { governor: "powersave".into(), min: 1000, max: 1630, speed: None };
         CpuFrequencyOffer { governors, rates: rates.into() }.meet(&request, &original)
     }
 

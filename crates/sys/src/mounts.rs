@@ -50,7 +50,8 @@ fn has_only_local_mounts(table: &[u8], path: &Path) -> bool {
         let mut fields = line.split(|byte| *byte == b' ');
         fields.nth(1).zip(fields.next())
     });
-    let mut crossed = mounts.filter(|(point, _)| path.starts_with(OsStr::from_bytes(point))).peekable();
+    let mut crossed =
+        mounts.filter(|(point, _)| path.starts_with(OsStr::from_bytes(point))).peekable();
     let names = || LOCAL.iter().flat_map(|(names, _)| *names);
     is_plain
         && crossed.peek().is_some()

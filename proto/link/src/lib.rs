@@ -6,8 +6,8 @@
 mod binding;
 mod cgroups;
 mod clients;
-mod cpu_frequency;
 mod connection;
+mod cpu_frequency;
 mod directory;
 mod drain;
 mod frame;
@@ -31,8 +31,8 @@ pub use cgroups::{
     MemoryRules,
 };
 pub use clients::{Attach, Attached, AttachedTask, Cookie, X11};
-pub use cpu_frequency::{ChangedFrequency, Frequency, FrequencyRecord, FrequencyRequest, Rate};
 pub use connection::{Agreement, Receiver, Sender, negotiate};
+pub use cpu_frequency::{ChangedFrequency, Frequency, FrequencyRecord, FrequencyRequest, Rate};
 pub use directory::{Account, Directory};
 pub use drain::{Drain, DrainCause};
 pub use frame::{Error, Framed, VERSIONS};

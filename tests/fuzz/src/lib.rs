@@ -1,8 +1,8 @@
 //! Fuzz targets for every parser. `docs/testing.md` says how to run them.
 
+mod fixtures;
 mod samples;
 mod session;
-mod fixtures;
 mod targets;
 
 pub use session::Session;

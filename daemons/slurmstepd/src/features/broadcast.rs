@@ -31,7 +31,9 @@ impl Feature for Writers {
     async fn prepare(&'static self, step: &'static Step) -> Result<(), Failure> {
         // Only root can enter the spool.
         let bound = step.stepd.spool.bind_broadcast(step.stepd.serial);
-        match bound.and_then(|it| it.set_nonblocking(true).and_then(|()| UnixListener::from_std(it))) {
+        match bound
+            .and_then(|it| it.set_nonblocking(true).and_then(|()| UnixListener::from_std(it)))
+        {
             Ok(listener) => {
                 self.listening.set(Some(spawn_local(self.listen(step, listener)).abort_handle()))
             }

@@ -21,14 +21,16 @@ pub async fn run(
     entrances: &[OwnedFd],
 ) -> Result<(), Fault> {
     let deadline = Deadline::after(script.timeout);
-    let start = async || start_host(
-        children,
-        |_| slurmd_cgroup::enter(entrances),
-        |PreparedProcess { child, line }, entered| {
-            let call = |()| slurmd_spank::run_script(child, line, plugins, &script.environment);
-            line.answer(entered.map_err(Refusal::from).and_then(call).map(|()| 0));
-        },
-    );
+    let start = async || {
+        start_host(
+            children,
+            |_| slurmd_cgroup::enter(entrances),
+            |PreparedProcess { child, line }, entered| {
+                let call = |()| slurmd_spank::run_script(child, line, plugins, &script.environment);
+                line.answer(entered.map_err(Refusal::from).and_then(call).map(|()| 0));
+            },
+        )
+    };
     let host = ForkRetry::within(script.timeout).run(start).await.map_err(Refusal::from)?;
     let _waiting = waiting::on(Awaited::Script, "SPANK plugins");
     let answer = deadline.wait_for(host.answer()).await.unwrap_or_else(|| {

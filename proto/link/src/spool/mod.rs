@@ -125,7 +125,11 @@ impl Spool {
     /// `spare` is made when it is first needed.
     pub fn open_with_spare(spool_dir: &Path, node: &str, spare: &Path) -> io::Result<Self> {
         let path = Self::path(spool_dir, node);
-        Ok(Self { directory: Directory::open_or_make(&path)?, path, spare: Spare::new(spare.into()) })
+        Ok(Self {
+            directory: Directory::open_or_make(&path)?,
+            path,
+            spare: Spare::new(spare.into()),
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -289,7 +293,8 @@ impl Spool {
     }
 
     fn remove_named(&self, name: &str) {
-        let (remove, note) = (|| self.directory.remove(name), |it: &Directory| it.replace(name, &[]));
+        let (remove, note) =
+            (|| self.directory.remove(name), |it: &Directory| it.replace(name, &[]));
         let _ = self.spare.change((&self.directory, name), remove, Some(&note));
     }
 

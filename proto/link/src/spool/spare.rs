@@ -20,6 +20,8 @@ const ROOT: &str = "/run/slurmd-rs.spare";
 const LOCK_TRIES: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
 
+type Fallback<'a, T> = dyn Fn(&Directory) -> io::Result<T> + 'a;
+
 #[derive(Debug)]
 pub struct Spare {
     pub path: PathBuf,
@@ -55,7 +57,9 @@ impl Spare {
         match Directory::open(&self.path) {
             Ok(directory) => Ok(Some(directory)),
             // A daemon that is not root can have none.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
+            {
                 Ok(None)
             }
             Err(error) => Err(error),
@@ -77,7 +81,7 @@ impl Spare {
         &self,
         (spool, name): (&Directory, &str),
         change: impl FnOnce() -> io::Result<T>,
-        fallback: Option<&dyn Fn(&Directory) -> io::Result<T>>,
+        fallback: Option<&Fallback<'_, T>>,
     ) -> io::Result<T> {
         let opened = self.open();
         let may_exist = !matches!(opened, Ok(None));

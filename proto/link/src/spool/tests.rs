@@ -127,7 +127,8 @@ fn a_socket_in_the_spare_directory_lasts_as_long_as_its_work() {
 
 #[test]
 fn each_spool_and_node_has_one_spare_directory_that_fits_a_socket_address() {
-    let path = |spool: &str, node: &str| spare::default_path(&Spool::path(spool.as_ref(), node), node);
+    let path =
+        |spool: &str, node: &str| spare::default_path(&Spool::path(spool.as_ref(), node), node);
     assert_eq!(path("/var//spool/", "n1"), path("/var/spool", "n1"));
     assert_ne!(path("/var/spool", "n1"), path("/var/other", "n1"));
     let [first, second] = ["1", "2"].map(|end| path("/var/spool", &("n".repeat(200) + end)));

@@ -46,7 +46,8 @@ fn a_relative_priority_is_frozen() {
 
 #[test]
 fn frequencies_are_frozen() {
-    let frequency = |governor: &str, speed| Frequency { governor: governor.into(), min: 1, max: 2, speed };
+    let frequency =
+        |governor: &str, speed| Frequency { governor: governor.into(), min: 1, max: 2, speed };
     let claims = vec![(Serial(4), frequency("userspace", Some(3)))];
     let changed = ChangedFrequency { original: frequency("ondemand", None), claims };
     let record = FrequencyRecord { boot: "boot".into(), cpus: [(5, changed)].into() };

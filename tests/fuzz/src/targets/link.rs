@@ -1,8 +1,8 @@
 //! Our own formats: the link's frames and the spool's records.
 
 use slurmd_link::{
-    FrequencyRecord, Command, Drain, Error, Framed, JobRecord, NodeRecord, Progress, Reply, Serial, Spool,
-    Work, negotiate,
+    Command, Drain, Error, Framed, FrequencyRecord, JobRecord, NodeRecord, Progress, Reply, Serial,
+    Spool, Work, negotiate,
 };
 
 use crate::fixtures::{with_files, with_socket};

@@ -8,8 +8,8 @@ use slurmd_release::Release;
 use slurmd_wire::Version;
 
 use super::slurm_conf::REQUIRED;
-use crate::samples::{self, quoted_in};
 use crate::fixtures::{add_devices, parts, pick, with_files, without_way_out};
+use crate::samples::{self, quoted_in};
 use crate::{Parser, Target};
 
 pub const TARGET: Target = Target {
