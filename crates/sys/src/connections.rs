@@ -6,6 +6,8 @@ use std::{fs, io};
 
 use procfs::net::TcpNetEntry;
 
+use crate::socket_diag::SocketDiag;
+
 /// A table that changes while it is read may skip a row.
 const READINGS: usize = 3;
 
@@ -20,8 +22,18 @@ pub fn holders(local: SocketAddr, remote: SocketAddr) -> Vec<u32> {
 }
 
 /// For each connection from a local to a remote end, the user who opened it, unless it has been closed.
-/// Any user can make the tables long, so many are looked up at once.
+///
+/// Neither way will do alone: not every kernel has sock_diag, and a flood of connections makes /proc
+/// so slow that another user can keep the owner waiting for over a minute.
 pub fn owners(connections: &[(SocketAddr, SocketAddr)]) -> Vec<Option<u32>> {
+    match SocketDiag::open() {
+        Ok(diag) => connections.iter().map(|&(local, remote)| diag.owner(local, remote)).collect(),
+        Err(_) => owners_in_tables(connections),
+    }
+}
+
+/// Any user can make the tables long.
+fn owners_in_tables(connections: &[(SocketAddr, SocketAddr)]) -> Vec<Option<u32>> {
     let mut owners = vec![None; connections.len()];
     for _ in 0..READINGS {
         for socket in sockets() {
@@ -83,6 +95,7 @@ mod tests {
         assert!(holders(mapped, remote).contains(&std::process::id()));
         assert_eq!(holders(local, local), []);
         assert_eq!(owners(&[(local, remote)]), [Some(nix::unistd::geteuid().as_raw())]);
+        assert_eq!(owners_in_tables(&[(local, remote)]), owners(&[(local, remote)]));
         drop(stream);
         assert!(!holders(local, remote).contains(&std::process::id()));
     }

@@ -23,6 +23,7 @@ pub mod pid_file;
 pub mod processes;
 pub mod script_runner;
 pub mod socket;
+mod socket_diag;
 pub mod terminal;
 pub mod threads;
 pub mod ticker;
