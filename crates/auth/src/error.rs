@@ -52,7 +52,9 @@ pub enum AuthError {
     Nobody { uid: u32, gid: u32 },
     #[error("from uid {uid}: {cause}")]
     Coverage { uid: u32, cause: CoverageError },
-    #[error("the token of uid {uid} covers only the type, but Slurm would have hashed this message")]
+    #[error(
+        "the token of uid {uid} covers only the type, but Slurm would have hashed this message"
+    )]
     TypeOnly { uid: u32 },
     #[error("uid {uid} sent no hash, which CommunicationParameters=block_zero_hash forbids")]
     Unhashed { uid: u32 },
@@ -64,7 +66,9 @@ impl AuthError {
     /// What stock answers.
     pub fn return_code(&self) -> ReturnCode {
         match self {
-            Self::Coverage { .. } | Self::TypeOnly { .. } | Self::Unhashed { .. } => ReturnCode::INCOMPLETE_PACKET,
+            Self::Coverage { .. } | Self::TypeOnly { .. } | Self::Unhashed { .. } => {
+                ReturnCode::INCOMPLETE_PACKET
+            }
             _ => ReturnCode::AUTHENTICATION_ERROR,
         }
     }

@@ -138,7 +138,8 @@ mod tests {
     #[test]
     fn the_manual_names_every_key_that_is_read() {
         let manual = include_str!("../../../docs/compatibility.md");
-        for key in SINGLE.split(' ').chain(SINGLE_MAINTENANCE.split(' ')).chain(REPEATED.split(' ')) {
+        for key in SINGLE.split(' ').chain(SINGLE_MAINTENANCE.split(' ')).chain(REPEATED.split(' '))
+        {
             assert!(manual.contains(&format!("`{key}`")), "{key}");
         }
     }

@@ -225,11 +225,7 @@ fn check_files(
     Err(Error::Waiting(format!("{paths} ({location})")))
 }
 
-fn units(
-    records: &[&Record],
-    goes_by_uuid: impl Fn(&Record) -> bool,
-    files: &Files,
-) -> Vec<Unit> {
+fn units(records: &[&Record], goes_by_uuid: impl Fn(&Record) -> bool, files: &Files) -> Vec<Unit> {
     let numbers = records.iter().flat_map(|record| record.paths()).filter_map(|p| final_number(p));
     let mut spare = numbers.max().map_or(0, |highest| highest.saturating_add(1))..usize::MAX;
     let mut units = Vec::new();

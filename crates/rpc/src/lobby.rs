@@ -111,7 +111,10 @@ impl Table {
 
     fn first_with_memory(&self) -> Option<(Rank, IpAddr)> {
         let firsts = self.hosts.iter().filter_map(|(&host, connections)| {
-            connections.iter().find(|(_, connection)| connection.bytes > 0).map(|(&rank, _)| (rank, host))
+            connections
+                .iter()
+                .find(|(_, connection)| connection.bytes > 0)
+                .map(|(&rank, _)| (rank, host))
         });
         firsts.min()
     }
@@ -130,10 +133,15 @@ impl Place {
     /// Makes room for more of its message, from the oldest that hold any: perhaps itself.
     pub fn reserve(&self, bytes: usize) -> Result<(), Evicted> {
         let (mut table, own) = (self.lobby.table(), self.rank(false));
-        while table.hosts.get(&self.host).is_some_and(|connections| connections.contains_key(&own)) {
+        while table.hosts.get(&self.host).is_some_and(|connections| connections.contains_key(&own))
+        {
             if bytes <= table.free_bytes {
                 let connection = table.remove(self.host, own).ok_or(Evicted)?;
-                table.insert(self.host, own, Connection { bytes: connection.bytes + bytes, ..connection });
+                table.insert(
+                    self.host,
+                    own,
+                    Connection { bytes: connection.bytes + bytes, ..connection },
+                );
                 return Ok(());
             }
             let (rank, host) = table.first_with_memory().unwrap_or((own, self.host));

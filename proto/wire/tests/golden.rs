@@ -66,9 +66,14 @@ fn assert_four_nodes_of_alice(credential: &SignedCredential, version: Version) {
 #[test]
 fn every_body_encodes_as_it_came() {
     let releases = Version::ALL.map(Version::release);
-    for name in
-        releases.into_iter().chain(["20.11", "heterogeneous", "inquiry", "net-cred", "rare", "stepmgr"])
-    {
+    for name in releases.into_iter().chain([
+        "20.11",
+        "heterogeneous",
+        "inquiry",
+        "net-cred",
+        "rare",
+        "stepmgr",
+    ]) {
         for frame in frames(name) {
             let message = frame.message().expect(name);
             assert_eq!(message.encode(frame.header.version), frame.body, "{name}: {message:?}");
@@ -291,7 +296,11 @@ fn answers_about_a_node_and_jobs() {
             let Message::JobInfo(info) = next() else { panic!("{version}") };
             let found = info.summary(version, job).unwrap_or_else(|| panic!("{version} {job}"));
             let JobSummary { state, exit_code, derived_exit_code, restarts, .. } = found;
-            assert_eq!((state, exit_code, derived_exit_code, restarts), expected, "{version} {job}");
+            assert_eq!(
+                (state, exit_code, derived_exit_code, restarts),
+                expected,
+                "{version} {job}"
+            );
             assert_eq!((info.count, found.uid, found.is_batch), (count, 1000, true));
             assert!(found.submitted > 0 && (found.started == 0) == (state == PENDING), "{found:?}");
             assert_eq!(info.summary(version, job + 1), None);

@@ -70,7 +70,8 @@ mod tests {
             tokio::time::sleep(Duration::from_secs(30)).await;
             Err(Error::Systemd { unit: "a.scope".into(), reason: "it hangs".into() })
         };
-        let outcomes = tokio::join!(attempts.run(hang()), attempts.run(hang()), attempts.run(hang()));
+        let outcomes =
+            tokio::join!(attempts.run(hang()), attempts.run(hang()), attempts.run(hang()));
         for outcome in <[_; 3]>::from(outcomes) {
             assert!(outcome.unwrap_err().to_string().contains("it hangs"));
         }

@@ -142,7 +142,11 @@ fn slice_path(slice: &str) -> PathBuf {
 }
 
 /// Makes what is missing from `top` down to the scope, and returns the controllers that reach it.
-fn make_groups(scope: &Group, top: Option<&Group>, conf: &CgroupConf) -> Result<Vec<String>, Error> {
+fn make_groups(
+    scope: &Group,
+    top: Option<&Group>,
+    conf: &CgroupConf,
+) -> Result<Vec<String>, Error> {
     let wanted = STANDARD_CONTROLLERS.iter().chain(&conf.extra_controllers);
     let offered = |group: &Group| -> Vec<String> {
         let listed = group.read("cgroup.controllers").unwrap_or_default();

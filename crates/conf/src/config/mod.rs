@@ -5,9 +5,9 @@ mod controllers;
 mod debug_flags;
 mod jobs;
 mod logging;
+mod maintenance;
 mod parameters;
 mod plugins;
-mod maintenance;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +16,7 @@ pub use controllers::{Controller, Controllers};
 pub use debug_flags::DebugFlags;
 pub use jobs::{PrologFlags, PropagatePriority, Rlimit, Scripts};
 pub use logging::{LogLevel, LogTimeFormat};
+pub use maintenance::{HealthCheck, PowerAction};
 pub use parameters::{
     AuthInfo, CommunicationParameters, JobAcctGatherParams, LaunchParameters, SlurmctldParameters,
     SlurmdParameters,
@@ -24,7 +25,6 @@ pub use plugins::{
     AuthType, BindUnit, HashPlugin, Plugins, ProctrackType, SelectParameters, SelectType,
     SelectUnit, TaskPluginParam, TaskPlugins,
 };
-pub use maintenance::{HealthCheck, PowerAction};
 
 use crate::diagnostic::{Error, Location, Warning};
 use crate::gres::GresLine;

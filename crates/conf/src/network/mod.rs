@@ -67,10 +67,7 @@ impl Networks {
     ) -> Result<Self, Error> {
         let routes = settings.has("TopologyParam", "RouteTree")
             || ["topology", "tree"].iter().any(|name| settings.has("RoutePlugin", name));
-        let present = |name| {
-            Some(slurm_conf.with_file_name(name))
-                .filter(|path| !is_absent(path))
-        };
+        let present = |name| Some(slurm_conf.with_file_name(name)).filter(|path| !is_absent(path));
         let ignored = |error: Error| error.into_warning("the file is ignored");
         let mut networks = Self::default();
         match present("topology.yaml").map(|path| yaml::read(&path, routes, warnings)) {
@@ -87,7 +84,9 @@ impl Networks {
             Some(path) => match conf_file::read(&path, record, routes, settings, warnings) {
                 Ok(shape) => networks.from_conf.0 = shape,
                 // It is left over from before topology.yaml, or the controller would refuse it.
-                Err(error) if networks.from_yaml.is_some() && !error.is_unreadable() => warnings.push(ignored(error)),
+                Err(error) if networks.from_yaml.is_some() && !error.is_unreadable() => {
+                    warnings.push(ignored(error))
+                }
                 Err(error) => return Err(error),
             },
             None if networks.from_yaml.is_some() => {}

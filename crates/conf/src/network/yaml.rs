@@ -16,8 +16,7 @@ const MAX_NESTING: usize = 64;
 
 pub(super) fn read(path: &Path, routes: bool, warnings: &mut Vec<Warning>) -> Result<Shape, Error> {
     let at = Location::whole(path);
-    let bytes =
-        Allowance::default().read(path).map_err(|e| at.read_error("cannot read", &e))?;
+    let bytes = Allowance::default().read(path).map_err(|e| at.read_error("cannot read", &e))?;
     let text = String::from_utf8_lossy(&bytes);
     let at_line = |line| Location { line: Some(line), ..at.clone() };
     weigh(&text).map_err(|(line, why)| at_line(line).error(why))?;

@@ -3,6 +3,7 @@
 mod hostlist;
 mod include;
 mod job_container;
+mod maintenance;
 mod manual;
 mod network;
 mod nodes;
@@ -12,7 +13,6 @@ mod settings;
 mod syntax;
 mod unreadable;
 mod unsupported;
-mod maintenance;
 
 use std::fs;
 

@@ -22,7 +22,9 @@ const OPTIONAL: [&str; 8] = [
 ];
 
 fn full_site() -> Site {
-    let site = Site::new(&[NEEDED.map(|name| (name, "")).as_slice(), &OPTIONAL.map(|name| (name, ""))].concat());
+    let site = Site::new(
+        &[NEEDED.map(|name| (name, "")).as_slice(), &OPTIONAL.map(|name| (name, ""))].concat(),
+    );
     site.write("plugstack.conf", "include spank.d/*.conf");
     site.write("topology.yaml", "- {topology: a, flat: true}");
     site

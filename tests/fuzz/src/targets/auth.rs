@@ -108,7 +108,8 @@ fn munge_answers() -> Vec<Vec<u8>> {
 }
 
 fn coverage(payload: &[u8]) {
-    if let Ok(coverage @ Coverage::Hashed(_)) = Coverage::check(payload, MsgType::REQUEST_PING.0, b"")
+    if let Ok(coverage @ Coverage::Hashed(_)) =
+        Coverage::check(payload, MsgType::REQUEST_PING.0, b"")
     {
         assert_eq!(coverage.make(MsgType::REQUEST_PING.0, b""), payload);
     }
