@@ -50,7 +50,7 @@ fn a_plugin_for_another_release_is_skipped_or_named() {
 
     reconfigure(&cluster, "\nrequired /plugins/ancient.so");
     assert_matches(&cluster.log("n1"), &format!("is refused.*node.conf:2: .*{versions}"));
-    out("srun true");
+    assert_matches(&run("srun true").fails().stderr, &format!("Required SPANK plugin.*{versions}"));
     let start = sh("/usr/sbin/slurmd -D -N n1 -f /etc/slurm/own.conf").user("root").run().fails();
     assert_contains(&start.stderr, versions);
 
@@ -71,6 +71,7 @@ fn a_plugin_for_another_release_is_skipped_or_named() {
 
     // A node's plugins need not be rebuilt on the day that the controller is upgraded.
     reconfigure(&cluster, "required /plugins/earlier.so");
+    root("scontrol update node=n1 state=resume");
     assert_contains(&run("srun true").fails().stderr, "earlier.so: task_init() failed");
 }
 

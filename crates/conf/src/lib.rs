@@ -37,5 +37,6 @@ pub use network::{Branch, Network, NetworkAddress, Networks, SwitchRoute};
 pub use nodes::{Hardware, Node, NodeKind, NodeTable, Specialization};
 pub use number_list::NumberList;
 pub use plugstack::{PlugStack, SpankLine};
+pub use reader::awaited_file;
 pub use steps::Governors;
 pub use unsupported::{Finding, Severity};

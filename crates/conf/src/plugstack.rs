@@ -115,7 +115,7 @@ impl Stack<'_> {
         }
         // glob takes a plain name that it cannot examine for one that is not there.
         let plain = at.file.with_file_name("").join(pattern);
-        if let Err(e) = plain.symlink_metadata()
+        if let Err(e) = crate::reader::touching(&plain, || plain.symlink_metadata())
             && !is_absent(&plain)
         {
             return Err(at.read_error(what, &e));

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::diagnostic::{Error, Location, Warning, excerpt};
 use crate::hash;
@@ -25,6 +25,22 @@ pub(crate) trait Sink {
     }
 }
 
+static IN_USE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// The file that a reading of the configuration has been waiting for longest, on any thread.
+pub fn awaited_file() -> Option<PathBuf> {
+    IN_USE.lock().unwrap_or_else(PoisonError::into_inner).first().cloned()
+}
+
+pub(crate) fn touching<T>(path: &Path, call: impl FnOnce() -> T) -> T {
+    let in_use = || IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+    in_use().push(path.into());
+    let result = call();
+    let mut in_use = in_use();
+    in_use.iter().rposition(|other| other == path).map(|place| in_use.remove(place));
+    result
+}
+
 /// Reads files within one allowance, so that no tree of includes is endless.
 #[derive(Default)]
 pub(crate) struct Allowance {
@@ -36,7 +52,7 @@ impl Allowance {
     pub fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let left = MAX_BYTES.saturating_sub(self.bytes);
-        File::open(path)?.take(left as u64 + 1).read_to_end(&mut bytes)?;
+        touching(path, || File::open(path)?.take(left as u64 + 1).read_to_end(&mut bytes))?;
         self.files += 1;
         self.bytes += bytes.len();
         if self.files > MAX_FILES || self.bytes > MAX_BYTES {
@@ -166,7 +182,7 @@ impl<'a> Reader<'a> {
 /// target may be mounted later.
 pub(crate) fn is_absent(path: &Path) -> bool {
     let absent = [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory];
-    path.symlink_metadata().is_err_and(|error| absent.contains(&error.kind()))
+    touching(path, || path.symlink_metadata()).is_err_and(|error| absent.contains(&error.kind()))
 }
 
 fn real_path(path: &Path) -> PathBuf {

@@ -171,14 +171,11 @@ impl Inventory {
     ) {
         let resource = grant.resource;
         let renumbered = self.constrains_devices && !resource.keeps_numbers;
-        let show = |(place, (&unit, &from_start)): (usize, (&usize, &usize))| {
-            let rank = grant.units.range(..unit).count();
-            // Under a cgroup Slurm lists the step's first devices, whichever the task really has.
-            let (local, listed) = if fenced { (place, from_start) } else { (rank, rank) };
-            let local = self.constrains_devices.then_some(local);
-            Shown { unit, local, listed: if renumbered { listed } else { unit } }
+        let show = |(place, &unit): (usize, &usize)| {
+            let local = if fenced { place } else { grant.units.range(..unit).count() };
+            Shown { unit, local: self.constrains_devices.then_some(local) }
         };
-        let shown: Vec<_> = choice.units.iter().zip(&grant.units).enumerate().map(show).collect();
+        let shown: Vec<_> = choice.units.iter().enumerate().map(show).collect();
         task.environment.extend(variables::naming(grant, &shown, Scope::Step));
         task.errors.extend_from_slice(&choice.errors);
         if verbose && resource.role != Role::Plain {

@@ -45,8 +45,6 @@ pub(crate) struct Shown {
     pub unit: usize,
     /// Its number among the devices that the process can open, if a cgroup hides the others.
     pub local: Option<usize>,
-    /// The unit that Slurm's own variable names for it.
-    pub listed: usize,
 }
 
 /// The values of Slurm's list and of the vendors'.
@@ -55,8 +53,8 @@ pub(crate) fn lists(resource: &Resource, shown: &[Shown]) -> (String, String) {
     let number = |unit: usize| {
         resource.units.get(unit).filter(|_| by_file).map_or(unit, |unit| unit.file_number)
     };
-    let own = shown.iter().map(|shown| format!("{prefix}{}", number(shown.listed)));
-    let vendors = shown.iter().map(|&Shown { unit, local, .. }| {
+    let own = shown.iter().map(|shown| format!("{prefix}{}", number(shown.unit)));
+    let vendors = shown.iter().map(|&Shown { unit, local }| {
         let uuid = resource.units.get(unit).filter(|unit| unit.goes_by_uuid);
         let uuid = uuid.and_then(|unit| unit.uuid.clone());
         uuid.unwrap_or_else(|| format!("{prefix}{}", local.unwrap_or(number(unit))))
@@ -114,7 +112,7 @@ pub(crate) fn changes(grants: &[Grant], renumbered: bool, scope: Scope) -> Vec<C
         stale.extend((role == Role::Mps).then_some(MPS_PERCENTAGE));
 
         let units = grant.units.iter().copied().enumerate();
-        let show = |(rank, unit)| Shown { unit, local: renumbered.then_some(rank), listed: unit };
+        let show = |(rank, unit)| Shown { unit, local: renumbered.then_some(rank) };
         fresh.extend(naming(grant, &units.map(show).collect::<Vec<_>>(), scope));
         if (role == Role::Gpu || role.is_shared()) && !grant.units.is_empty() {
             fresh.push((GPU_COUNT, grant.units.len().to_string()));

@@ -107,8 +107,7 @@ impl FakeController {
 
     /// Of all that it has heard but questions.
     pub fn told(&self) -> Vec<&'static str> {
-        let is_news =
-            |it: &&Message| !matches!(it, Message::NodeInfoRequest(_) | Message::Ping);
+        let is_news = |it: &&Message| !matches!(it, Message::NodeInfoRequest(_) | Message::Ping);
         self.heard.borrow().iter().filter(is_news).map(Message::name).collect()
     }
 }

@@ -29,4 +29,6 @@ pub enum DrainCause {
     Scripts(Vec<u32>),
     /// They have outlived SIGKILL.
     Processes(Vec<Process>),
+    /// No slurmstepd can be started.
+    Stepd,
 }

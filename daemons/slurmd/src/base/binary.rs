@@ -147,11 +147,20 @@ impl StepdBinary {
                 let path = self.path.display();
                 warn!("{path}: {cause}; new steps run the slurmstepd that was there before");
                 // Only a verdict on the file is kept, not a failure to reach one.
-                if cause.kind() == io::ErrorKind::InvalidData {
+                if cause.kind() == io::ErrorKind::InvalidData
+                    || cause.raw_os_error() == Some(nix::libc::ENOEXEC)
+                {
                     self.last_seen.set(stamp);
                 }
             }
         }
+    }
+
+    /// Whether one can be started now.
+    pub async fn runs(&self) -> bool {
+        self.refresh().await;
+        let version = programs::output(self.command().arg("-V")).await;
+        version.is_ok_and(|version| link_versions(&version).is_some())
     }
 
     /// The file that a step runs if it is of the build that is installed now.

@@ -38,7 +38,10 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Path(path) => path.display().fmt(f),
-            Self::Configuration(path) => write!(f, "{} or something that it names", path.display()),
+            Self::Configuration(path) => match slurmd_conf::awaited_file() {
+                Some(file) => file.display().fmt(f),
+                None => write!(f, "a user, device or key that {} names", path.display()),
+            },
             Self::Host(name) => write!(f, "the look-up of the host {name}"),
             Self::User(uid) => write!(f, "the look-up of uid {uid}"),
             Self::Devices => f.write_str("the search for GRES devices"),
@@ -125,6 +128,7 @@ async fn watched<T>(subject: &Subject, call: impl Future<Output = T>) -> T {
         Subject::Devices => Awaited::Devices,
         _ => Awaited::File,
     };
+    let subject = subject.to_string();
     warn!("{subject} does not answer");
     let _waiting = waits::during(kind, format!("{subject} to answer"));
     let result = call.await;

@@ -16,6 +16,7 @@ use tokio::net::unix::pipe;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::blocking::{self, Subject};
 use super::{handover, systemd};
 
 const TRIAL_PATIENCE: Duration = Duration::from_secs(20);
@@ -54,6 +55,15 @@ pub fn site_command(program: &Path) -> Command {
     }
     command.arg(program);
     command
+}
+
+/// For a program that is run again and again. While its file system hangs, `--status` names it, and
+/// no processes pile up.
+#[expect(clippy::disallowed_methods, reason = "it has a thread")]
+pub async fn reachable_command(program: &Path, patience: Duration) -> io::Result<Command> {
+    let path = program.to_owned();
+    blocking::run(Subject::Path(program.into()), patience, move || path.exists()).await?;
+    Ok(site_command(program))
 }
 
 /// How a program ended, from its wait status.

@@ -55,13 +55,12 @@ impl Uplink {
         }
     }
 
-    /// Whether a job that runs has this node, or else the code that says why it has none.
-    pub async fn has_this_node(&self, job: u32) -> Option<Result<bool, ReturnCode>> {
+    /// The nodes of a job that runs, or else the code that says why it has none.
+    pub async fn nodes_of(&self, job: u32) -> Option<Result<HostList, ReturnCode>> {
         let question = AllocationRequest { job_id: StepId::whole_job(job), cluster: None };
         match self.tell(Message::AllocationRequest(question)).await? {
             Answer::Reply(Message::Allocation(allocation)) => {
-                let nodes = HostList::parse(&allocation.nodes).ok().filter(|it| !it.is_empty())?;
-                Some(Ok(nodes.position(&self.config.name()).is_some()))
+                HostList::parse(&allocation.nodes).ok().filter(|nodes| !nodes.is_empty()).map(Ok)
             }
             Answer::Reply(Message::ReturnCode(code)) => Some(Err(code)),
             _ => None,

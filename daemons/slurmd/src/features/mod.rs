@@ -26,7 +26,7 @@ pub struct FeatureSet {
     pub cgroups: NodeCgroups,
     pub mounts: Option<Arc<Site>>,
     pub plugins: Rc<Plugins>,
-    stepd: &'static StepdBinary,
+    pub stepd: &'static StepdBinary,
 }
 
 /// Those in force.

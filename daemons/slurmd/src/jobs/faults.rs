@@ -2,27 +2,31 @@
 //! back, so that no other is sent.
 
 use std::io;
+use std::rc::Rc;
+use std::time::Duration;
 
 use nix::libc::{ELIBACC, ENODEV, ENOSPC};
 use slurmd_link::{DrainCause, Identity, Role};
 use slurmd_sys::error_text;
 use slurmd_wire::{Credential, ReturnCode, Version};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
 
-use super::{Jobs, history};
-use crate::base::LaunchFailure;
+use super::{Event, Jobs, LONGEST_HOLD, Refusal, history};
+use crate::base::words::Awaited;
+use crate::base::{LaunchFailure, waits};
+
+const LIST_POLL: Duration = Duration::from_millis(500);
 
 impl Jobs {
     /// For before any launch.
     pub async fn check_node(
-        &self,
+        &'static self,
         credential: &Credential,
         version: Version,
     ) -> Result<(), LaunchFailure> {
-        if let Err(cause) = self.features.get().plugins.refresh().await {
-            let reason = format!("Required SPANK plugin does not load: {cause}");
-            self.uplink.drains.add(DrainCause::Plugins, &reason);
-            return Err(LaunchFailure::new(ReturnCode(ELIBACC), reason));
-        }
+        self.check_plugins().await?;
+        self.pause_for_plugin_list();
         let (setup, release) = (self.config.setup(), self.uplink.release_or(version));
         let found = setup.discover_gres(release, setup.config.message_timeout / 2).await;
         let found = found
@@ -38,6 +42,49 @@ impl Jobs {
             self.check_devices().await?;
         }
         Ok(())
+    }
+
+    /// plugstack.conf may have come to require a plugin that is not known here, so no work but an
+    /// epilog starts until it can be read. Such a wait mostly passes, and the jobs keep their place.
+    fn pause_for_plugin_list(&'static self) {
+        let plugins = || Rc::clone(&self.features.get().plugins);
+        if !plugins().is_list_unread()
+            || std::mem::replace(&mut self.table.borrow_mut().gate.paused, true)
+        {
+            return;
+        }
+        let (before, path) =
+            (plugins().required(), self.config.setup().config.plug_stack_config.clone());
+        spawn_local(async move {
+            let _waiting =
+                waits::during(Awaited::File, format!("{}, to start jobs", path.display()));
+            let read = async || {
+                while plugins().is_list_unread() {
+                    sleep(LIST_POLL).await;
+                    let _ = plugins().refresh().await;
+                }
+            };
+            while timeout(LONGEST_HOLD, read()).await.is_err() {
+                self.uplink.drains.add(
+                    DrainCause::Plugins,
+                    &format!("PlugStackConfig cannot be read: {}", path.display()),
+                );
+                self.update_all(Some(Event::Withdrawn(Refusal::HeldTooLong)));
+            }
+            if plugins().required().iter().any(|plugin| !before.contains(plugin)) {
+                self.update_all(Some(Event::Withdrawn(Refusal::PluginsChanged)));
+            }
+            self.table.borrow_mut().gate.paused = false;
+            self.update_all(None);
+        });
+    }
+
+    async fn check_plugins(&self) -> Result<(), LaunchFailure> {
+        self.features.get().plugins.refresh().await.map_err(|cause| {
+            let reason = format!("Required SPANK plugin does not load: {cause}");
+            self.uplink.drains.add(DrainCause::Plugins, &reason);
+            LaunchFailure::new(ReturnCode(ELIBACC), reason)
+        })
     }
 
     pub async fn check_devices(&self) -> Result<(), LaunchFailure> {
@@ -84,6 +131,15 @@ impl Jobs {
         let cause = history::failure(self.recorder, script);
         let (job, cause) = (script.job, cause.as_deref().unwrap_or("see the log"));
         self.uplink.drains.add(DrainCause::Lasting, &format!("{name} error: job {job}: {cause}"));
+    }
+
+    /// For after a slurmstepd has failed to start, which may also be the fault of its work.
+    pub(super) async fn check_stepd(&self, failure: &LaunchFailure) {
+        if failure.is_shortage() || !self.stepd.runs().await {
+            self.uplink
+                .drains
+                .add(DrainCause::Stepd, &format!("slurmstepd cannot start: {failure}"));
+        }
     }
 
     pub(super) fn drain_for_hung_scripts(&self, jobs: Vec<u32>) {

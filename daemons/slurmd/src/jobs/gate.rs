@@ -10,6 +10,8 @@ pub struct Gate {
     pub one_at_a_time: bool,
     /// Features are changing or the node is rebooting, so no script and no new job starts.
     pub closed: bool,
+    /// Nothing starts but epilogs, not even a running job's step.
+    pub paused: bool,
     running: BTreeSet<Serial>,
     waiting: BTreeMap<Serial, u32>,
     /// Jobs that are leaving the node and have a script still to run or running, each with the

@@ -61,6 +61,7 @@ impl From<Refusal> for LaunchFailure {
             Refusal::AlreadyRunning => ReturnCode::DUPLICATE_JOB_ID,
             Refusal::PrologFailed => ReturnCode::PROLOG_FAILED,
             Refusal::HeldTooLong => ReturnCode(HELD_TOO_LONG),
+            Refusal::PluginsChanged => ReturnCode(nix::libc::EAGAIN),
         };
         Self::new(code, refusal)
     }
@@ -154,9 +155,13 @@ impl Jobs {
             stepds.extend(origin.map(|origin| (serial, self.supervise(serial, identity, origin))));
         }
         history::take_up(self.recorder, &table);
-        let ids: Vec<_> = table.entries.keys().copied().collect();
         drop(table);
-        ids.into_iter().for_each(|id| self.update(id, []));
+        self.update_all(None);
+    }
+
+    fn update_all(&'static self, event: Option<Event>) {
+        let ids: Vec<_> = self.table().entries.keys().copied().collect();
+        ids.into_iter().for_each(|id| self.update(id, event.clone()));
     }
 
     /// While it is closed, no script and no new job starts.

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use slurmd_link::{EndingKind, JobRecord, PrologState};
 use slurmd_sys::unix_time;
-use slurmd_wire::{ReturnCode, job_state};
+use slurmd_wire::{ReturnCode, Version, job_state};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use tracing::{Instrument, info, warn};
 
 use super::ending::Exit;
 use super::machine::FIRST_UNALLOCATED_JOB;
-use super::{Event, Job, Jobs};
+use super::{Event, Job, Jobs, work};
 use crate::controller::JobStanding;
 use crate::features::spank::Stage;
 
@@ -111,24 +111,42 @@ impl Jobs {
         };
         let Some(before) = mark().filter(|_| id < FIRST_UNALLOCATED_JOB) else { return };
         let standing = self.uplink.job(id).await;
+        if let Some(summary) = standing.summary() {
+            self.owe_epilog(id, summary.uid).await;
+        }
         if mark() != Some(before) {
             return self.doubt([id]);
         }
         let missed = self.table().get(id).and_then(|job| missed(job, standing));
         match missed {
             Some(Missed::Suspension(suspend)) => self.update(id, [Event::Suspended(suspend)]),
-            Some(Missed::End(exit)) if self.knows_epilog(id) => {
+            Some(Missed::End(exit)) => {
                 warn!("job {id} has ended without this node having heard of it");
                 self.write_off(id, EndingKind::Abort, before.0, exit);
             }
-            _ => {}
+            None => {}
         }
     }
 
-    /// That of a job which was taken up from stock can come only with the controller's order.
-    fn knows_epilog(&self, id: u32) -> bool {
-        let is_known = |job: &Job| job.record().epilog_owed.is_some() || !job.has_begun();
-        !self.has_script(Stage::Epilog) || self.table().get(id).is_some_and(is_known)
+    /// Stock leaves no record from which an epilog could be run without an order, so one is made of
+    /// the little that the controller tells.
+    async fn owe_epilog(&'static self, id: u32, uid: u32) {
+        let lacks_it = || {
+            let lacks = |job: &Job| {
+                job.has_live_run() && job.has_begun() && job.record().epilog_owed.is_none()
+            };
+            self.has_script(Stage::Epilog) && self.table().get(id).is_some_and(lacks)
+        };
+        if !lacks_it() {
+            return;
+        }
+        let name = work::user_name(&self.config.setup(), uid).await;
+        let can_shrink =
+            self.uplink.nodes_of(id).await.is_some_and(|it| it.is_ok_and(|nodes| nodes.len() > 1));
+        if lacks_it() {
+            let owed = self.site(Version::NEWEST).bare_epilog_owed(id, uid, &name, can_shrink);
+            self.update(id, [Event::EpilogOwed(owed.into())]);
+        }
     }
 
     /// Whether an order for the job may have come while no slurmd listened, and be repeated now.
@@ -183,7 +201,8 @@ impl Jobs {
 
     /// How the job's run here is to be ended, if it is over or no longer has this node.
     async fn departure(&self, job: u32) -> Option<(EndingKind, Exit)> {
-        match self.uplink.has_this_node(job).await? {
+        let nodes = self.uplink.nodes_of(job).await?;
+        match nodes.map(|nodes| nodes.position(&self.config.name()).is_some()) {
             Ok(false) | Err(ReturnCode::JOB_PENDING) => Some((EndingKind::Abort, Exit::NotOver)),
             // Its steps get their warning, and the controller may be waiting for our report.
             Err(ReturnCode::ALREADY_DONE) => {

@@ -68,7 +68,10 @@ impl Jobs {
     /// A job is held only if it may be at fault, and so fail on the next node too.
     fn requeue_flags(&self, code: i32) -> u32 {
         let is_sick = self.uplink.drains.any(|cause| {
-            matches!(cause, DrainCause::Spool | DrainCause::Devices | DrainCause::Plugins)
+            matches!(
+                cause,
+                DrainCause::Spool | DrainCause::Devices | DrainCause::Plugins | DrainCause::Stepd
+            )
         });
         let is_blameless = [HELD_TOO_LONG, RECORD_LOST].contains(&code)
             || LaunchFailure::SHORTAGES.contains(&code)

@@ -45,7 +45,7 @@ async fn run(
     feature: &ChangeableFeature,
     argument: Option<&str>,
 ) -> io::Result<String> {
-    let mut command = programs::site_command(&feature.helper);
+    let mut command = programs::reachable_command(&feature.helper, helpers.exec_time).await?;
     match programs::run(command.args(argument), helpers.exec_time, Keep::Output(1 << 16)).await? {
         Ended { status: Some(status), output } if status.is_success() => Ok(output),
         Ended { status: Some(status), .. } => {

@@ -25,11 +25,15 @@ impl Node {
     /// `healthy` is the controller's view of the node, where it gives one.
     pub async fn check_health(&self, healthy: Option<bool>) {
         let Some(check) = self.config.setup().config.health_check.clone() else { return };
-        let mut command = programs::site_command(&check.program);
-        command.env_clear().env("SLURMD_NODENAME", self.config.name());
-        command.envs(healthy.map(|it| ("SLURM_NODE_IS_HEALTHY", if it { "yes" } else { "no" })));
+        let run = async {
+            let mut command = programs::reachable_command(&check.program, check.timeout).await?;
+            command.env_clear().env("SLURMD_NODENAME", self.config.name());
+            command
+                .envs(healthy.map(|it| ("SLURM_NODE_IS_HEALTHY", if it { "yes" } else { "no" })));
+            programs::run(&mut command, check.timeout, Keep::OutputAndErrors(KEPT_OUTPUT)).await
+        };
         let (program, limit) = (check.program.display(), check.timeout.as_secs());
-        match programs::run(&mut command, check.timeout, Keep::OutputAndErrors(KEPT_OUTPUT)).await {
+        match run.await {
             Ok(Ended { status: Some(WaitStatus::SUCCESS), output }) => {
                 debug!("health_check success output:{output}")
             }

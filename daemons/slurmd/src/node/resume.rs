@@ -103,6 +103,7 @@ impl Node {
                 setup.lost_devices(release).await.is_none_or(|lost| !lost.is_empty())
             }
             DrainCause::Plugins => !self.features.get().plugins.are_sound().await,
+            DrainCause::Stepd => !self.features.get().stepd.runs().await,
             DrainCause::Scripts(jobs) => {
                 let table = self.jobs.table();
                 let mut works =

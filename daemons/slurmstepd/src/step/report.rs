@@ -16,8 +16,9 @@ use super::Step;
 use crate::lifecycle::{Event, Failure, Report};
 use crate::waiting::{self, Awaited};
 
-/// The parent's step may not have started yet, or its slurmd may be restarting.
-const PARENT_TRIES: u32 = 6;
+/// The parent's step may not have started yet, or its slurmd may be restarting. These outlast a relay's
+/// tries at its launch, since a parent that is passed over waits a minute in vain.
+const PARENT_TRIES: u32 = 14;
 /// SIGKILL, as messages have it.
 pub const KILL: u16 = 9;
 
@@ -132,6 +133,8 @@ impl Step {
                     .await
                 {
                     Ok(Message::ReturnCode(ReturnCode::SUCCESS)) => return true,
+                    // It has reported already.
+                    Ok(Message::ReturnCode(ReturnCode::STEP_NOT_RUNNING)) => return false,
                     Ok(answer) => {
                         debug!("the parent node at {address} did not take the result: {answer:?}")
                     }

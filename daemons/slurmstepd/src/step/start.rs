@@ -135,7 +135,11 @@ impl Step {
                 ))
                 .await
             }
-            (Remedy::DrainNode, Kind::Tasks) => {}
+            // Or every srun that is sent here would fail.
+            (Remedy::DrainNode, Kind::Tasks) => {
+                self.drain_ahead(&format!("Step setup failure: step {}: {}", self.id, failure.text))
+                    .await
+            }
             (Remedy::RequeueJob, _) => self.give_job_back(failure).await,
             (Remedy::FailJob, _) => {
                 let job = self.id.with_step(StepId::WHOLE_JOB);

@@ -1,6 +1,6 @@
 //! Files in /proc and /sys. A process chooses its own name in some of them.
 
-#[path = "../../../../daemons/slurmd/src/hardware/cpus/mod.rs"]
+#[path = "../../../../daemons/slurmd/src/config/hardware/cpus/mod.rs"]
 mod cpus;
 
 use slurmd_cgroup::text::{Table, is_subset, path_in};

@@ -1,6 +1,6 @@
 //! Lists with ranges or addresses: hosts, CPUs, aliases and configuration servers.
 
-#[path = "../../../../daemons/slurmd/src/configless/server.rs"]
+#[path = "../../../../daemons/slurmd/src/config/source/server.rs"]
 mod server;
 
 use slurmd_conf::{HostList, NumberList};

@@ -2,7 +2,7 @@
 
 #[path = "../../../../daemons/slurmstepd/src/task/directive.rs"]
 mod directive;
-#[path = "../../../../daemons/slurmd/src/http/head.rs"]
+#[path = "../../../../daemons/slurmd/src/admin/http/head.rs"]
 mod head;
 
 use slurmd_broadcast::Block;
@@ -17,7 +17,7 @@ pub const TARGET: Target = Target {
     name: "services",
     sources: &[
         "crates/launch/src/login.rs",
-        "daemons/slurmd/src/http/head.rs",
+        "daemons/slurmd/src/admin/http/head.rs",
         "daemons/slurmstepd/src/task/directive.rs",
     ],
     parsers: &[

@@ -1,5 +1,6 @@
 //! What slurmd needs of its host: its slurmstepd, its port, its limits and its folders.
 
+use std::fs::File;
 use std::net::UdpSocket;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -136,6 +137,11 @@ fn spool(setup: &Setup, report: &mut Report) {
     {
         let text = format!("users cannot enter {}, so no batch script can run", closed.display());
         report.problem(Spool, text).advise(MOVE);
+    }
+    if File::open(home).is_ok_and(|directory| !slurmd_sys::mounts::is_local(&directory)) {
+        let text =
+            format!("{name} is on a network file system, so slurmd hangs whenever that does");
+        report.warning(Spool, text).advise(MOVE);
     }
     let Ok(volume) = statvfs(home) else { return };
     if volume.flags().contains(FsFlags::ST_NOEXEC) {

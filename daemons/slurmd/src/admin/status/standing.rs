@@ -30,6 +30,9 @@ pub fn wait(node: Observed, job: &Job, steps: &[Step], privileged: bool) -> Opti
             controller("say which jobs are still alive")
         }
         JobStage::Held if gate.closed => reboot(),
+        _ if gate.paused && record.ending.is_none() && job.works().any(|work| !work.started) => {
+            Wait::new(Awaited::File, "plugstack.conf to be readable")
+        }
         JobStage::Held if privileged => {
             let leaving: Vec<_> =
                 gate.ahead_of(record.started).iter().map(u32::to_string).collect();

@@ -40,9 +40,10 @@ pub struct Plugins {
     setup: Arc<Setup>,
     stepd: &'static StepdBinary,
     entries: RefCell<Vec<Entry>>,
-    /// Held for the whole of a look at the files.
-    sources: Arc<Mutex<Sources>>,
-    looking_since: Cell<Option<Instant>>,
+    sources: RefCell<Sources>,
+    /// Held while plugins are tried.
+    trying: Arc<Mutex<()>>,
+    trying_since: Cell<Option<Instant>>,
     /// The processes of slurmd's context: one, and one more whenever a plugin comes late.
     hosts: RefCell<Vec<Host>>,
 }
@@ -53,6 +54,8 @@ struct Sources {
     paths: Vec<PathBuf>,
     /// From before they were last read.
     stamps: Option<Vec<Option<Stamp>>>,
+    /// The last look at them failed, so they may list a plugin that is not known here.
+    are_unread: bool,
 }
 
 /// `None` for each file that cannot be had, and for all if one hangs.
@@ -77,61 +80,89 @@ impl Plugins {
             setup: Arc::clone(setup),
             stepd,
             entries: RefCell::new(setup.config.spank_lines.iter().map(entry).collect()),
-            sources: Arc::default(),
-            looking_since: Cell::default(),
+            sources: RefCell::default(),
+            trying: Arc::default(),
+            trying_since: Cell::default(),
             hosts: RefCell::default(),
         };
         plugins.try_those_due().await;
         for Entry { at, state, plugin, .. } in plugins.entries.borrow().iter() {
             if let (State::Refused(cause), true) = (state, plugin.required) {
-                return Err(Fatal::new(format!("{at}: cannot load a required plugin: {cause}")));
+                return Err(Fatal::passing(format!(
+                    "{at}: cannot load a required plugin: {cause}"
+                )));
             }
         }
         plugins.init().await?;
         Ok(plugins.into())
     }
 
-    /// Looks at the files again, and says why no job can run if none can. A look that is slow goes
+    /// Looks at the files again, and says why no job can run if none can. A trial that is slow goes
     /// on in the background, and what is known so far counts meanwhile.
     pub async fn refresh(self: &Rc<Self>) -> Result<(), String> {
-        let deadline = self.looking_since.get().unwrap_or_else(Instant::now) + BRIEF;
-        let turn = Arc::clone(&self.sources).lock_owned();
-        if let Ok(mut sources) = timeout_at(deadline.into(), turn).await {
+        let are_unread = self.follow_sources().await.is_none();
+        self.sources.borrow_mut().are_unread = are_unread;
+        let deadline = self.trying_since.get().unwrap_or_else(Instant::now) + BRIEF;
+        let turn = timeout_at(deadline.into(), Arc::clone(&self.trying).lock_owned());
+        if !self.entries.borrow().is_empty()
+            && let Ok(turn) = turn.await
+        {
             let this = Rc::clone(self);
-            this.looking_since.set(Some(Instant::now()));
-            let look = spawn_local(async move {
-                this.follow_sources(&mut sources).await;
+            this.trying_since.set(Some(Instant::now()));
+            let trials = spawn_local(async move {
                 this.try_those_due().await;
                 this.init().await.unwrap_or_else(|cause| error!("{cause}"));
-                this.looking_since.set(None);
+                this.trying_since.set(None);
+                drop(turn);
             });
-            let _ = timeout(BRIEF, look).await;
+            let _ = timeout(BRIEF, trials).await;
         }
         self.entries.borrow().iter().find_map(Entry::fault).map_or(Ok(()), Err)
     }
 
-    /// Whether every required plugin is known to load.
-    pub async fn are_sound(self: &Rc<Self>) -> bool {
-        let loads = |entry: &Entry| !entry.plugin.required || entry.state == State::Loads;
-        self.refresh().await.is_ok() && self.entries.borrow().iter().all(loads)
+    /// Whether plugstack.conf could not be read at the last try. Nothing of a job may start meanwhile.
+    pub fn is_list_unread(&self) -> bool {
+        self.sources.borrow().are_unread
     }
 
-    async fn follow_sources(&self, sources: &mut Sources) {
-        let Some(stamps) = stamps(&sources.paths).await else { return };
-        if sources.stamps.as_ref() == Some(&stamps) {
-            return;
+    pub fn required(&self) -> Vec<Plugin> {
+        self.those(|entry| entry.plugin.required).unwrap_or_default()
+    }
+
+    /// Whether every required plugin is known, and known to load.
+    pub async fn are_sound(self: &Rc<Self>) -> bool {
+        let loads = |entry: &Entry| !entry.plugin.required || entry.state == State::Loads;
+        self.refresh().await.is_ok()
+            && !self.is_list_unread()
+            && self.entries.borrow().iter().all(loads)
+    }
+
+    /// `None` if they cannot be read.
+    async fn follow_sources(&self) -> Option<()> {
+        let known = self.sources.borrow().paths.clone();
+        let stamps = stamps(&known).await?;
+        if !self.is_list_unread() && self.sources.borrow().stamps.as_ref() == Some(&stamps) {
+            return Some(());
         }
         let (setup, path) = (Arc::clone(&self.setup), &self.setup.config.plug_stack_config);
         let read = move || setup.config.plug_stack_now();
         let PlugStack { lines, sources: paths } =
-            match blocking::run(Subject::Path(path.clone()), BRIEF, read).await {
-                Ok(Ok(stack)) => stack,
-                Ok(Err(cause)) => {
-                    return complain(format_args!("{cause}; the plugins stay as they were"));
+            match blocking::run(Subject::Path(path.clone()), BRIEF, read).await.ok()? {
+                Ok(stack) => stack,
+                Err(cause) if cause.is_unreadable() => {
+                    complain(format_args!("{cause}; jobs and steps wait for it"));
+                    return None;
                 }
-                Err(_) => return,
+                Err(cause) => {
+                    complain(format_args!("{cause}; the plugins stay as they were"));
+                    return Some(());
+                }
             };
-        *sources = Sources { stamps: Some(stamps).filter(|_| paths == sources.paths), paths };
+        self.sources.replace(Sources {
+            stamps: Some(stamps).filter(|_| paths == known),
+            paths,
+            are_unread: false,
+        });
         let mut entries = self.entries.borrow_mut();
         let entry = |line: &SpankLine| {
             let plugin = trial::plugin(&self.setup.config, line);
@@ -143,28 +174,34 @@ impl Plugins {
             info!("{} has changed", path.display());
             *entries = listed;
         }
+        Some(())
+    }
+
+    /// The list may have changed since `plugin` was taken from it.
+    fn change(&self, plugin: &Plugin, edit: impl FnMut(&mut Entry)) {
+        self.entries.borrow_mut().iter_mut().filter(|entry| entry.plugin == *plugin).for_each(edit);
     }
 
     async fn try_those_due(&self) {
         let entries = self.entries.borrow().clone();
-        for (place, entry) in entries.iter().enumerate() {
-            let Some(stamps) = stamps(&entry.plugin.paths).await else {
-                self.entries.borrow_mut()[place].doubt();
+        for entry @ Entry { plugin, .. } in &entries {
+            let Some(stamps) = stamps(&plugin.paths).await else {
+                self.change(plugin, Entry::doubt);
                 continue;
             };
             if !entry.is_due(&stamps, Instant::now()) {
                 continue;
             }
             // A required one is not known by its old callbacks while its new file is tried.
-            if entry.plugin.required && entry.state == State::Loads {
-                self.entries.borrow_mut()[place].state = State::Unknown;
+            if plugin.required && entry.state == State::Loads {
+                self.change(plugin, |entry| entry.state = State::Unknown);
             }
-            match try_out(self.stepd, &entry.plugin).await {
-                Ok(verdict) => {
-                    if self.entries.borrow_mut()[place].judge(&verdict, stamps, Instant::now()) {
+            match try_out(self.stepd, plugin).await {
+                Ok(verdict) => self.change(plugin, |entry| {
+                    if entry.judge(&verdict, stamps.clone(), Instant::now()) {
                         log_verdict(entry, &verdict);
                     }
-                }
+                }),
                 Err(cause) => {
                     complain(format_args!("{}: cannot try the plugin: {cause}", entry.at))
                 }
@@ -174,14 +211,12 @@ impl Plugins {
 
     /// Calls `init` in slurmd's context for those that are owed it and load by now.
     async fn init(&self) -> Result<(), Fatal> {
-        let mut places = Vec::new();
-        for (place, entry) in self.entries.borrow_mut().iter_mut().enumerate() {
+        let mut stack = Vec::new();
+        for entry in self.entries.borrow_mut().iter_mut() {
             let is_due = entry.state == State::Loads && std::mem::take(&mut entry.awaits_init);
-            places.extend((is_due && entry.abilities.node).then_some(place));
+            stack.extend((is_due && entry.abilities.node).then(|| entry.plugin.clone()));
         }
-        while !places.is_empty() {
-            let plugin = |place: &usize| self.entries.borrow()[*place].plugin.clone();
-            let stack: Vec<_> = places.iter().map(plugin).collect();
+        while !stack.is_empty() {
             let host =
                 start_host(self.stepd, Mode::Node, &stack).or_fatal("cannot run SPANK plugins")?;
             match timeout(START_PATIENCE, host.answer()).await {
@@ -189,17 +224,17 @@ impl Plugins {
                 Err(_) => warn!("spank: {} is slow; slurmd goes on meanwhile", host.whereabouts()),
                 Ok(Err(Fault::Refused(refusal))) => return Err(Fatal::new(refusal.text)),
                 Ok(Err(Fault::Lost { plugin, text })) => {
-                    let Some(lost) = plugin.filter(|lost| *lost < places.len()) else {
+                    let Some(lost) = plugin.filter(|lost| *lost < stack.len()) else {
                         error!("{text}");
                         return Ok(());
                     };
                     // The others start again, since what they had set up is gone with it.
-                    let entry = &mut self.entries.borrow_mut()[places.remove(lost)];
-                    if entry.plugin.required {
+                    let plugin = stack.remove(lost);
+                    if plugin.required {
                         error!("{text}; steps still load it");
                     } else {
                         warn!("an optional plugin is skipped: {text}");
-                        entry.state = State::Crashes;
+                        self.change(&plugin, |entry| entry.state = State::Crashes);
                     }
                     continue;
                 }

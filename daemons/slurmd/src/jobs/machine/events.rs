@@ -101,6 +101,8 @@ impl Job {
                 }
             }
             Event::Unlaunchable { code } => self.owe(Report::LaunchFailed { code }),
+            Event::EpilogOwed(owed) => self.record.epilog_owed = Some(*owed),
+            Event::Withdrawn(cause) => self.withdrawn = Some(cause),
             Event::Warned => {
                 self.warning = false;
                 if self.stage() == Some(EndingStage::Ordered) {

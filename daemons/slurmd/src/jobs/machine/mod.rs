@@ -55,6 +55,8 @@ pub enum Refusal {
     PrologFailed,
     #[error("it has waited too long for the node")]
     HeldTooLong,
+    #[error("plugstack.conf has come to require another plugin")]
+    PluginsChanged,
 }
 
 /// The controller's order to end a job.
@@ -120,10 +122,14 @@ pub enum Event {
     End(EndOrder),
     /// The reply to the order said that nothing was left to do, so no report is owed.
     EndAnswered,
+    /// For a job that came under a slurmd which kept no such record.
+    EpilogOwed(Box<EpilogOwed>),
     /// A launch could not even be stored.
     Unlaunchable {
         code: i32,
     },
+    /// What has not started may not, by no fault of its own. If that is the job itself, it is given back.
+    Withdrawn(Refusal),
     /// Every step has had the signals of [`Action::Warn`].
     Warned,
     Suspended(bool),
@@ -180,6 +186,7 @@ struct Slot {
 pub struct Job {
     record: JobRecord,
     works: BTreeMap<Serial, Slot>,
+    withdrawn: Option<Refusal>,
     asking: bool,
     /// The reason for the hold has been given.
     explained: bool,
@@ -203,6 +210,7 @@ impl Job {
         Self {
             record,
             works: BTreeMap::new(),
+            withdrawn: None,
             asking: false,
             explained: false,
             warning: false,

@@ -20,6 +20,9 @@ impl Job {
         self.tear_down(context, &mut actions);
         self.tell_gate(context.gate);
         self.give_up_if_overdue(context, &mut actions);
+        if let Some(cause) = self.withdrawn.take() {
+            self.withdraw(cause, context, &mut actions);
+        }
         if self.record.ending.is_none() && self.passes_gate(context, &mut actions) {
             self.run(context, &mut actions);
         }
@@ -73,12 +76,26 @@ impl Job {
         let is_overdue = |hold: &Hold| context.now >= hold.since + context.rules.longest_hold;
         let Some(hold) = self.waiting().filter(is_overdue) else { return };
         let ahead = context.gate.ahead_of(self.record.started);
-        if hold.asking || context.gate.closed || self.record.ending.is_some() || !ahead.is_empty() {
+        if hold.asking
+            || context.gate.closed
+            || context.gate.paused
+            || self.record.ending.is_some()
+            || !ahead.is_empty()
+        {
             actions.push(Action::GiveUp(ahead));
+            self.withdraw(Refusal::HeldTooLong, context, actions);
+        }
+    }
+
+    fn withdraw(&mut self, cause: Refusal, context: &mut Context<'_>, actions: &mut Vec<Action>) {
+        let is_the_job_s = |slot: &Slot| {
+            !slot.started && [Role::Prolog, Role::EXTERN, Role::Batch].contains(&slot.identity.role)
+        };
+        if self.waiting().is_some() || self.works.values().any(is_the_job_s) {
             self.record.prolog = PrologState::Failed;
             self.owe(Report::LaunchFailed { code: HELD_TOO_LONG });
-            self.discard_unstarted(Refusal::HeldTooLong, context, actions);
         }
+        self.discard_unstarted(Some(cause), context, actions);
     }
 
     /// A run's first action waits until those that are leaving have left. Later ones never do.
@@ -93,8 +110,10 @@ impl Job {
             }
             return false;
         }
-        (self.record.hold, self.explained) = (None, false);
-        true
+        if !context.gate.paused {
+            (self.record.hold, self.explained) = (None, false);
+        }
+        self.record.hold.is_none()
     }
 
     fn steps_to_kill(&self) -> impl Iterator<Item = Serial> {
@@ -134,17 +153,17 @@ impl Job {
             self.record.used.remove(lost);
             self.owe(Report::LaunchFailed { code: ReturnCode::ERROR.0 });
         }
-        self.discard_unstarted(Refusal::PrologFailed, context, actions);
+        let has_failed = self.record.prolog == PrologState::Failed;
+        self.discard_unstarted(has_failed.then_some(Refusal::PrologFailed), context, actions);
     }
 
-    /// Those of an ended run, and all of one that has failed for `cause`.
+    /// Those of an ended run, and with a `cause` all.
     fn discard_unstarted(
         &mut self,
-        cause: Refusal,
+        cause: Option<Refusal>,
         context: &mut Context<'_>,
         actions: &mut Vec<Action>,
     ) {
-        let has_failed = self.record.prolog == PrologState::Failed;
         let held = self
             .works
             .iter()
@@ -152,7 +171,7 @@ impl Job {
         let hopeless: Vec<_> = held
             .filter_map(|(serial, slot)| match self.is_void(&slot.identity) {
                 true => Some((*serial, Refusal::Revoked)),
-                false => has_failed.then_some((*serial, cause)),
+                false => Some(*serial).zip(cause),
             })
             .collect();
         for (serial, refusal) in hopeless {
@@ -204,13 +223,20 @@ impl Job {
     }
 
     fn run(&mut self, context: &mut Context<'_>, actions: &mut Vec<Action>) {
-        if let Some(prolog) = self.find(Role::Prolog) {
-            return self.start_script(prolog, context, actions);
+        let (contained, paused) = (!self.is_in_prolog(), context.gate.paused);
+        match self.find(Role::Prolog) {
+            // It gives up its turn, which an epilog may be waiting behind.
+            Some(prolog) if paused && self.works.get(&prolog).is_some_and(|it| !it.started) => {
+                return context.gate.leave(prolog);
+            }
+            Some(prolog) => return self.start_script(prolog, context, actions),
+            None => {}
         }
-        let contained = !self.is_in_prolog();
-        let may_run = |role| role == Role::EXTERN || (contained && !is_script(role));
-        for (serial, slot) in self.works.iter_mut().filter(|(_, slot)| may_run(slot.identity.role))
-        {
+        let may_run = |slot: &Slot| {
+            let role = slot.identity.role;
+            (slot.started || !paused) && (role == Role::EXTERN || (contained && !is_script(role)))
+        };
+        for (serial, slot) in self.works.iter_mut().filter(|(_, slot)| may_run(slot)) {
             if !slot.started {
                 slot.started = true;
                 actions.push(Action::Start(*serial));

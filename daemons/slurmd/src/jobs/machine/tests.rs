@@ -192,6 +192,24 @@ fn a_job_behind_a_hung_epilog_is_given_back_and_never_starts() {
 }
 
 #[test]
+fn a_paused_gate_starts_nothing_and_a_withdrawal_spares_what_runs() {
+    let mut bench = Bench::new();
+    bench.launch(identity(0, Role::Batch, 10), 1, None);
+    bench.gate.paused = true;
+    let step = Event::Stored(Serial(2), identity(0, STEP, 10));
+    assert_eq!(bench.feed(0, [step, Event::Suspended(true)]), [Action::Suspend(Serial(1))]);
+    assert_eq!(bench.launch(identity(1, Role::Batch, 10), 3, None), []);
+
+    let cause = Refusal::PluginsChanged;
+    assert_eq!(bench.feed(0, [Event::Withdrawn(cause)]), [Action::Discard(Serial(2), cause)]);
+    let given_back = Action::Send(Report::LaunchFailed { code: HELD_TOO_LONG });
+    assert_eq!(
+        bench.feed(1, [Event::Withdrawn(cause)]),
+        [Action::Discard(Serial(3), cause), given_back]
+    );
+}
+
+#[test]
 fn a_first_step_waits_only_for_a_job_that_left_before_its_own_began() {
     use EndingKind::{Abort, Terminate};
     for (kind, is_timely, started, is_held) in [

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
-use slurmd_link::{Command, DrainCause, Error, Launch, Progress, Reply, Work};
+use slurmd_link::{Command, Error, Launch, Progress, Reply, Work};
 use slurmd_wire::ReturnCode;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
@@ -67,14 +67,8 @@ impl Supervisor {
     fn execute(&mut self, listener: UnixListener) -> Result<u32, LaunchFailure> {
         let mut command = self.jobs.stepd.command();
         command.arg0(format!("slurmstepd: [{}]", self.identity)).stdin(OwnedFd::from(listener));
-        let stepd = programs::start(&mut command).map_err(|cause| {
-            let failure = LaunchFailure::new(ReturnCode(code(&cause)), cause);
-            if !failure.is_shortage() {
-                let reason = format!("Cannot execute slurmstepd: {failure}");
-                self.jobs.uplink.drains.add(DrainCause::Lasting, &reason);
-            }
-            failure
-        })?;
+        let stepd = programs::start(&mut command)
+            .map_err(|cause| LaunchFailure::new(ReturnCode(code(&cause)), cause))?;
         Ok(self.stepd.insert(stepd).pid)
     }
 

@@ -67,6 +67,7 @@ impl Supervisor {
             error!("cannot start {}: {failure}", self.identity);
             let text = format!("cannot start: {failure}");
             history::mishap(jobs.recorder, &self.identity, Failure::Launch, &text);
+            jobs.check_stepd(failure).await;
         }
         if is_script(self.identity.role) && !matches!(followed, Ok(true)) {
             jobs.drain_for_script(&self.identity);

@@ -1,5 +1,5 @@
 use slurmd_link::{Command, JobRecord, PrologState, Role};
-use slurmd_wire::{Message, ReturnCode};
+use slurmd_wire::{Message, ReturnCode, job_state};
 
 use crate::testing::{TestNode, on_thread};
 
@@ -37,7 +37,7 @@ fn a_stepd_that_is_rejoined_gets_the_stored_suspension() {
 }
 
 #[test]
-fn a_job_whose_stepd_dies_at_once_is_given_back() {
+fn a_node_whose_stepd_dies_at_once_drains_and_gives_the_job_back_unheld() {
     on_thread(async {
         let node = TestNode::new("", "").await;
         node.leave_work(1, 7, Role::Batch, None);
@@ -46,10 +46,15 @@ fn a_job_whose_stepd_dies_at_once_is_given_back() {
         node.spool().store(&7, &record).unwrap();
         node.start().await;
         let requeued = node.controller.hears(|message| match message {
-            Message::JobRequeue(request) => Some(request.job_id.job),
+            Message::JobRequeue(request) => Some((request.job_id.job, request.flags)),
             _ => None,
         });
-        assert_eq!(requeued.await, 7);
+        assert_eq!(requeued.await, (7, job_state::PENDING));
+        let reason = node.controller.reason.take().unwrap();
+        assert_eq!(
+            reason,
+            "slurmstepd cannot start: its slurmstepd has died with exit code 1 at once"
+        );
         assert_eq!(node.spool().survey().unwrap().works, [].into());
     });
 }

@@ -101,6 +101,22 @@ impl Site {
             environment: self.script_variables(ScriptTrigger::Ending(&order), user_name),
         })
     }
+
+    /// The same for a job of which no request was seen. It may have any core.
+    pub fn bare_epilog_owed(
+        &self,
+        job: u32,
+        uid: u32,
+        user_name: &str,
+        can_shrink: bool,
+    ) -> EpilogOwed {
+        const UNKNOWN: [&str; 2] = ["SLURM_JOB_GID", "SLURM_JOB_WORK_DIR"];
+        let order = TerminateJob { step_id: StepId::whole_job(job), uid, ..Default::default() };
+        let mut environment = self.script_variables(ScriptTrigger::Ending(&order), user_name);
+        environment.retain(|(name, _)| !UNKNOWN.iter().any(|unknown| name == unknown));
+        let cores = (0..self.setup.topology(self.release).registered.cpus.into()).collect();
+        EpilogOwed { uid, cores, can_shrink, environment }
+    }
 }
 
 /// Those that count in the host's release.

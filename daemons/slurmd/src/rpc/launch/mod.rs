@@ -18,7 +18,7 @@ use crate::jobs::{Launch, Refusal, Unentered, work};
 
 /// What every launch needs first: a node that can run it, and its user.
 async fn prepare(
-    rpc: &Rpc,
+    rpc: &'static Rpc,
     request: &Request,
     credential: &VerifiedCredential,
 ) -> Result<User, LaunchFailure> {

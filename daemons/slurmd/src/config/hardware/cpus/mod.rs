@@ -1,6 +1,6 @@
 //! Finds boards, sockets, cores, threads and NUMA nodes in sysfs.
 
-#![expect(clippy::disallowed_methods, reason = "sysfs does not hang")]
+#![allow(clippy::disallowed_methods, reason = "sysfs does not hang")]
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
