@@ -244,7 +244,7 @@ fn exactly_the_granted_gpus_open() {
     let body = "probe; srun -l probe | sort; echo held; await go";
     let first = Job::submit("-n2 --gpus-per-task=1", body);
     // Stock's SLURM_STEP_GPUS is not the task's own.
-    let listed = |own, by_stock| if nodes::stock_is_chosen() { by_stock } else { own };
+    let listed = |own, by_stock| if stock_is_chosen() { by_stock } else { own };
     let expected = format!("0,1 - [01]\n0: 0 0 [0]\n1: 0 {} [1]\nheld\n", listed(1, 0));
     assert_eq!(first.wait_output("held"), expected);
     assert_eq!(each_task("-n2 --gpus-per-task=1 probe"), format!("0 2 [2]/0 {} [3]", listed(3, 2)));
