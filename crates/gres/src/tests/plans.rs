@@ -51,14 +51,14 @@ fn gpus_seen(release: Version, constrained: bool, step: &LaunchTasks) -> String 
 #[test]
 fn bindings_choose_devices_and_number_them_from_zero_under_a_cgroup() {
     for (rule, constrained, expected) in [
-        ("closest", true, "0 0 [4] / 0,1,2 0,1,2 [012]"),
-        ("per_task:1", true, "0 0 [4] / 0 0 [0]"),
-        ("per_task:2", true, "0,1 0,1 [04] / 0,1 0,1 [12]"),
-        ("single:1", true, "0 0 [4] / 0 0 [0]"),
-        ("map_gpu:2,1", true, "0 0 [2] / 0 0 [1]"),
-        ("map_gpu:3*2", true, "0 0 [4] / 0 0 [4]"),
+        ("closest", true, "0 4 [4] / 0,1,2 0,1,2 [012]"),
+        ("per_task:1", true, "0 4 [4] / 0 0 [0]"),
+        ("per_task:2", true, "0,1 0,4 [04] / 0,1 1,2 [12]"),
+        ("single:1", true, "0 4 [4] / 0 0 [0]"),
+        ("map_gpu:2,1", true, "0 2 [2] / 0 1 [1]"),
+        ("map_gpu:3*2", true, "0 4 [4] / 0 4 [4]"),
         ("map:0,9", true, "0 0 [0] / 0 0 [0]"),
-        ("mask_gpu:0x6,0x9", true, "0,1 0,1 [12] / 0,1 0,1 [04]"),
+        ("mask_gpu:0x6,0x9", true, "0,1 1,2 [12] / 0,1 0,4 [04]"),
         ("closest", false, "4 4 [4] / 0,1,2 0,1,2 [012]"),
         ("none", false, "0,1,2,4 0,1,2,4 [0124] / 0,1,2,4 0,1,2,4 [0124]"),
         ("per_task:3", false, "0,1,4 0,1,4 [014] / 2 2 [2]"),
@@ -112,8 +112,8 @@ fn tasks_are_told_of_failed_and_verbose_bindings() {
     let mut step = launch(&[FOUR], "gres/gpu:verbose,per_task:2");
     for (constrained, sharing, expected) in [
         (false, false, "0x11; bit_alloc=0x17; local_inx=0; global_list=0,4; local_list=0,4"),
-        (true, false, "0x3; bit_alloc=0x17; local_inx=4; global_list=0,1; local_list=0,1"),
-        (true, true, "0x9; bit_alloc=0xF; local_inx=0; global_list=0,3; local_list=0,3"),
+        (true, false, "0x3; bit_alloc=0x17; local_inx=4; global_list=0,4; local_list=0,1"),
+        (true, true, "0x9; bit_alloc=0xF; local_inx=0; global_list=0,4; local_list=0,3"),
     ] {
         step.flags.set(LaunchFlags::GRES_ALLOW_TASK_SHARING, sharing);
         let plan = two_tasks(Version::V24_11, constrained, &step);
@@ -125,7 +125,7 @@ fn tasks_are_told_of_failed_and_verbose_bindings() {
 fn task_sharing_leaves_the_steps_devices_open() {
     let mut step = launch(&[FOUR], "gres/gpu:per_task:2");
     step.flags = LaunchFlags::GRES_ALLOW_TASK_SHARING;
-    assert_eq!(gpus_seen(Version::V24_11, true, &step), "0,3 0,3 [0124] / 1,2 1,2 [0124]");
+    assert_eq!(gpus_seen(Version::V24_11, true, &step), "0,3 0,4 [0124] / 1,2 1,2 [0124]");
     // Stock says 0,3 here too, and GPU 3 is another job's.
     assert_eq!(gpus_seen(Version::V24_11, false, &step), "0,4 0,4 [0124] / 1,2 1,2 [0124]");
 }
@@ -149,7 +149,7 @@ fn adapters_go_by_the_number_of_their_file() {
         ("", false, "mlx4_7,mlx4_9 mlx4_7,mlx4_9 [] / mlx4_7,mlx4_9 mlx4_7,mlx4_9 []"),
         ("", true, "mlx4_0,mlx4_1 mlx4_7,mlx4_9 [] / mlx4_0,mlx4_1 mlx4_7,mlx4_9 []"),
         ("gres/nic:closest", false, "mlx4_7 mlx4_7 [] / mlx4_9 mlx4_9 []"),
-        ("gres/nic:closest", true, "mlx4_0 mlx4_7 [] / mlx4_0 mlx4_7 []"),
+        ("gres/nic:closest", true, "mlx4_0 mlx4_7 [] / mlx4_0 mlx4_9 []"),
     ] {
         let step = launch(&[("nic", &[(0, 1), (1, 1)])], rule);
         assert_eq!(seen(&two_tasks(Version::V24_11, constrained, &step), names), expected);
@@ -176,7 +176,7 @@ fn shards_and_mps_name_their_gpu() {
     }
     let step = launch(&[("shard", &[(1, 4), (2, 4)])], "gres/shard:per_task:4");
     let plan = inventory(Version::V24_11, true, SHARDS).plan_step(&step, &[vec![0], vec![1]]);
-    assert_eq!(seen(&plan, names), "0 0 1 2 8 old [1] / 0 0 1 2 8 old [2]");
+    assert_eq!(seen(&plan, names), "0 0 1 2 8 old [1] / 0 0 2 2 8 old [2]");
 }
 
 #[test]

@@ -89,7 +89,7 @@ pub async fn run<T: Send + 'static>(
         queues.retain(|_, queue| Arc::strong_count(queue) > 1);
         Arc::clone(queues.entry(subject.clone()).or_default())
     });
-    let (now, hung) = (Instant::now(), || Hung(subject.clone()));
+    let hung = || Hung(subject.clone());
     let turn = async {
         let turn = Arc::clone(&queue.turn).lock_owned().await;
         let class = match subject {
@@ -106,9 +106,10 @@ pub async fn run<T: Send + 'static>(
         )
     };
     let busy_since = *queue.busy_since.borrow();
-    let turn = timeout_at(busy_since.unwrap_or(now) + patience, turn).await;
+    let turn = timeout_at(busy_since.unwrap_or_else(Instant::now) + patience, turn).await;
     let (turn, subject) = (turn.map_err(|_| hung())?, subject.clone());
-    queue.busy_since.send_replace(Some(Instant::now()));
+    let now = Instant::now();
+    queue.busy_since.send_replace(Some(now));
     let called = tokio::spawn(async move {
         let result = watched(&subject, slurmd_sys::blocking::run(call)).await;
         queue.busy_since.send_replace(None);
@@ -116,6 +117,16 @@ pub async fn run<T: Send + 'static>(
         result
     });
     timeout_at(now + patience, called).await.ok().and_then(Result::ok).ok_or_else(hung)
+}
+
+/// A file that has held a thread for longer than [`BRIEF`], if any does.
+pub fn overdue_path() -> Option<Subject> {
+    let is_overdue =
+        |queue: &Queue| queue.busy_since.borrow().is_some_and(|it| it.elapsed() >= BRIEF);
+    QUEUES.with_borrow(|queues| {
+        let mut overdue = queues.iter().filter(|(_, queue)| is_overdue(queue)).map(|(it, _)| it);
+        overdue.find(|it| matches!(it, Subject::Path(_) | Subject::Configuration(_))).cloned()
+    })
 }
 
 async fn watched<T>(subject: &Subject, call: impl Future<Output = T>) -> T {

@@ -22,7 +22,7 @@ use crate::base::handover::{
 };
 use crate::base::programs::{output, site_command};
 use crate::base::words::Awaited;
-use crate::base::{Fatal, waits};
+use crate::base::{Fatal, blocking, waits};
 use crate::config::Setup;
 use crate::features::FeatureSet;
 
@@ -125,6 +125,13 @@ impl Daemon {
             output(self.successor(site_command(&binary.path)).await.env(TRIAL, "1")).await?;
         if verdict != TRIAL_PASSED || Stamp::of(&binary.path).await? != stamp {
             return Err(io::Error::other(format!("its trial start failed: {verdict}")));
+        }
+        // An exec waits for every thread, and no request is served meanwhile.
+        if let Some(log) = &self.config.setup().log_file {
+            let _ = Stamp::of(log).await;
+        }
+        if let Some(subject) = blocking::overdue_path() {
+            return Err(io::Error::other(format!("{subject} does not answer")));
         }
         info!("moving to {version}");
         Ok(true)

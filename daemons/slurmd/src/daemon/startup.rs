@@ -56,6 +56,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         let mut status = StatusSockets::open(&cli, &binary).await;
         let mut waiting = || {
             // Neither a shell nor systemd is kept waiting for the outside world.
+            slurmd_log::flush();
             let _ = starter.take().map(Starter::release);
             log::without_config(&cli);
             systemd::ready();
@@ -98,6 +99,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
             warn!("cannot write the pid file: {cause}");
         }
         if let Some(starter) = starter {
+            slurmd_log::flush();
             starter.release().or_fatal("cannot let go of the terminal")?;
         }
         logging::configure(&daemon.config.cli, &daemon.config.setup(), false);
@@ -106,6 +108,8 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         daemon.serve(listener, signals, binary).await;
         drop(status);
         let _ = fs::remove_file(pid_path);
+        // A thread that a file system holds would keep it locked past the exit.
+        drop(pid_file);
         info!("Slurmd shutdown completing");
         slurmd_log::flush();
         // The tasks are not dropped, since some would take that for the end of what they follow.

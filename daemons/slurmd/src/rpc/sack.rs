@@ -65,8 +65,7 @@ impl Sack {
         inherited: Option<OwnedFd>,
     ) -> Result<(), Fatal> {
         if setup.authentication.has_key() && self.private.borrow().is_none() {
-            let served =
-                bind(&store.spool.sack_socket()).and_then(|bound| Served::open(self, bound));
+            let served = store.spool.bind_sack().and_then(|bound| Served::open(self, bound));
             self.private.replace(Some(served.or_fatal("cannot listen for stepds in the spool")?));
         }
         let in_place = Path::new(PUBLIC_SACK_SOCKET).exists();

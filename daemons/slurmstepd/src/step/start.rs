@@ -121,12 +121,11 @@ impl Step {
     }
 
     pub(super) async fn escalate(&self, remedy: Remedy, failure: &Failure) {
-        let (job, node) = (self.id.job, &self.stepd.node);
+        let job = self.id.job;
         match (remedy, self.kind) {
             (Remedy::DrainNode, Kind::Extern) => {
                 let reason = format!("Prolog error: job {job}: {}", failure.text);
-                self.record_drain(&reason, DrainCause::Lasting);
-                self.deliver(&slurmd_bridge::drain_request(node, &reason)).await;
+                self.drain(&reason, DrainCause::Lasting).await;
             }
             (Remedy::DrainNode, Kind::Batch) => {
                 self.drain_ahead(&format!(
