@@ -18,7 +18,7 @@ use crate::admin::Observed;
 use crate::base::binary::StepdBinary;
 use crate::base::recorder::Recorder;
 use crate::base::runtime::keep;
-use crate::base::{Control, Store, handover};
+use crate::base::{Control, Store};
 use crate::config::{Configuration, Setup};
 use crate::controller::Uplink;
 use crate::features::{FeatureSet, Features};
@@ -88,9 +88,7 @@ impl Daemon {
         spawn_local(node.carry_out_reboots());
         spawn_local(async move {
             uplink.start().await;
-            if !handover::has_happened() {
-                jobs.doubt_all();
-            }
+            jobs.doubt_all();
             spawn_local(jobs.settle_doubts());
             spawn_local(node.watch_drains());
             node.read_features().await;

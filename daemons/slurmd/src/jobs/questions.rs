@@ -14,7 +14,7 @@ use tracing::{Instrument, info, warn};
 
 use super::ending::Exit;
 use super::machine::FIRST_UNALLOCATED_JOB;
-use super::{Event, Job, Jobs, work};
+use super::{Entry, Event, Job, Jobs, work};
 use crate::controller::JobStanding;
 use crate::features::spank::Stage;
 
@@ -82,9 +82,14 @@ impl Jobs {
 
     /// The controller asks for a registration after it could not reach the node, but also routinely.
     pub fn doubt_suspensions(&self) {
-        let table = self.table();
+        let is_at_stake =
+            |entry: &Entry| entry.orders.count > 0 || entry.job.record().suspended == Some(true);
         self.doubt(
-            table.all().map(Job::record).filter(|it| it.suspended.is_some()).map(|it| it.job),
+            self.table()
+                .entries
+                .iter()
+                .filter(|(_, entry)| is_at_stake(entry))
+                .map(|(job, _)| *job),
         );
     }
 

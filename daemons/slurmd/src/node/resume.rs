@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use slurmd_link::{Drain, DrainCause};
-use slurmd_rpc::Answer;
+use slurmd_rpc::{Answer, Backoff};
 use slurmd_sys::processes::Status;
 use slurmd_wire::{Message, NodeInfo, ReturnCode, UpdateNode, node_state};
 use tokio::time::{Instant, sleep};
@@ -18,7 +18,7 @@ use crate::jobs::is_script;
 
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
 /// Only the controller knows of an administrator's resume.
-const QUESTION_PAUSE: Duration = Duration::from_secs(60);
+const QUESTION_PAUSES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(90));
 /// From the first resume to the second. It doubles with each further one.
 const FIRST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(4 * 3600);
@@ -61,16 +61,19 @@ impl Node {
     /// Returns once the node is back in service, or out of it for another's reason.
     async fn see_out(&self, drains: &Drains) {
         let runs = || self.jobs.table().all().map(|job| job.record().issued).max();
-        let mut asked: Option<(Instant, _)> = None;
+        let mut pauses = Backoff::new(QUESTION_PAUSES.0, QUESTION_PAUSES.1);
+        let (mut next_question, mut known) = (Instant::now(), (false, runs()));
         loop {
             let fault = self.first_fault(drains).await;
             let is_due = fault.is_none() && self.may_resume();
             // A new job is a sign that the node is back.
             let news = (fault.is_none(), runs());
-            if is_due
-                || asked.is_none_or(|(time, old)| time.elapsed() > QUESTION_PAUSE || old < news)
-            {
-                asked = Some((Instant::now(), news));
+            if std::mem::replace(&mut known, news) < news {
+                pauses.reset();
+                next_question = Instant::now();
+            }
+            if is_due || next_question <= Instant::now() {
+                next_question = Instant::now() + pauses.next_delay();
                 match self.uplink.own_node().await {
                     Some(node) if !is_ours(&node, drains) => return,
                     Some(_) if is_due && self.resume().await => return,
