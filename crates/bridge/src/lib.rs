@@ -154,11 +154,17 @@ pub fn node_info_request(node: &str) -> Message {
     Message::NodeInfoRequest(NodeInfoRequest { node_name: node.into(), show_flags: SHOW_ALL })
 }
 
-/// By the answer to [`node_info_request`], if that tells.
-pub fn is_in_service(answer: &Answer) -> Option<bool> {
-    let Answer::Reply(Message::NodeInfo(info)) = answer else { return None };
+/// What drains the node, given the answer to [`node_info_request`]. `None` if it is drained already.
+/// One that is only down may return by itself, so it is drained too, under any reason that it was given.
+pub fn drain_after(answer: &Answer, node: &str, reason: &str) -> Option<Message> {
+    let Answer::Reply(Message::NodeInfo(info)) = answer else {
+        return Some(drain_request(node, reason));
+    };
+    let is_down = info.state & node_state::BASE_MASK == node_state::DOWN;
+    let given = info.reason.as_ref().map(ToString::to_string);
+    let kept = given.filter(|given| is_down && !["", "Not responding"].contains(&given.as_str()));
     let is_drained = info.state & (node_state::DRAIN | node_state::FAIL) != 0;
-    Some(!is_drained && info.state & node_state::BASE_MASK != node_state::DOWN)
+    (!is_drained).then(|| drain_request(node, kept.as_deref().unwrap_or(reason)))
 }
 
 /// Drains the node ahead of a report for which the controller would, in words that name no cause.
@@ -168,8 +174,10 @@ pub async fn drain_ahead(
     node: &str,
     reason: &str,
 ) -> Result<(), ControllerError> {
-    if is_in_service(&controller.call(&node_info_request(node)).await?) == Some(true) {
-        controller.call(&drain_request(node, reason)).await?;
+    if let Some(request) =
+        drain_after(&controller.call(&node_info_request(node)).await?, node, reason)
+    {
+        controller.call(&request).await?;
     }
     Ok(())
 }
@@ -177,6 +185,20 @@ pub async fn drain_ahead(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_node_that_is_only_down_is_drained_too() {
+        use node_state::{DOWN, DRAIN, IDLE};
+        let asked = |(state, reason): (u32, &str)| {
+            let info =
+                slurmd_wire::NodeInfo { state, reason: Some(reason.into()), ..Default::default() };
+            drain_after(&Answer::Reply(Message::NodeInfo(info.into())), "n1", "ours")
+        };
+        let nodes =
+            [(IDLE, "stale"), (IDLE | DRAIN, "fan"), (DOWN, "fan"), (DOWN, "Not responding")];
+        let expected = [Some("ours"), None, Some("fan"), Some("ours")];
+        assert_eq!(nodes.map(asked), expected.map(|reason| Some(drain_request("n1", reason?))));
+    }
 
     #[test]
     fn a_drain_reason_is_one_short_line() {

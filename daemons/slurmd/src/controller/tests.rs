@@ -1,12 +1,13 @@
 use std::cell::RefCell;
 
-use slurmd_link::DrainCause;
+use slurmd_link::{DrainCause, NodeRecord, Process};
+use slurmd_sys::processes::Status;
 use slurmd_wire::{Message, ReturnCode, StepId};
 use tokio::task::spawn_local;
 
 use super::Occupants;
-use crate::base::waits;
 use crate::base::words::Awaited;
+use crate::base::{Store, waits};
 use crate::testing::{TestNode, on_thread, until};
 
 #[derive(Default)]
@@ -76,6 +77,21 @@ fn another_s_reason_is_neither_replaced_nor_resumed() {
             assert_eq!(node.controller.told().len(), if before.is_none() { 2 } else { 0 });
         });
     }
+}
+
+#[test]
+fn a_process_that_lives_keeps_the_node_drained_also_after_a_reboot() {
+    on_thread(async {
+        let node = TestNode::new("", "auto_resume").await;
+        let before = NodeRecord { boot: "another".into(), ..Default::default() };
+        node.spool().store(&Store::NODE_KEY.to_owned(), &before).unwrap();
+        let daemon = node.start().await;
+        let Status { pid, start_ticks, .. } = Status::of(std::process::id()).unwrap();
+        daemon.uplink.drains.add(DrainCause::Processes(vec![Process { pid, start_ticks }]), "ours");
+        spawn_local(daemon.node.watch_drains());
+        until(|| waits::is_on(Awaited::Repair)).await;
+        assert_eq!(node.controller.reason.borrow().as_deref(), Some("ours"));
+    });
 }
 
 #[test]

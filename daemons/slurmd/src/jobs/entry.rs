@@ -3,7 +3,7 @@
 use slurmd_auth::VerifiedCredential;
 use slurmd_launch::ScriptTrigger;
 use slurmd_link::{EndingKind, Identity, Payload, Role, Script, Serial, Step, User, Work};
-use slurmd_wire::{LaunchFlags, NO_VAL, StepId, Text, Version};
+use slurmd_wire::{Credential, LaunchFlags, NO_VAL, StepId, Text, Version};
 use tokio::time::timeout;
 use tracing::{error, warn};
 
@@ -46,7 +46,7 @@ fn leader_of(het_job_id: u32) -> Option<u32> {
 }
 
 impl Jobs {
-    fn identity(&self, credential: &VerifiedCredential, id: StepId, role: Role) -> Identity {
+    fn identity(&self, credential: &Credential, id: StepId, role: Role) -> Identity {
         let (restarts, created) = (Some(credential.restart_count), credential.created);
         let issued = self
             .table()
@@ -73,8 +73,26 @@ impl Jobs {
         }
     }
 
-    /// Has the controller requeue a job that cannot start here.
-    pub fn give_back(&'static self, id: StepId, het_job_id: u32, failure: &LaunchFailure) {
+    /// Has the controller requeue a job that cannot start here. The failure may have taken time, in
+    /// which the job was cancelled, and the request may be a repeat for one that runs.
+    pub fn give_back(
+        &'static self,
+        credential: &Credential,
+        role: Role,
+        id: StepId,
+        het_job_id: u32,
+        failure: &LaunchFailure,
+    ) {
+        let identity = self.identity(credential, id, role);
+        let is_needless = |job: &Job| {
+            job.admit(&identity).is_err() || (role == Role::Prolog && !job.needs_prolog(&identity))
+        };
+        if self.table().get(id.job).is_some_and(is_needless) {
+            return warn!(
+                "a launch of job {} that is no longer needed has failed: {failure}",
+                id.job
+            );
+        }
         error!("cannot launch job {}: {failure}", id.job);
         self.table.borrow_mut().get_or_new(id.job).job.set_leader(leader_of(het_job_id));
         self.update(id.job, [Event::Unlaunchable { code: failure.code.0 }]);
@@ -95,21 +113,22 @@ impl Jobs {
         self.extern_work(version, job, x11).await.map(Some)
     }
 
-    /// When the job began, if this is a step's launch and the node gate could care.
+    /// For a step's launch, when its job began, at the latest.
     async fn start_time(&self, launch: &Launch<'_>) -> Option<i64> {
-        if !matches!(launch.trigger, ScriptTrigger::Tasks(_)) || !launch.is_allocated() {
-            return None;
+        let ScriptTrigger::Tasks(_) = launch.trigger else { return None };
+        let (credential, latest) = (launch.credential, launch.credential.created + 1);
+        if credential.start_time > 0 {
+            return Some(credential.start_time);
         }
-        let told = Some(launch.credential.start_time).filter(|time| *time > 0);
-        let could_wait = !self.table().gate.ahead_of(None).is_empty();
-        if told.is_some() || !could_wait || !self.is_first_request(launch.credential, launch.id) {
-            return told;
+        // Some releases' credentials do not say, so the controller is asked where it matters.
+        let would_wait = !self.table().gate.ahead_of(latest).is_empty();
+        if !would_wait || !launch.is_allocated() || !self.is_first_request(credential, launch.id) {
+            return Some(latest);
         }
-        // Some releases' credentials do not say.
         let patience = self.config.setup().config.message_timeout / 4;
-        let standing =
-            timeout(patience, self.uplink.job_at_once(launch.id.job)).await.ok()?.ok()?;
-        Some(standing.summary()?.started).filter(|time| *time > 0)
+        let standing = timeout(patience, self.uplink.job_at_once(launch.id.job)).await;
+        let started = standing.ok().and_then(|it| Some(it.ok()?.summary()?.started));
+        Some(started.filter(|time| *time > 0).unwrap_or(latest))
     }
 
     /// Admits the request and stores it, after its prolog and extern step if those are due. Returns

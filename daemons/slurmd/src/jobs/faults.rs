@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nix::libc::{ELIBACC, ENODEV, ENOSPC};
-use slurmd_link::{DrainCause, Identity, Role};
+use slurmd_link::{DrainCause, Identity, Payload, Plugin, Role, Serial, Work};
 use slurmd_sys::error_text;
 use slurmd_wire::{Credential, ReturnCode, Version};
 use tokio::task::spawn_local;
@@ -77,6 +77,18 @@ impl Jobs {
             self.table.borrow_mut().gate.paused = false;
             self.update_all(None);
         });
+    }
+
+    /// Whether a stored step was made before a plugin came to be required.
+    pub(super) fn lacks_plugin(&self, serial: Serial) -> bool {
+        let Ok(Some(Work { payload: Payload::Step(step), .. })) = self.store.spool.load(&serial)
+        else {
+            return false;
+        };
+        let has = |plugin: &Plugin| {
+            step.plugins.iter().flat_map(|own| &own.stack).any(|own| own.paths == plugin.paths)
+        };
+        !self.features.get().plugins.required().iter().all(has)
     }
 
     async fn check_plugins(&self) -> Result<(), LaunchFailure> {

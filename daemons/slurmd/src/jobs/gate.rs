@@ -17,8 +17,8 @@ pub struct Gate {
     /// Jobs that are leaving the node and have a script still to run or running, each with the
     /// time before which other jobs must have started to have shared the node with it.
     departing: BTreeMap<u32, i64>,
-    /// New jobs that wait for those, each with its start if it may have been running for a while.
-    held: BTreeMap<u32, Option<i64>>,
+    /// New jobs that wait for those, each with its start.
+    held: BTreeMap<u32, i64>,
 }
 
 impl Gate {
@@ -48,14 +48,14 @@ impl Gate {
         self.departing.extend(shared_until.map(|time| (job, time)));
     }
 
-    pub fn note_held(&mut self, job: u32, is_held: bool, started: Option<i64>) {
+    pub fn note_held(&mut self, job: u32, is_held: bool, started: i64) {
         self.held.remove(&job);
         self.held.extend(is_held.then_some((job, started)));
     }
 
     /// The jobs that are leaving, but for those that had the node together with one that `started` then.
-    pub fn ahead_of(&self, started: Option<i64>) -> Vec<u32> {
-        let has_shared = |until: &i64| started.is_some_and(|started| started < *until);
+    pub fn ahead_of(&self, started: i64) -> Vec<u32> {
+        let has_shared = |until: &i64| started < *until;
         self.departing.iter().filter(|(_, until)| !has_shared(until)).map(|(job, _)| *job).collect()
     }
 

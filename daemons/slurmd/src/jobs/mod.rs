@@ -145,6 +145,11 @@ impl Jobs {
             };
             works.push((table.next_serial(), identity, Some(Origin::Stock)));
         }
+        let unstarted = works.iter().filter(|(.., origin)| origin.is_none());
+        let outdated: Vec<_> = unstarted
+            .filter(|(serial, ..)| self.lacks_plugin(*serial))
+            .map(|(_, it, _)| it.job)
+            .collect();
         for (serial, identity, origin) in works {
             table.get_or_new(identity.job);
             let Table { entries, gate, stepds, .. } = &mut *table;
@@ -156,6 +161,9 @@ impl Jobs {
         }
         history::take_up(self.recorder, &table);
         drop(table);
+        outdated
+            .into_iter()
+            .for_each(|job| self.update_one(job, [Event::Withdrawn(Refusal::PluginsChanged)]));
         self.update_all(None);
     }
 

@@ -6,15 +6,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use slurmd_link::{EndingKind, JobRecord, PrologState};
+use slurmd_rpc::Backoff;
 use slurmd_sys::unix_time;
 use slurmd_wire::{ReturnCode, Version, job_state};
 use tokio::sync::Notify;
+use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tracing::{Instrument, info, warn};
 
 use super::ending::Exit;
 use super::machine::FIRST_UNALLOCATED_JOB;
-use super::{Entry, Event, Job, Jobs, work};
+use super::{Event, Job, Jobs, work};
 use crate::controller::JobStanding;
 use crate::features::spank::Stage;
 
@@ -22,6 +24,7 @@ use crate::features::spank::Stage;
 const RETRY_SECONDS: i64 = 180;
 /// Orders that are on their way arrive first.
 const SETTLING: Duration = Duration::from_secs(1);
+const LATER: Duration = Duration::from_secs(30);
 
 /// The jobs to ask about.
 #[derive(Default)]
@@ -40,6 +43,12 @@ enum Missed {
 /// The controller itself ends a job that is completing, or that has a step in our registration.
 fn missed(job: &Job, standing: JobStanding) -> Option<Missed> {
     let state = match standing {
+        JobStanding::Known(summary)
+            if job.record().restarts.is_some_and(|own| own < summary.restarts)
+                && summary.state & job_state::COMPLETING == 0 =>
+        {
+            return (!job.has_works()).then_some(Missed::End(Exit::Unknown));
+        }
         JobStanding::Known(summary) if summary.state & job_state::COMPLETING == 0 => {
             Some(summary.state & job_state::BASE_MASK)
         }
@@ -80,17 +89,24 @@ impl Jobs {
         self.doubt(self.table().all().map(|job| job.record().job));
     }
 
-    /// The controller asks for a registration after it could not reach the node, but also routinely.
-    pub fn doubt_suspensions(&self) {
-        let is_at_stake =
-            |entry: &Entry| entry.orders.count > 0 || entry.job.record().suspended == Some(true);
-        self.doubt(
-            self.table()
-                .entries
-                .iter()
-                .filter(|(_, entry)| is_at_stake(entry))
-                .map(|(job, _)| *job),
-        );
+    /// The controller asks for a registration after it could not reach the node, but also of all nodes
+    /// at once, so the questions are spread out unless a job is known to be at stake.
+    pub fn doubt_after_silence(&'static self) {
+        for (&job, entry) in &self.table().entries {
+            let is_at_stake = entry.orders.count > 0 || entry.job.record().suspended == Some(true);
+            match is_at_stake {
+                true => self.doubt([job]),
+                false if entry.job.has_live_run() => self.doubt_later(job),
+                false => {}
+            }
+        }
+    }
+
+    fn doubt_later(&'static self, job: u32) {
+        spawn_local(async move {
+            sleep(Backoff::new(LATER, LATER).next_delay()).await;
+            self.doubt([job]);
+        });
     }
 
     /// One question at a time, since all nodes may have them at once.
@@ -128,6 +144,10 @@ impl Jobs {
             Some(Missed::End(exit)) => {
                 warn!("job {id} has ended without this node having heard of it");
                 self.write_off(id, EndingKind::Abort, before.0, exit);
+            }
+            // A node that was down gets no order, and the job's other nodes may take a while.
+            None if standing.summary().is_some_and(|it| it.state & job_state::COMPLETING != 0) => {
+                self.doubt_later(id)
             }
             None => {}
         }
@@ -234,7 +254,8 @@ mod tests {
     #[test]
     fn only_what_the_controller_will_not_order_is_made_up_for() {
         const FAILED: u32 = job_state::FAILED;
-        let job = Job::new(JobRecord { suspended: Some(true), ..Default::default() });
+        let job =
+            Job::new(JobRecord { suspended: Some(true), restarts: Some(0), ..Default::default() });
         let known = |state| {
             JobStanding::Known(JobSummary {
                 state,
@@ -251,6 +272,14 @@ mod tests {
             (known(job_state::PENDING), Some(Missed::End(Exit::Unknown))),
             (JobStanding::Forgotten, Some(Missed::End(Exit::Unknown))),
             (JobStanding::Unclear, None),
+            (
+                JobStanding::Known(JobSummary {
+                    state: job_state::RUNNING,
+                    restarts: 1,
+                    ..Default::default()
+                }),
+                Some(Missed::End(Exit::Unknown)),
+            ),
         ] {
             assert_eq!(missed(&job, standing), expected, "{standing:?}");
         }

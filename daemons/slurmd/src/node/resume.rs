@@ -27,12 +27,16 @@ const MEMORY: Duration = Duration::from_secs(24 * 3600);
 
 type Drains = BTreeMap<String, Drain>;
 
-/// Whether the node is out of service for one of these drains, and for nothing else.
+/// Whether the node is drained, and by one of these.
 fn is_ours(node: &NodeInfo, drains: &Drains) -> bool {
     let reason = node.reason.as_deref().unwrap_or_default();
     node.state & (node_state::DRAIN | node_state::FAIL) == node_state::DRAIN
-        && node.state & node_state::BASE_MASK != node_state::DOWN
         && drains.values().any(|drain| drain.reason.as_bytes() == reason)
+}
+
+/// Whether it comes up again is for `ReturnToService`, or an administrator.
+fn is_down(node: &NodeInfo) -> bool {
+    node.state & node_state::BASE_MASK == node_state::DOWN
 }
 
 /// What is left of the wait after `count` resumes, the last of them that long `ago`.
@@ -62,22 +66,21 @@ impl Node {
     async fn see_out(&self, drains: &Drains) {
         let runs = || self.jobs.table().all().map(|job| job.record().issued).max();
         let mut pauses = Backoff::new(QUESTION_PAUSES.0, QUESTION_PAUSES.1);
-        let (mut next_question, mut known) = (Instant::now(), (false, runs()));
+        let (mut next_question, mut known) = (Instant::now(), (false, false, runs()));
         loop {
             let fault = self.first_fault(drains).await;
             let is_due = fault.is_none() && self.may_resume();
             // A new job is a sign that the node is back.
-            let news = (fault.is_none(), runs());
+            let news = (fault.is_none(), is_due, runs());
             if std::mem::replace(&mut known, news) < news {
                 pauses.reset();
                 next_question = Instant::now();
             }
-            if is_due || next_question <= Instant::now() {
+            if next_question <= Instant::now() {
                 next_question = Instant::now() + pauses.next_delay();
                 match self.uplink.own_node().await {
                     Some(node) if !is_ours(&node, drains) => return,
-                    Some(_) if is_due && self.resume().await => return,
-                    _ if is_due => sleep(PROBE_PAUSE * 4).await,
+                    Some(node) if is_due && !is_down(&node) && self.resume().await => return,
                     _ => {}
                 }
             }
@@ -113,13 +116,10 @@ impl Node {
                     jobs.iter().filter_map(|job| table.get(*job)).flat_map(|job| job.works());
                 works.any(|work| is_script(work.identity.role))
             }
-            DrainCause::Processes(processes) => {
-                !self.store.has_rebooted
-                    && processes.iter().any(|process| {
-                        let found = Status::of(process.pid).filter(Status::is_alive);
-                        found.is_some_and(|found| found.start_ticks == process.start_ticks)
-                    })
-            }
+            DrainCause::Processes(processes) => processes.iter().any(|process| {
+                let found = Status::of(process.pid).filter(Status::is_alive);
+                found.is_some_and(|found| found.start_ticks == process.start_ticks)
+            }),
         }
     }
 
@@ -187,20 +187,16 @@ mod tests {
 
     #[test]
     fn only_a_drain_with_our_reason_is_ours() {
-        use node_state::{DOWN, DRAIN, FAIL, IDLE};
+        use node_state::{DRAIN, FAIL, IDLE};
         let drain = Drain { reason: "ours".into(), cause: DrainCause::Spool, is_sent: true };
         let drains = Drains::from([("node0".into(), drain)]);
         let judge = |(state, reason): (u32, &str)| {
             is_ours(&NodeInfo { state, reason: Some(reason.into()), ..Default::default() }, &drains)
         };
         assert!(judge((IDLE | DRAIN, "ours")));
-        let others = [
-            (IDLE | DRAIN, "ours, and keep it so"),
-            (IDLE, "ours"),
-            (DOWN | DRAIN, "ours"),
-            (IDLE | DRAIN | FAIL, "ours"),
-        ];
-        assert_eq!(others.map(judge), [false; 4]);
+        let others =
+            [(IDLE | DRAIN, "ours, and keep it so"), (IDLE, "ours"), (IDLE | DRAIN | FAIL, "ours")];
+        assert_eq!(others.map(judge), [false; 3]);
     }
 
     #[test]

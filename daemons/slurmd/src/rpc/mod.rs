@@ -166,7 +166,7 @@ async fn handle(rpc: &'static Rpc, request: Request, responder: Responder) {
         }
         Message::RegistrationRequest => {
             spawn_local(rpc.uplink.registration_asked());
-            rpc.jobs.doubt_suspensions();
+            rpc.jobs.doubt_after_silence();
             daemon::vitals(rpc)
         }
         Message::HealthCheck => daemon::health_check(rpc, None),

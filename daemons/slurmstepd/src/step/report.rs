@@ -84,8 +84,8 @@ impl Step {
         self.record_drain(reason, cause);
         let node = &self.stepd.node;
         let answer = self.deliver(&slurmd_bridge::node_info_request(node)).await;
-        if slurmd_bridge::is_in_service(&answer) != Some(false) {
-            self.deliver(&slurmd_bridge::drain_request(node, reason)).await;
+        if let Some(request) = slurmd_bridge::drain_after(&answer, node, reason) {
+            self.deliver(&request).await;
         }
     }
 

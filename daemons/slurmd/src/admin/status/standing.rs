@@ -34,8 +34,7 @@ pub fn wait(node: Observed, job: &Job, steps: &[Step], privileged: bool) -> Opti
             Wait::new(Awaited::File, "plugstack.conf to be readable")
         }
         JobStage::Held if privileged => {
-            let leaving: Vec<_> =
-                gate.ahead_of(record.started).iter().map(u32::to_string).collect();
+            let leaving: Vec<_> = gate.ahead_of(job.started()).iter().map(u32::to_string).collect();
             let text = format!("the scripts of jobs that are leaving: {}", leaving.join(", "));
             Wait::new(Awaited::OtherJobs, text)
         }

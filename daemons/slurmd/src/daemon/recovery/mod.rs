@@ -15,8 +15,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use slurmd_link::{
-    Command, EndingStage, Error, Identity, JobRecord, PrologState, RecordError, Serial, Survey,
-    Work,
+    Command, Drain, DrainCause, EndingStage, Error, Identity, JobRecord, PrologState, RecordError,
+    Serial, Survey, Work,
 };
 use slurmd_wire::StepId;
 use tokio::net::UnixStream;
@@ -40,7 +40,15 @@ impl Daemon {
         let left =
             inheritance(&setup, store, &survey, from_stock, jobs.has_script(Stage::Prolog)).await;
         let count = left.works.len() + left.stock_steps.len();
-        survey.drains.into_iter().for_each(|key| self.uplink.drains.take_up(key));
+        for key in survey.drains {
+            // Another process may now have the number and the start time.
+            if let Some(drain @ Drain { cause: DrainCause::Processes(_), .. }) =
+                store.load(&key).filter(|_| store.has_rebooted)
+            {
+                store.save(&key, &Drain { cause: DrainCause::Processes(Vec::new()), ..drain });
+            }
+            self.uplink.drains.take_up(key);
+        }
 
         let has_booted = self.config.cli.rebooted && fresh;
         let is_rebooting = store.node().reboot.as_ref().is_some_and(|it| it.issued.is_some());

@@ -217,12 +217,20 @@ impl Plugins {
             stack.extend((is_due && entry.abilities.node).then(|| entry.plugin.clone()));
         }
         while !stack.is_empty() {
-            let host =
-                start_host(self.stepd, Mode::Node, &stack).or_fatal("cannot run SPANK plugins")?;
+            let owe_again = |refusal: Option<&String>| {
+                for plugin in &stack {
+                    self.change(plugin, |entry| entry.owe_init(refusal.cloned()));
+                }
+            };
+            let host = start_host(self.stepd, Mode::Node, &stack).inspect_err(|_| owe_again(None));
+            let host = host.or_fatal("cannot run SPANK plugins")?;
             match timeout(START_PATIENCE, host.answer()).await {
                 Ok(Ok(_)) => {}
                 Err(_) => warn!("spank: {} is slow; slurmd goes on meanwhile", host.whereabouts()),
-                Ok(Err(Fault::Refused(refusal))) => return Err(Fatal::new(refusal.text)),
+                Ok(Err(Fault::Refused(refusal))) => {
+                    owe_again(Some(&refusal.text));
+                    return Err(Fatal::new(refusal.text));
+                }
                 Ok(Err(Fault::Lost { plugin, text })) => {
                     let Some(lost) = plugin.filter(|lost| *lost < stack.len()) else {
                         error!("{text}");

@@ -66,6 +66,14 @@ impl Entry {
         std::mem::replace(&mut self.state, state) != self.state || is_first
     }
 
+    /// Its `init` could not be called, or a required plugin's has said no.
+    pub fn owe_init(&mut self, refusal: Option<String>) {
+        self.awaits_init = true;
+        if let Some(cause) = refusal.filter(|_| self.plugin.required) {
+            self.state = State::Refused(cause);
+        }
+    }
+
     /// Its file may have changed or may come, so that it is tried as soon as it answers.
     pub fn doubt(&mut self) {
         self.tried = None;

@@ -128,7 +128,7 @@ pub enum Event {
     Unlaunchable {
         code: i32,
     },
-    /// What has not started may not, by no fault of its own. If that is the job itself, it is given back.
+    /// What has not started may not, by no fault of its own. If that is the job's own start, it is given back.
     Withdrawn(Refusal),
     /// Every step has had the signals of [`Action::Warn`].
     Warned,
@@ -220,6 +220,11 @@ impl Job {
 
     pub fn record(&self) -> &JobRecord {
         &self.record
+    }
+
+    /// When the job started, at the latest. It does not wait for one that left after that.
+    pub fn started(&self) -> i64 {
+        self.record.started.unwrap_or(self.record.issued + 1)
     }
 
     pub fn set_leader(&mut self, leader: Option<u32>) {

@@ -62,20 +62,20 @@ impl Job {
     }
 
     pub(super) fn tell_gate(&self, gate: &mut Gate) {
-        let JobRecord { job, shared_until, started, .. } = self.record;
+        let JobRecord { job, shared_until, .. } = self.record;
         let owes_script =
             |slot: &Slot| is_script(slot.identity.role) && self.is_void(&slot.identity);
         let is_departing = self.works.values().any(owes_script);
         gate.note_departing(job, is_departing.then(|| shared_until.unwrap_or_default()));
         let is_held = self.record.ending.is_none() && self.waiting().is_some_and(|it| !it.asking);
-        gate.note_held(job, is_held, started);
+        gate.note_held(job, is_held, self.started());
     }
 
     /// The gate never lets a job pass a script that does not end.
     fn give_up_if_overdue(&mut self, context: &mut Context<'_>, actions: &mut Vec<Action>) {
         let is_overdue = |hold: &Hold| context.now >= hold.since + context.rules.longest_hold;
         let Some(hold) = self.waiting().filter(is_overdue) else { return };
-        let ahead = context.gate.ahead_of(self.record.started);
+        let ahead = context.gate.ahead_of(self.started());
         if hold.asking
             || context.gate.closed
             || context.gate.paused
@@ -92,8 +92,13 @@ impl Job {
             !slot.started && [Role::Prolog, Role::EXTERN, Role::Batch].contains(&slot.identity.role)
         };
         if self.waiting().is_some() || self.works.values().any(is_the_job_s) {
-            self.record.prolog = PrologState::Failed;
-            self.owe(Report::LaunchFailed { code: HELD_TOO_LONG });
+            if self.record.started.is_some() && !self.record.prolog_awaited {
+                // The job may have run elsewhere for days. Only this step fails, and its next begins anew.
+                (self.record.prolog, self.record.hold) = (PrologState::NotAsked, None);
+            } else {
+                self.record.prolog = PrologState::Failed;
+                self.owe(Report::LaunchFailed { code: HELD_TOO_LONG });
+            }
         }
         self.discard_unstarted(Some(cause), context, actions);
     }
@@ -101,7 +106,7 @@ impl Job {
     /// A run's first action waits until those that are leaving have left. Later ones never do.
     fn passes_gate(&mut self, context: &Context<'_>, actions: &mut Vec<Action>) -> bool {
         let Some(hold) = self.waiting() else { return self.record.hold.is_none() };
-        let ahead = context.gate.ahead_of(self.record.started);
+        let ahead = context.gate.ahead_of(self.started());
         if hold.asking || context.gate.closed || !ahead.is_empty() {
             if hold.asking && !std::mem::replace(&mut self.asking, true) {
                 actions.push(Action::Ask { confirm: hold.confirm });

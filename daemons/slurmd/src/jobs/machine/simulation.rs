@@ -227,7 +227,7 @@ impl World {
     }
 
     fn end(&mut self, job: u32, kind: EndingKind) -> Result<(), Died> {
-        let order = order(kind, 200);
+        let order = EndOrder { is_timely: false, ..order(kind, 200) };
         let (verdict, issued) =
             (self.job(job).judge(&order), self.job(job).revocation_time(&order));
         let mut events = vec![Event::End(order)];

@@ -210,6 +210,25 @@ fn a_paused_gate_starts_nothing_and_a_withdrawal_spares_what_runs() {
 }
 
 #[test]
+fn a_running_job_is_not_given_back_for_its_first_step() {
+    let mut bench = with_epilog(order(EndingKind::Abort, 20));
+    let (step, arrival) =
+        (identity(1, STEP, 30), Arrival { started: Some(25), ..Default::default() });
+    let due = Event::PrologDue { identity: step, script: Some(Serial(2)), arrival: arrival.into() };
+    bench.feed(1, [due, Event::Stored(Serial(3), step)]);
+    bench.now = RULES.longest_hold;
+    let dropped = |serial| Action::Discard(Serial(serial), Refusal::HeldTooLong);
+    assert_eq!(bench.feed(1, []), [Action::GiveUp(vec![0]), dropped(2), dropped(3)]);
+    assert!(bench.jobs[1].needs_prolog(&identity(1, STEP, 40)));
+}
+
+#[test]
+fn a_new_job_does_not_wait_for_one_that_left_after_it_came() {
+    let mut bench = with_epilog(order(EndingKind::Terminate, 20));
+    assert_eq!(bench.launch(identity(1, Role::Batch, 19), 2, None), [Action::Start(Serial(2))]);
+}
+
+#[test]
 fn a_first_step_waits_only_for_a_job_that_left_before_its_own_began() {
     use EndingKind::{Abort, Terminate};
     for (kind, is_timely, started, is_held) in [

@@ -1,6 +1,7 @@
 use slurmd_link::{Command, JobRecord, PrologState, Role};
 use slurmd_wire::{Message, ReturnCode, job_state};
 
+use crate::base::programs;
 use crate::testing::{TestNode, on_thread};
 
 #[test]
@@ -40,6 +41,8 @@ fn a_stepd_that_is_rejoined_gets_the_stored_suspension() {
 fn a_node_whose_stepd_dies_at_once_drains_and_gives_the_job_back_unheld() {
     on_thread(async {
         let node = TestNode::new("", "").await;
+        // It collects the whole process's children, so no other test may have one.
+        tokio::task::spawn_local(programs::reaper().unwrap());
         node.leave_work(1, 7, Role::Batch, None);
         let record =
             JobRecord { job: 7, issued: 100, prolog: PrologState::Passed, ..Default::default() };

@@ -52,7 +52,7 @@ pub async fn prolog(rpc: &'static Rpc, request: &Request, launch: &LaunchProlog)
         }
     };
     if let Err(failure) = entered.await {
-        rpc.jobs.give_back(id, het_job_id, &failure);
+        rpc.jobs.give_back(&launch.credential, Role::Prolog, id, het_job_id, &failure);
     }
     Message::ReturnCode(ReturnCode::SUCCESS)
 }
@@ -82,7 +82,7 @@ pub async fn batch(rpc: &'static Rpc, request: &Request, launch: &BatchLaunch) -
         Ok(ReturnCode::SUCCESS)
     };
     Message::ReturnCode(entered.await.unwrap_or_else(|failure| {
-        rpc.jobs.give_back(id, het_job_id, &failure);
+        rpc.jobs.give_back(&launch.credential, Role::Batch, id, het_job_id, &failure);
         ReturnCode::SUCCESS
     }))
 }
