@@ -22,6 +22,9 @@ pub fn holders(local: SocketAddr, remote: SocketAddr) -> Vec<u32> {
 }
 
 /// For each connection from a local to a remote end, the user who opened it, unless it has been closed.
+///
+/// Neither way will do alone: not every kernel has sock_diag, and a flood of connections makes /proc
+/// so slow that another user can keep the owner waiting for over a minute.
 pub fn owners(connections: &[(SocketAddr, SocketAddr)]) -> Vec<Option<u32>> {
     match SocketDiag::open() {
         Ok(diag) => connections.iter().map(|&(local, remote)| diag.owner(local, remote)).collect(),

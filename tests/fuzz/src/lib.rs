@@ -1,8 +1,8 @@
 //! Fuzz targets for every parser. `docs/testing.md` says how to run them.
 
+mod fixtures;
 mod samples;
 mod session;
-mod surroundings;
 mod targets;
 
 pub use session::Session;

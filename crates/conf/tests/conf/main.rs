@@ -3,6 +3,7 @@
 mod hostlist;
 mod include;
 mod job_container;
+mod maintenance;
 mod manual;
 mod network;
 mod nodes;
@@ -10,8 +11,8 @@ mod number_list;
 mod plugstack;
 mod settings;
 mod syntax;
+mod unreadable;
 mod unsupported;
-mod upkeep;
 
 use std::fs;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use slurmd_auth::Reader;
-use slurmd_link::{StepState, Tree};
+use slurmd_link::{Drain, DrainCause, StepState, Tree};
 use slurmd_rpc::{Answer, Backoff, Peer};
 use slurmd_wire::{
     Cancel, CompleteBatchScript, JobAccounting, JobRequeue, KillFlags, Message, ReturnCode,
@@ -16,8 +16,9 @@ use super::Step;
 use crate::lifecycle::{Event, Failure, Report};
 use crate::waiting::{self, Awaited};
 
-/// The parent's step may not have started yet, or its slurmd may be restarting.
-const PARENT_TRIES: u32 = 6;
+/// The parent's step may not have started yet, or its slurmd may be restarting. These outlast a relay's
+/// tries at its launch, since a parent that is passed over waits a minute in vain.
+const PARENT_TRIES: u32 = 14;
 /// SIGKILL, as messages have it.
 pub const KILL: u16 = 9;
 
@@ -71,7 +72,25 @@ impl Step {
         }
     }
 
+    /// For slurmd, which follows the cause from here on.
+    pub(super) fn record_drain(&self, reason: &str, cause: DrainCause) {
+        let drain = Drain { reason: slurmd_bridge::drain_reason(reason), cause, is_sent: true };
+        let stored = self.stepd.spool.store(&self.stepd.serial.to_string(), &drain);
+        stored.unwrap_or_else(|cause| warn!("cannot record the drain: {cause}"));
+    }
+
+    /// Waits for the controller. A node that is out of service already keeps its reason.
+    pub(super) async fn drain(&self, reason: &str, cause: DrainCause) {
+        self.record_drain(reason, cause);
+        let node = &self.stepd.node;
+        let answer = self.deliver(&slurmd_bridge::node_info_request(node)).await;
+        if let Some(request) = slurmd_bridge::drain_after(&answer, node, reason) {
+            self.deliver(&request).await;
+        }
+    }
+
     pub(super) async fn drain_ahead(&self, reason: &str) {
+        self.record_drain(reason, DrainCause::Lasting);
         slurmd_bridge::drain_ahead(&self.stepd.peers.controller, &self.stepd.node, reason)
             .await
             .unwrap_or_else(|cause| warn!("cannot drain the node: {cause}"));
@@ -114,6 +133,8 @@ impl Step {
                     .await
                 {
                     Ok(Message::ReturnCode(ReturnCode::SUCCESS)) => return true,
+                    // It has reported already.
+                    Ok(Message::ReturnCode(ReturnCode::STEP_NOT_RUNNING)) => return false,
                     Ok(answer) => {
                         debug!("the parent node at {address} did not take the result: {answer:?}")
                     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use slurmd_cgroup::Member;
-use slurmd_link::MemoryLock;
+use slurmd_link::{DrainCause, MemoryLock};
 use slurmd_sys::child::{set_group, set_oom_score};
 use slurmd_sys::children::Spawned;
 use slurmd_sys::ticker::Ticker;
@@ -121,11 +121,11 @@ impl Step {
     }
 
     pub(super) async fn escalate(&self, remedy: Remedy, failure: &Failure) {
-        let (job, node) = (self.id.job, &self.stepd.node);
+        let job = self.id.job;
         match (remedy, self.kind) {
             (Remedy::DrainNode, Kind::Extern) => {
                 let reason = format!("Prolog error: job {job}: {}", failure.text);
-                self.deliver(&slurmd_bridge::drain_request(node, &reason)).await;
+                self.drain(&reason, DrainCause::Lasting).await;
             }
             (Remedy::DrainNode, Kind::Batch) => {
                 self.drain_ahead(&format!(
@@ -134,7 +134,11 @@ impl Step {
                 ))
                 .await
             }
-            (Remedy::DrainNode, Kind::Tasks) => {}
+            // Or every srun that is sent here would fail.
+            (Remedy::DrainNode, Kind::Tasks) => {
+                self.drain_ahead(&format!("Step setup failure: step {}: {}", self.id, failure.text))
+                    .await
+            }
             (Remedy::RequeueJob, _) => self.give_job_back(failure).await,
             (Remedy::FailJob, _) => {
                 let job = self.id.with_step(StepId::WHOLE_JOB);

@@ -1,6 +1,6 @@
 //! Files in /proc and /sys. A process chooses its own name in some of them.
 
-#[path = "../../../../daemons/slurmd/src/hardware/cpus/mod.rs"]
+#[path = "../../../../daemons/slurmd/src/config/hardware/cpus/mod.rs"]
 mod cpus;
 
 use slurmd_cgroup::text::{Table, is_subset, path_in};
@@ -11,7 +11,7 @@ use slurmd_usage::process::sum_of;
 use slurmd_wire::Version;
 
 use super::{siblings, slurm_conf};
-use crate::surroundings::{parts, pick, with_files};
+use crate::fixtures::{parts, pick, with_files};
 use crate::{Parser, Target, samples};
 
 pub const TARGET: Target = Target {

@@ -1,0 +1,59 @@
+//! `slurmd --check`: whether this node will work. It only looks, so any slurmd may be running.
+
+#![expect(clippy::disallowed_methods, reason = "this is no daemon")]
+
+mod cluster;
+mod configuration;
+mod host;
+mod machine;
+mod plugins;
+mod report;
+mod scripts;
+
+use std::process::ExitCode;
+
+use slurmd_release::Release;
+use slurmd_wire::Version;
+
+use self::report::{Report, Subject};
+use crate::base::cli::Cli;
+use crate::base::{Fatal, runtime};
+use crate::config::Setup;
+
+pub fn run(cli: &Cli) -> Result<ExitCode, Fatal> {
+    let report = runtime::block_on(async {
+        let mut report = Report::default();
+        examine(cli, &mut report).await;
+        Ok(report)
+    })?;
+    report.print(cli.json)
+}
+
+async fn examine(cli: &Cli, report: &mut Report) {
+    let folder = runtime::start_folder();
+    let Some(place) = configuration::locate(cli, &folder, report).await else { return };
+    let Some(setup) = configuration::load(cli, &folder, &place.path, report).await else { return };
+    let spoken = cluster::examine(cli, &setup, report).await;
+    let release = Release::new(setup.pinned.or(spoken).unwrap_or(Version::NEWEST));
+    if let Some(cause) = crate::config::dynamic::unreachable(&setup, release) {
+        report.problem(Subject::Network, cause).advise("Leave Port out of --conf.");
+    }
+    machine::hardware(&setup, release, report).await;
+    machine::devices(&setup, release, report).await;
+    scripts::examine(&setup, release, report);
+    let stepd = host::daemons(cli, &folder, &setup, report).await;
+    if is_slurmd_user(&setup) {
+        machine::cgroups(&setup, report);
+        plugins::examine(&setup, stepd.as_ref(), report).await;
+        host::folders(&setup, report);
+    } else {
+        let user = &setup.config.slurmd_user;
+        for subject in [Subject::Cgroups, Subject::Plugins, Subject::Spool] {
+            report.skipped(subject, "not checked").advise(format!("Run the check as {user}."));
+        }
+    }
+}
+
+fn is_slurmd_user(setup: &Setup) -> bool {
+    nix::unistd::Uid::effective().as_raw() == setup.slurmd_uid
+}

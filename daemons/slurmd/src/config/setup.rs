@@ -1,0 +1,321 @@
+//! One reading of the configuration, checked and resolved for this node. A reconfigure makes a new
+//! one and swaps it in whole.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::unistd::{Uid, User};
+use slurmd_auth::Suite;
+use slurmd_conf::{CgroupConf, Config, HashPlugin, Helpers, JobContainer, Loaded, Severity};
+use slurmd_launch::Host;
+use slurmd_link::{AuthSettings, ControllerSettings, Settings};
+use slurmd_placement::Topology;
+use slurmd_release::Release;
+use slurmd_rpc::ServerSettings;
+use slurmd_wire::Version;
+use tracing::warn;
+
+use super::authentication::{self, Authentication};
+use super::dynamic::OwnNode;
+use super::hardware;
+use super::logging::{self, Debugging};
+use super::resources::Resources;
+use crate::base::blocking::{self, BRIEF, Subject};
+use crate::base::cli::Cli;
+use crate::base::log::complain;
+use crate::base::{Fatal, OrFatal, names};
+
+/// Well above a launch with Slurm's largest usual script, environment and host lists.
+const LONGEST_REQUEST: u32 = 128 << 20;
+/// For all files, and a first look at the devices.
+const LOAD_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Setup {
+    pub config: Config,
+    pub node: slurmd_conf::Node,
+    pub authentication: Authentication,
+    pub helpers: Helpers,
+    pub cgroup_conf: CgroupConf,
+    pub mpi_conf: slurmd_conf::MpiConf,
+    pub job_container: Option<JobContainer>,
+    pub hostname: String,
+    /// Under `-Z`, the node's line without its name.
+    pub dynamic_keys: Option<String>,
+    pub debugging: Debugging,
+    pub spool_dir: PathBuf,
+    pub pid_file: PathBuf,
+    pub log_file: Option<PathBuf>,
+    pub pinned: Option<Version>,
+    pub warnings: Vec<String>,
+    pub slurm_uid: u32,
+    pub slurmd_uid: u32,
+    pub resources: Resources,
+}
+
+impl Setup {
+    /// Relative paths start from `folder`.
+    pub async fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Arc<Self>, Fatal> {
+        let subject = Subject::Configuration(path.into());
+        let (cli, folder, path) = (cli.clone(), folder.to_owned(), path.to_owned());
+        let read = move || Self::read(&cli, &folder, &path);
+        blocking::run(subject, LOAD_PATIENCE, read).await?.map(Arc::new)
+    }
+
+    /// Blocks, on files and on name services.
+    fn read(cli: &Cli, folder: &Path, path: &Path) -> Result<Self, Fatal> {
+        let Loaded { config, mut warnings } = Config::load(path)?;
+        let hostname = hardware::short_hostname();
+        let listed = || find_node(&config, cli.node.as_deref(), &hostname);
+        let OwnNode { mut node, keys: dynamic_keys, spool_dir } =
+            OwnNode::find(cli, &config, folder, &mut warnings, listed)?;
+
+        let (refusals, lacking): (Vec<_>, Vec<_>) = config
+            .unsupported()
+            .into_iter()
+            .partition(|finding| finding.severity == Severity::Refuse);
+        // A check names them itself, and goes on.
+        if !refusals.is_empty() && !cli.check {
+            return Err(Fatal::new(
+                refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+            ));
+        }
+        let pinned = node
+            .parameters
+            .protocol
+            .as_ref()
+            .map(|pin| pin.value.parse().or_fatal(&pin.location))
+            .transpose()?;
+        let slurmd_uid = user_id(&config, "SlurmdUser", &config.slurmd_user)?;
+        if Uid::effective().as_raw() != slurmd_uid && !cli.check {
+            let (place, user) = (config.location("SlurmdUser"), &config.slurmd_user);
+            return Err(Fatal::new(format!(
+                "{place}: SlurmdUser is {user}, but slurmd runs as uid {}",
+                Uid::effective()
+            )));
+        }
+        let slurm_uid = user_id(&config, "SlurmUser", &config.slurm_user)?;
+        let authentication = Authentication::load(&config).map_err(Fatal::new)?;
+        let (cgroup_conf, more) = CgroupConf::load(&config)?;
+        warnings.extend(more);
+        let (mpi_conf, more) = slurmd_conf::MpiConf::load(&config)?;
+        warnings.extend(more);
+        let job_container = JobContainer::load(&config, &node.name, &node.hostname, &mut warnings)?;
+        let helpers = Helpers::load(&config, &node.name, &mut warnings)?;
+        let resources = Resources::load(&config, &mut node, &cgroup_conf)?;
+        let place = |pattern: &slurmd_conf::PathPattern| {
+            folder.join(pattern.expand(&node.name, &node.hostname))
+        };
+        Ok(Self {
+            spool_dir,
+            dynamic_keys,
+            debugging: Debugging::new(&config),
+            pid_file: place(&config.pid_file),
+            log_file: cli
+                .log_file
+                .as_ref()
+                .map(|path| folder.join(path))
+                .or(config.log_file.as_ref().map(place)),
+            slurm_uid,
+            warnings: warnings
+                .iter()
+                .map(ToString::to_string)
+                .chain(lacking.iter().map(ToString::to_string))
+                .chain(authentication.doubts(slurm_uid))
+                .collect(),
+            authentication,
+            resources,
+            cgroup_conf,
+            mpi_conf,
+            job_container,
+            helpers,
+            config,
+            node,
+            hostname,
+            pinned,
+            slurmd_uid,
+        })
+    }
+
+    pub fn log_warnings(&self) {
+        self.warnings.iter().for_each(|warning| warn!("{warning}"));
+    }
+
+    pub fn topology(&self, release: Release) -> &Topology {
+        self.resources.topology(release)
+    }
+
+    /// Once [`discover_gres`](Self::discover_gres) has succeeded for the release.
+    pub fn gres(&self, release: Release) -> Option<&slurmd_gres::Found> {
+        self.resources.found(release)
+    }
+
+    /// Only a success is remembered.
+    pub async fn discover_gres(
+        self: &Arc<Self>,
+        release: Release,
+        patience: Duration,
+    ) -> Result<&slurmd_gres::Found, Fatal> {
+        if self.gres(release).is_none() {
+            let setup = Arc::clone(self);
+            let search =
+                move || setup.resources.gres(&setup.config, &setup.node, release).map(|_| ());
+            blocking::run(Subject::Devices, patience, search).await?.map_err(|cause| Fatal {
+                text: cause.to_string(),
+                may_pass: matches!(cause, slurmd_gres::Error::Waiting(_)),
+            })?;
+        }
+        self.gres(release).ok_or_else(|| Fatal::new("no generic resources were found"))
+    }
+
+    /// The device files that jobs are given although they are gone. `None` if that cannot be told.
+    pub async fn lost_devices(self: &Arc<Self>, release: Release) -> Option<Vec<String>> {
+        if !self.gres(release)?.inventory.has_files() {
+            return Some(Vec::new());
+        }
+        let setup = Arc::clone(self);
+        let look = move || setup.gres(release).map(|found| found.inventory.missing_files());
+        blocking::run(Subject::Devices, BRIEF, look).await.ok().flatten()
+    }
+
+    /// While `TmpFS` hangs, the configured size stands in: the controller drains a node that has less.
+    pub async fn tmp_disk_mb(&self) -> u32 {
+        let folder = self.config.tmp_disk_path(&self.node);
+        let subject = Subject::Path(folder.clone());
+        match blocking::run(subject, BRIEF, move || hardware::tmp_disk_mb(&folder)).await {
+            Ok(size) => size.inspect_err(|cause| complain(format_args!("{cause}"))).unwrap_or(0),
+            Err(_) => self.node.hardware.tmp_disk_mib,
+        }
+    }
+
+    pub fn host(&self, release: Release) -> Host<'_> {
+        Host {
+            config: &self.config,
+            release,
+            node: &self.node.name,
+            hostname: &self.hostname,
+            cpus: self.topology(release).registered.cpus,
+            pack_nodes: self
+                .config
+                .select_parameters
+                .as_ref()
+                .is_some_and(|parameters| parameters.pack_nodes),
+        }
+    }
+
+    /// The controllers' addresses and protocol are for the caller to fill in.
+    pub fn stepd_settings(&self, cli: &Cli) -> Settings {
+        let config = &self.config;
+        let suite = if config.hash_plugin == HashPlugin::Sha3 { Suite::Sha3 } else { Suite::K12 };
+        Settings {
+            node: self.node.name.clone(),
+            hostname: self.hostname.clone(),
+            spool_dir: self.spool_dir.clone().into(),
+            controller: ControllerSettings {
+                hosts: Vec::new(),
+                ports: config.controllers.ports.clone().into_inner(),
+                protocol: self.pinned.map(Version::to_wire),
+                pinned: self.pinned.is_some(),
+                message_timeout: config.message_timeout,
+                connect_timeout: config.tcp_timeout,
+            },
+            auth: AuthSettings {
+                slurm_uid: self.slurm_uid,
+                slurmd_uid: self.slurmd_uid,
+                hash_suite: suite.id(),
+                munge_socket: authentication::munge_socket(&config.auth_info).into(),
+                token_ttl: config.auth_info.ttl,
+                sack_sockets: self.authentication.sack_sockets(config),
+            },
+            log: logging::for_stepds(cli, self),
+            format_stderr: config.format_stderr.then_some(()),
+        }
+    }
+
+    pub fn auth_settings(&self, cli: &Cli) -> slurmd_auth::Settings {
+        slurmd_auth::Settings {
+            backend: self.authentication.messages.clone(),
+            credential_backend: Some(self.authentication.credentials.clone()),
+            block_zero_hash: self.config.communication.block_zero_hash,
+            cred_expire: self.config.auth_info.cred_expire,
+            shared_host: cli.node.is_some(),
+            ..slurmd_bridge::auth_settings(&self.stepd_settings(cli))
+        }
+    }
+
+    pub fn server_settings(&self, release: Release) -> ServerSettings {
+        let timeouts = slurmd_rpc::Timeouts {
+            connect: self.config.tcp_timeout,
+            message: self.config.message_timeout,
+        };
+        ServerSettings {
+            timeouts,
+            tree_width: release.tree_width(&self.config),
+            max_frame_len: LONGEST_REQUEST,
+        }
+    }
+
+    pub async fn listen_address(&self) -> Result<SocketAddr, Fatal> {
+        let communication = &self.config.communication;
+        let ip = if communication.no_in_addr_any {
+            let own = self.look_up(&self.node.address).await.into_iter().next();
+            own.ok_or_else(|| {
+                Fatal::passing(format!(
+                    "NoInAddrAny is set, but {} has no address",
+                    self.node.address
+                ))
+            })?
+        } else if communication.ipv6 {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        Ok(SocketAddr::new(ip, self.node.port))
+    }
+
+    pub fn controller_names(&self) -> Vec<&String> {
+        let controllers = &self.config.controllers;
+        match &controllers.floating_address {
+            Some(shared) => vec![shared],
+            None => controllers.hosts.iter().map(|host| &host.address).collect(),
+        }
+    }
+
+    /// The addresses of a host, in the families that the cluster uses.
+    pub async fn look_up(&self, host: &str) -> Vec<IpAddr> {
+        let communication = &self.config.communication;
+        let mut found = names::addresses(host, self.config.message_timeout).await;
+        found.retain(|ip| if ip.is_ipv4() { communication.ipv4 } else { communication.ipv6 });
+        found
+    }
+}
+
+pub fn find_node(
+    config: &Config,
+    name: Option<&str>,
+    hostname: &str,
+) -> Result<slurmd_conf::Node, Fatal> {
+    let path = config.path.display();
+    match name {
+        Some(name) => config
+            .nodes
+            .by_name(name)
+            .ok_or_else(|| Fatal::new(format!("{path} has no NodeName={name}"))),
+        None => {
+            let full_name = nix::unistd::gethostname().unwrap_or_default();
+            let node = config.nodes.by_host(&[hostname, &full_name.to_string_lossy()]);
+            node.ok_or_else(|| {
+                Fatal::new(format!("{path} has no node for the host {hostname}; name one with -N"))
+            })
+        }
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "`Setup::load` has a thread for it")]
+fn user_id(config: &Config, key: &str, user: &str) -> Result<u32, Fatal> {
+    let named = User::from_name(user).ok().flatten().map(|entry| entry.uid.as_raw());
+    named
+        .or(user.parse().ok())
+        .ok_or_else(|| Fatal::new(format!("{}: {key}={user}: no such user", config.location(key))))
+}

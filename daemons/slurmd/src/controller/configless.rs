@@ -1,0 +1,160 @@
+//! Getting the configuration from the controller, and following the controller when it moves.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use slurmd_auth::Authenticator;
+use slurmd_conf::AuthInfo;
+use slurmd_rpc::{Answer, Backoff, Controller, ControllerAddress, Timeouts, VersionChoice};
+use slurmd_wire::{ConfigFiles, ConfigRequest, ConfigRequestFlags, Message};
+use tokio::time::{sleep, timeout};
+use tracing::{error, info};
+
+use super::{Uplink, diagnosis};
+use crate::base::Fatal;
+use crate::base::blocking::{self, Subject};
+use crate::base::cli::Cli;
+use crate::base::log::complain;
+use crate::config::source::{DEFAULT_CONFIGS, Source, cache};
+use crate::config::{authentication, hardware};
+
+const KEY_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a start waits for a fresh configuration when there is an old one to run on.
+const PATIENCE_WITH_CACHE: Duration = Duration::from_secs(3);
+const RETRIES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
+
+/// The path of slurm.conf, after one try at fetching it if it is the controller's.
+pub async fn locate(source: &Source, cli: &Cli) -> Result<PathBuf, Fatal> {
+    let at_hand = source.at_hand();
+    let Source::Controller { servers, auth, fetched_from } = source else {
+        return Ok(at_hand.unwrap_or_default());
+    };
+    let attempt = async {
+        let (addresses, _) = servers.find().await?;
+        let files = fetch(auth, &addresses).await?;
+        let hostname = hardware::short_hostname();
+        let folder = cache::folder(&files, cli.node.as_deref().unwrap_or(&hostname), &hostname)?;
+        let path = cache::fill(&folder, &files)?;
+        fetched_from.replace(addresses);
+        Ok::<_, String>(path)
+    };
+    match at_hand {
+        Some(cached) => Ok(timeout(PATIENCE_WITH_CACHE, attempt)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or(cached)),
+        None => attempt.await.map_err(|cause| {
+            let file = DEFAULT_CONFIGS[0];
+            Fatal::passing(format!("there is no {file}, and none from the controller: {cause}"))
+        }),
+    }
+}
+
+/// Puts the controller's files in `folder` and nowhere else. Returns the path of slurm.conf.
+pub async fn copy_to(source: &Source, folder: &Path) -> Result<PathBuf, String> {
+    match source {
+        Source::File(path) => Ok(path.clone()),
+        Source::Controller { servers, auth, .. } => {
+            cache::write(folder, &fetch(auth, &servers.find().await?.0).await?)
+        }
+    }
+}
+
+/// Only the configuration says which `AuthType` the controller wants, so each that may be is tried.
+async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<ConfigFiles, String> {
+    let mut causes = Vec::new();
+    let (subject, info) = (Subject::Path("slurm.key".into()), info.clone());
+    let backends =
+        blocking::run(subject, KEY_PATIENCE, move || authentication::without_config(&info));
+    for backend in backends.await.map_err(|hung| hung.to_string())? {
+        let outcome = match backend {
+            Ok(backend) => {
+                let settings = slurmd_auth::Settings { backend, ..Default::default() };
+                fetch_with(settings, addresses).await
+            }
+            Err(cause) => Err(cause.to_string()),
+        };
+        match outcome {
+            Ok(files) => return Ok(files),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    causes.dedup();
+    Err(causes.join("; "))
+}
+
+async fn fetch_with(
+    settings: slurmd_auth::Settings,
+    addresses: &[ControllerAddress],
+) -> Result<ConfigFiles, String> {
+    let auth = Authenticator::new(settings.clone());
+    let controller =
+        Controller::new(auth, addresses.to_vec(), Timeouts::default(), VersionChoice::Unknown);
+    let request =
+        Message::ConfigRequest(ConfigRequest { flags: ConfigRequestFlags::SLURMD, port: 0 });
+    match controller.call(&request).await {
+        Ok(Answer::Reply(Message::ConfigResponse(files))) => Ok(files),
+        Ok(Answer::Reply(Message::ReturnCode(code))) => Err(code.to_string()),
+        Ok(other) => Err(format!("the controller answered {other:?}")),
+        Err(cause) => Err(diagnosis::explain(&cause, settings, addresses.to_vec()).await),
+    }
+}
+
+impl Uplink {
+    /// Looks again when the answer expires or the controller is missing, and reconfigures if it has changed.
+    pub(super) async fn follow_source(&self) {
+        let Source::Controller { servers, auth, fetched_from } = &self.config.source else {
+            return;
+        };
+        let mut pauses = Backoff::new(RETRIES.0, RETRIES.1);
+        loop {
+            let looked = async {
+                let (addresses, life) = servers.find().await?;
+                if !same_servers(&addresses, &fetched_from.borrow()) {
+                    let files = fetch(auth, &addresses).await?;
+                    let names: Vec<_> =
+                        addresses.iter().map(|server| server.name.as_str()).collect();
+                    info!("fetched the configuration from {}", names.join(","));
+                    self.take(&files)?;
+                    fetched_from.replace(addresses);
+                }
+                Ok::<_, String>(life)
+            };
+            let pause = match looked.await {
+                Ok(life) => {
+                    pauses.reset();
+                    life
+                }
+                Err(cause) => {
+                    complain(format_args!("keeping the configuration in use: {cause}"));
+                    pauses.next_delay()
+                }
+            };
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = self.missing.notified() => {}
+            }
+        }
+    }
+
+    /// A node with a file of its own only reads that again.
+    pub fn take_pushed(&self, files: &ConfigFiles) {
+        if !self.config.source.is_controller() {
+            self.control.reconfigure.notify_one();
+        } else if let Err(cause) = self.take(files) {
+            error!("the controller's new configuration is not taken up: {cause}");
+        }
+    }
+
+    fn take(&self, files: &ConfigFiles) -> Result<(), String> {
+        cache::fill(&self.config.setup().config.path.with_file_name(""), files)?;
+        self.control.reconfigure.notify_one();
+        Ok(())
+    }
+}
+
+/// Weights shuffle the order from one answer to the next.
+fn same_servers(found: &[ControllerAddress], known: &[ControllerAddress]) -> bool {
+    found.len() == known.len() && found.iter().all(|server| known.contains(server))
+}

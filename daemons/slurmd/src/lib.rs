@@ -1,0 +1,48 @@
+//! Slurm's compute node daemon, in layers. `tests/layers.rs` keeps their imports pointing down.
+
+#![forbid(unsafe_code)]
+
+mod admin;
+mod base;
+mod config;
+mod controller;
+mod daemon;
+mod features;
+mod jobs;
+mod node;
+mod rpc;
+#[cfg(test)]
+mod testing;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::base::Fatal;
+pub use self::base::cli::Cli;
+
+pub fn run() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    base::log::to_stderr();
+    let succeeded = |()| ExitCode::SUCCESS;
+    let result = match cli.unsupported() {
+        _ if cli.check => admin::check::run(&cli),
+        Some(feature) => Err(Fatal::new(format!("{feature} is not supported"))),
+        None if cli.describe => admin::describe::hardware(cli.parameters.as_deref()).map(succeeded),
+        None if cli.status => admin::status::run(&cli).map(succeeded),
+        None if cli.print_gres => admin::describe::gres(&cli).map(succeeded),
+        None => daemon::run(cli).map(succeeded),
+    };
+    let code = result.unwrap_or_else(|error| {
+        tracing::error!("{error}");
+        ExitCode::FAILURE
+    });
+    slurmd_log::flush();
+    code
+}
