@@ -90,7 +90,7 @@ fn ever_later_if_it_repeats() {
     for minutes in [1, 2] {
         fail_for_a_moment();
         for _ in 0..minutes {
-            until_awaited("n1", "resume", "GRES device");
+            until_awaited("n1", "resume", "s more before the node resumes itself");
             assert_eq!(cluster.state("n1"), "drained");
             let_a_minute_pass();
         }
@@ -105,7 +105,7 @@ fn without_the_option_status_says_that_the_cause_is_gone() {
     cluster.wait_drain("n1", UNKILLABLE);
     until_awaited("n1", "repair", UNKILLABLE);
     drop(deaf);
-    until_awaited("n1", "resume", UNKILLABLE);
+    until_awaited("n1", "resume", "the cause of its drain is gone");
     until_not_awaited("n1", "repair");
     until_eq(|| cluster.state("n1"), "drained");
     expect_standstill("n1");

@@ -125,10 +125,11 @@ fn a_job_held_too_long_behind_an_epilog_is_given_back() {
     });
     job.wait_requeued();
     cluster.wait_drain("n2", "Prolog or epilog");
-    assert_eq!(events_of("n2", job), [""; 0]);
+    // Without PrologFlags=Alloc, an epilog follows each order to end.
+    assert_eq!(events_of("n2", job), in_turn("epilog:2"));
     epilog.release();
     job.hurry().wait_state("COMPLETED");
-    until_eq(|| events("n2"), in_turn("prolog:1 epilog:1 prolog:2 task:2 epilog:2"));
+    expect_stages("n2", job, "epilog prolog task epilog");
 }
 
 fn a_slow_epilog_holds_no_first_step_of_a_running_job() {
@@ -169,5 +170,5 @@ fn the_signal_that_killed_a_stepd_is_named() {
     Job::submit("--no-requeue", "echo up; exec sleep 700").wait_output("up");
     kill(stepd_of("1.batch"), Signal::ABORT);
     cluster.wait_idle();
-    assert_matches(&cluster.log("n1"), r"slurmstepd of 1\.batch.*SIGABRT");
+    assert_matches(&cluster.log("n1"), r"slurmstepd of 1\.batch.* signal 6 \(Aborted\)");
 }

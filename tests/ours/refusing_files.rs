@@ -1,8 +1,5 @@
 //! Jobs end although the log hangs or the spool takes no writes.
 
-use std::fs::File;
-
-use rustix::fs::{IFlags, ioctl_setflags};
 use slurmd_tests::trace::*;
 use slurmd_tests::*;
 
@@ -25,23 +22,14 @@ fn jobs_run_while_the_log_hangs() {
     until_contains(|| reader.stdout(), "Launching batch job 1");
 }
 
-/// A remount is refused while a file is open for writing, so the immutable flag stands in.
-fn set_flags(flags: IFlags) {
-    for path in ["/var/lib/slurm/n1".to_owned(), spool("n1")] {
-        if ioctl_setflags(File::open(path).expect("open the spool"), flags).is_err() {
-            skip("this kernel's tmpfs has no immutable flag");
-        }
-    }
-}
-
 fn jobs_end_across_a_restart_on_a_read_only_spool() {
-    root("mount --mkdir -t tmpfs -o size=8m,mode=755 spool /var/lib/slurm/n1");
+    let disk = SpoolDisk::mount("n1");
     let cluster = Cluster::new(1).traced().start();
     let holds = [hold("task:1"), hold("task:2")];
     let jobs = [3, 4].map(|code| Job::submit("", &format!("stage task {code}")));
     wait_event("n1", "task:1(");
     wait_event("n1", "task:2(");
-    set_flags(IFlags::IMMUTABLE);
+    disk.make_read_only();
 
     let [first, second] = holds;
     first.release();
@@ -54,7 +42,7 @@ fn jobs_end_across_a_restart_on_a_read_only_spool() {
     jobs.into_iter().for_each(|job| expect_stages("n1", job, "prolog task epilog"));
     assert!(!cluster.log("n1").contains("has died"));
 
-    set_flags(IFlags::empty());
+    disk.repair();
     sh("scontrol update NodeName=n1 State=RESUME").user("root").run();
     assert_eq!(out("srun echo fine"), "fine");
     until_eq(|| root("find /run/slurmd-rs.spare -mindepth 2"), "");
