@@ -24,9 +24,11 @@ fn hang(cluster: &Cluster, share: &Share, path: &str, provoke: impl Fn()) {
         job.wait_output("up");
         job
     });
+    let config = status_json("")["slurmd"]["config"].clone();
     share.hang();
     (0..REQUESTS).for_each(|_| provoke());
-    until_awaited("n1", "file", path);
+    // The command must not hang on the daemon's files either.
+    until_awaited(&format!("n1 -f {config}"), "file", path);
 
     let ping = request(VERSION, PING, &token("slurm", PING, &[]), &[]);
     assert_eq!(exchange(cluster.port("n1"), &ping), Answer::Other(PING_REPLY));
