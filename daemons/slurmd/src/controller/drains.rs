@@ -52,6 +52,18 @@ impl Drains {
         }
     }
 
+    /// Takes up those of slurmstepds that are still at work, and says whether there were any.
+    pub fn take_up_new(&self) -> bool {
+        let stored = self.store.spool.survey().map(|survey| survey.drains).unwrap_or_default();
+        let count = self.known.borrow().len();
+        for key in stored {
+            if !self.known.borrow().contains_key(&key) {
+                self.take_up(key);
+            }
+        }
+        self.known.borrow().len() > count
+    }
+
     /// Unless they have been asked for again since.
     pub fn forget(&self, drains: &BTreeMap<String, Drain>) {
         self.known.send_modify(|known| {

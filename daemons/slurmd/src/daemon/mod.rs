@@ -84,6 +84,7 @@ impl Daemon {
     fn start_tasks(&'static self) {
         let &Self { uplink, jobs, node, .. } = self;
         spawn_local(self.keep_cred_state());
+        spawn_local(self.sweep_after_spool_faults());
         spawn_local(uplink.follow_version(|| self.confine_slurmd(None)));
         spawn_local(node.carry_out_reboots());
         spawn_local(async move {

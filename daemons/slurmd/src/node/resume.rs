@@ -79,6 +79,10 @@ impl Node {
             if next_question <= Instant::now() {
                 next_question = Instant::now() + pauses.next_delay();
                 match self.uplink.own_node().await {
+                    // The reason may be a slurmstepd's, and its cause one more to wait for.
+                    Some(node)
+                        if node.state & node_state::DRAIN != 0
+                            && self.uplink.drains.take_up_new() => {}
                     Some(node) if !is_ours(&node, drains) => return,
                     Some(node) if is_due && !is_down(&node) && self.resume().await => return,
                     _ => {}

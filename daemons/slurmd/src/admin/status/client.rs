@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::report::{FORMAT, Question, Report};
 use super::{socket, view};
 use crate::admin::table;
+use crate::base::blocking::{self, BRIEF, Subject};
 use crate::base::cli::Cli;
 use crate::base::{Fatal, OrFatal, binary, runtime};
 use crate::config::source::Source;
@@ -27,6 +28,7 @@ use crate::config::{find_node, hardware};
 const PATIENCE: Duration = Duration::from_secs(8);
 /// A socket without a listener may be that of a slurmd that is becoming a new build.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
+const CONFIG_PATIENCE: Duration = Duration::from_secs(3);
 const NAME_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_REPORT: u64 = 256 << 20;
 
@@ -92,7 +94,11 @@ fn home(cli: &Cli) -> Result<Home, Fatal> {
 }
 
 async fn find(cli: &Cli) -> Result<Report, Trouble> {
-    let (home, question) = (home(cli), Question { job: cli.job });
+    // Its directory may be the very thing that hangs, and the daemon can name that.
+    let (own, subject) = (cli.clone(), Subject::Configuration("slurm.conf".into()));
+    let home = blocking::run(subject, CONFIG_PATIENCE, move || home(&own)).await;
+    let (home, question) =
+        (home.unwrap_or_else(|hung| Err(hung.into())), Question { job: cli.job });
     let own = home.iter().map(|home| (socket::beside(&home.pid_file), true));
     let sockets: Vec<_> = own.chain([(socket::by_flags(cli), false)]).collect();
     let started = Instant::now();
@@ -100,7 +106,7 @@ async fn find(cli: &Cli) -> Result<Report, Trouble> {
         let mut doubt = None;
         for (path, is_own) in &sockets {
             match ask(path, question).await? {
-                Ok(report) if *is_own || reads_our_file(cli, &report) => return Ok(report),
+                Ok(report) if *is_own || reads_our_file(cli, &report).await => return Ok(report),
                 Ok(_) => {}
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
                 Err(cause) => doubt = doubt.or(Some((path, cause))),
@@ -120,9 +126,11 @@ async fn find(cli: &Cli) -> Result<Report, Trouble> {
 }
 
 /// Another cluster's slurmd on this host may have the same node name.
-fn reads_our_file(cli: &Cli, report: &Report) -> bool {
+async fn reads_our_file(cli: &Cli, report: &Report) -> bool {
     let (Some(ours), Some(theirs)) = (&cli.config, &report.slurmd.config) else { return true };
-    fs::canonicalize(ours).ok() == fs::canonicalize(theirs).ok()
+    let (subject, paths) = (Subject::Path(ours.clone()), [ours.clone(), theirs.into()]);
+    let is_same = move || fs::canonicalize(&paths[0]).ok() == fs::canonicalize(&paths[1]).ok();
+    ours == Path::new(theirs) || blocking::run(subject, BRIEF, is_same).await.unwrap_or(true)
 }
 
 /// The inner error is one that another socket or another try may not have.

@@ -78,6 +78,21 @@ impl Daemon {
         Ok(())
     }
 
+    /// Steps that end on a read-only spool leave their scripts and sockets, which go once it is sound.
+    pub(super) async fn sweep_after_spool_faults(&self) {
+        let mut drains = self.uplink.drains.watch();
+        let is_sick = || self.uplink.drains.any(|cause| *cause == DrainCause::Spool);
+        loop {
+            let was_sick = is_sick();
+            let _ = drains.changed().await;
+            if was_sick && !is_sick() {
+                let (setup, known) = (self.config.setup(), self.jobs.table().step_ids());
+                unknown_steps(&setup, known).await;
+                sweep_batch_folders(&setup, &self.jobs.table());
+            }
+        }
+    }
+
     /// Removes what jobs that are gone have left. For after recovery, and before any request is served.
     pub(super) async fn sweep(&self) {
         let (steps, present) = {
@@ -119,7 +134,9 @@ async fn inheritance(
     }
     let of_drains = survey.drains.iter().filter_map(|key| key.parse().map(Serial).ok());
     left.last_serial = survey.works.iter().copied().chain(of_drains).max();
-    left.stock_steps = stock_steps(setup, &left.works).await;
+    let ours = left.works.iter().filter(|(_, work, started)| *started && !is_script(work.role));
+    let ours = ours.map(|(_, step, _)| slurmd_bridge::step_id(step)).collect();
+    left.stock_steps = unknown_steps(setup, ours).await;
     left
 }
 
@@ -183,12 +200,8 @@ async fn examine(store: &Store, serial: Serial, trusted: bool) -> Option<(Serial
 }
 
 /// The live steps that only a stock socket tells of. Dead stepds' sockets are removed.
-async fn stock_steps(setup: &Setup, ours: &[(Serial, Identity, bool)]) -> Vec<StepId> {
-    let known: HashSet<_> = ours
-        .iter()
-        .filter(|(_, identity, started)| *started && !is_script(identity.role))
-        .map(|(_, identity, _)| slurmd_bridge::step_id(identity).without_sluid())
-        .collect();
+async fn unknown_steps(setup: &Setup, known: Vec<StepId>) -> Vec<StepId> {
+    let known: HashSet<_> = known.into_iter().map(StepId::without_sluid).collect();
     let listed =
         slurmd_step_socket::list_steps(&setup.spool_dir, &setup.node.name).unwrap_or_default();
     let mut steps = Vec::new();

@@ -59,7 +59,7 @@ fn a_dead_stock_stepd_s_socket_goes_and_a_live_one_is_taken_up() {
         });
         let _listener = tokio::net::UnixListener::bind(live).unwrap();
         fs::write(&dead, "").unwrap();
-        assert_eq!(stock_steps(&setup, &[]).await, [StepId::new(7, 0)]);
+        assert_eq!(unknown_steps(&setup, Vec::new()).await, [StepId::new(7, 0)]);
         assert!(!dead.exists());
     });
 }
