@@ -8,6 +8,8 @@ pub struct Control {
     pub shutdown: Notify,
     /// The process is about to exit or to execute another slurmd, so requests must stop waiting.
     pub leaving: watch::Sender<bool>,
+    /// Each authenticated request holds a receiver until it is answered.
+    pub requests: watch::Sender<()>,
 }
 
 impl Control {

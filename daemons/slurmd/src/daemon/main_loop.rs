@@ -18,7 +18,7 @@ use crate::base::words::Awaited;
 use crate::base::{programs, runtime, systemd, waits};
 use crate::rpc;
 
-/// How long requests that are under way get to finish when slurmd leaves.
+/// How long connections get to bring their requests when slurmd leaves.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Signals {
@@ -132,6 +132,9 @@ impl Daemon {
     async fn wind_down(&self, requests: &mut JoinSet<()>) {
         self.control.leaving.send_replace(true);
         let _ = timeout(GRACE, async { while requests.join_next().await.is_some() {} }).await;
+        // A launch that is cut off fails its job, though it may only be waiting for a slow file.
+        let patience = self.config.setup().config.message_timeout / 2;
+        let _ = timeout(patience.saturating_sub(GRACE), self.control.requests.closed()).await;
         programs::stop_all();
         self.write_cred_state();
         self.features.get().plugins.stop().await;

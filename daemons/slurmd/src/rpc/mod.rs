@@ -69,6 +69,7 @@ pub async fn serve(rpc: &'static Rpc, visitor: Visitor) {
                 return complain(format_args!("refused a connection from {peer}: {cause}"));
             }
         };
+    let _under_way = rpc.control.requests.subscribe();
     let (name, uid) = (request.message.name(), request.sender.uid());
     let about = subject(&request.message).map_or_else(Span::none, slurmd_log::about);
     about.in_scope(|| {
