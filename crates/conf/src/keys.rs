@@ -1,4 +1,4 @@
-//! Every top-level key of slurm.conf from 22.05 to 26.05, by what a node does with it.
+//! Every top-level key of slurm.conf from 22.05 to 26.11, by what a node does with it.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -74,6 +74,8 @@ const FOREIGN: &str = "\
     SlurmSchedLogFile SlurmSchedLogLevel SrunEpilog SrunProlog StateSaveLocation \
     SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime \
     SuspendTimeout SwitchParameters TLSParameters TrackWCKey UrlParserType WaitTime \
+    DefRuntimePlugin SerializerParameters SerializerPlugins SlurmrestdHttpAuthParameters \
+    SlurmrestdParameters SlurmstepdParameters \
     BatchStartTimeout GetEnvTimeout KeepAliveTime PrivateData SlurmctldTimeout SlurmdTimeout";
 
 /// For the controller, followed on their line by keys of their own.

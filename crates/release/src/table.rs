@@ -15,6 +15,7 @@ macro_rules! traits {
 
         impl Release {
             pub fn new(version: Version) -> Self {
+                let version = version.spoken();
                 Self { version, $($name: within(version, traits!(@range $($from)? $(..= $to)?)),)+ }
             }
         }

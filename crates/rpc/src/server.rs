@@ -34,6 +34,7 @@ impl Default for ServerSettings {
 #[derive(Debug)]
 pub struct Request {
     pub sender: Sender,
+    /// In which to address the sender later. The reply has the request's own, which may be newer.
     pub version: Version,
     /// Where the first sender is, such as srun. No token covers it, so it proves nothing.
     pub origin: SocketAddr,
@@ -51,9 +52,9 @@ pub enum ReceiveError {
         "the peer speaks protocol version {:#06x}, but this slurmd reads {:#06x} to {:#06x} (Slurm {} to {})",
         .0,
         Version::OLDEST.to_wire(),
-        Version::NEWEST.to_wire(),
+        Version::NEWEST_SERVED.to_wire(),
         Version::OLDEST,
-        Version::NEWEST
+        Version::NEWEST_SERVED
     )]
     Version(u16),
     /// The caller may answer it. `start` has been read from the stream.
@@ -144,7 +145,10 @@ impl<R: NodeResolver> Server<R> {
             }
         }
         match message {
-            Ok(message) => Ok((Request { sender, version, origin, peer, message }, responder)),
+            Ok(message) => Ok((
+                Request { sender, version: version.spoken(), origin, peer, message },
+                responder,
+            )),
             Err(cause) => {
                 responder.reply_code(match cause {
                     slurmd_wire::Error::UnknownType(_) => EINVAL,

@@ -37,7 +37,7 @@ macro_rules! fields {
      $($field:ident $(since $since:ident)? $(until $until:ident)? $(=> $how:expr)?),+ $(,)?) => {$(
         if $c.has(
             $crate::codec::fields!(@or $($crate::Version::$since,)? $crate::Version::V20_11),
-            $crate::codec::fields!(@or $($crate::Version::$until,)? $crate::Version::NEWEST),
+            $crate::codec::fields!(@or $($crate::Version::$until,)? $crate::Version::NEWEST_SERVED),
         ) {
             $c.field(
                 stringify!($field),

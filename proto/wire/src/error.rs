@@ -10,7 +10,7 @@ pub enum Error {
     #[error(
         "protocol version {0:#06x} is not one that this build reads (Slurm {oldest} to {newest})",
         oldest = Version::OLDEST,
-        newest = Version::NEWEST
+        newest = Version::NEWEST_SERVED
     )]
     UnknownVersion(u16),
     #[error("unknown message type {}", .0.0)]

@@ -125,7 +125,7 @@ fn invent(version: Version, layout: impl FnOnce(&mut Codec) -> Result<()>) {
 }
 
 fn versions() -> impl Iterator<Item = Version> {
-    [Version::V20_11, Version::V21_08].into_iter().chain(Version::ALL)
+    [Version::V20_11, Version::V21_08].into_iter().chain(Version::ALL).chain([Version::V26_11])
 }
 
 fn for_each_message(check: impl Fn(Version, &Message)) {

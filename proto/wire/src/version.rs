@@ -19,7 +19,7 @@ pub struct Version(u8);
 pub struct UnknownRelease(pub String);
 
 /// Each version, its release, and the oldest version which that release accepts.
-const RELEASES: [(Version, &str, Version); 10] = [
+const RELEASES: [(Version, &str, Version); 11] = [
     (Version::V20_11, "20.11", Version::V20_11),
     (Version::V21_08, "21.08", Version::V20_11),
     (Version::V22_05, "22.05", Version::V20_11),
@@ -30,6 +30,7 @@ const RELEASES: [(Version, &str, Version); 10] = [
     (Version::V25_05, "25.05", Version::V23_11),
     (Version::V25_11, "25.11", Version::V24_05),
     (Version::V26_05, "26.05", Version::V24_11),
+    (Version::V26_11, "26.11", Version::V25_05),
 ];
 
 impl Version {
@@ -45,6 +46,8 @@ impl Version {
     pub const V25_05: Self = Self(43);
     pub const V25_11: Self = Self(44);
     pub const V26_05: Self = Self(45);
+    /// Known only from a draft, so it is read and answered, but no exchange is begun in it.
+    pub const V26_11: Self = Self(46);
 
     /// The versions that are spoken in full, oldest first.
     pub const ALL: [Self; 8] = [
@@ -58,7 +61,10 @@ impl Version {
         Self::V26_05,
     ];
     pub const OLDEST: Self = Self::V22_05;
+    /// The newest of [`ALL`](Self::ALL).
     pub const NEWEST: Self = Self::V26_05;
+    /// The newest in which a request is served.
+    pub const NEWEST_SERVED: Self = Self::V26_11;
 
     pub fn from_wire(number: u16) -> Result<Self> {
         RELEASES
@@ -75,6 +81,13 @@ impl Version {
     /// The release, such as "24.11".
     pub fn release(self) -> &'static str {
         self.row().1
+    }
+
+    /// The version in which to address a peer of this one, and whose behaviour to follow.
+    ///
+    /// Before 26.11 can be spoken, [`IoInit`](crate::stdio::IoInit) needs a digest as its key.
+    pub fn spoken(self) -> Self {
+        self.min(Self::NEWEST)
     }
 
     /// The versions that stock daemons of this release accept.

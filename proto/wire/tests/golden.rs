@@ -68,6 +68,8 @@ fn every_body_encodes_as_it_came() {
     let releases = Version::ALL.map(Version::release);
     for name in releases.into_iter().chain([
         "20.11",
+        "26.11",
+        "26.11-clients",
         "heterogeneous",
         "inquiry",
         "net-cred",
@@ -215,6 +217,40 @@ fn a_credential_older_than_stated_is_read_in_its_real_version() {
     assert_eq!(frame.header.version, Version::V26_05);
     assert_four_nodes_of_alice(&launch.credential, Version::V25_11);
     assert_eq!(launch.argv, ["sleep", "100"]);
+}
+
+#[test]
+fn launches_of_26_11_end_with_a_runtime() {
+    let (frame, batch) = find!("26.11", BatchLaunch);
+    assert_eq!((frame.header.version, batch.runtime), (Version::V26_11, text("runtime/oci")));
+    for name in ["26.11", "26.11-clients"] {
+        let (frame, launch) = find!(name, LaunchTasks);
+        assert_eq!(
+            (frame.header.version, &launch.runtime),
+            (Version::V26_11, &text("runtime/none"))
+        );
+        assert_eq!(launch.argv, ["echo", "hi"]);
+        assert_eq!((launch.nodes.as_str(), launch.task_count), ("n[1-3]", 4));
+        assert_eq!(launch.identity().user_name, text("alice"));
+        let credential = &launch.credential;
+        assert_eq!(credential.content.to_bytes(credential.version), credential.signed_bytes);
+    }
+}
+
+#[test]
+fn clients_of_26_11_do_not_step_down_for_an_older_node() {
+    let sent = frames("26.11-clients");
+    assert!(sent.iter().all(|frame| frame.header.version == Version::V26_11));
+    let types: Vec<_> = sent.iter().map(|frame| frame.header.msg_type).collect();
+    assert_eq!(
+        types,
+        [
+            MsgType::REQUEST_LAUNCH_TASKS,
+            MsgType::REQUEST_FORWARD_DATA,
+            MsgType::REQUEST_FILE_BCAST,
+            MsgType::REQUEST_DAEMON_STATUS
+        ]
+    );
 }
 
 #[test]

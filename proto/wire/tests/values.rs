@@ -21,10 +21,32 @@ fn versions_have_names_numbers_and_windows() {
 }
 
 #[test]
+fn the_draft_is_read_but_not_spoken() {
+    assert_eq!(Version::from_wire(0x2e00), Ok(Version::V26_11));
+    assert_eq!(Version::V26_11.window(), Version::V25_05..=Version::V26_11);
+    assert_eq!(Version::V26_11.spoken(), Version::V26_05);
+    assert_eq!(Version::ALL.map(Version::spoken), Version::ALL);
+    assert!("26.11".parse::<Version>().is_err(), "it cannot be pinned");
+}
+
+#[test]
+fn a_runtime_is_found_behind_the_step_managers_records() {
+    for records in [None, Some(vec![]), Some(vec![0; 9]), Some(b"\0\0\0\x02a\0".to_vec())] {
+        for runtime in [None, Some("".into()), Some("oci".into())] {
+            let launch =
+                LaunchTasks { stepmgr_records: records.clone(), runtime, ..Default::default() };
+            let bytes = launch.to_bytes(Version::V26_11);
+            let read = LaunchTasks::from_bytes(Version::V26_11, &bytes).expect("a launch");
+            assert_eq!((&read.stepmgr_records, read.runtime), (&records, launch.runtime));
+        }
+    }
+}
+
+#[test]
 fn a_frame_of_a_later_release_still_shows_its_version() {
-    let frame = [0x2e, 0, 0, 0];
-    assert_eq!(Frame::peek_version(&frame), Some(0x2e00));
-    assert_eq!(Frame::decode(&frame), Err(Error::UnknownVersion(0x2e00)));
+    let frame = [0x2f, 0, 0, 0];
+    assert_eq!(Frame::peek_version(&frame), Some(0x2f00));
+    assert_eq!(Frame::decode(&frame), Err(Error::UnknownVersion(0x2f00)));
 }
 
 #[test]

@@ -30,11 +30,13 @@ async fn a_call_is_answered_in_its_own_version() {
     let client = Client::new(daemon_auth(&munged));
     let (listener, address) = listen().await;
     let load = Message::PingResponse(PingResponse { cpu_load: 5, ..PingResponse::default() });
-    for version in [Version::V20_11, Version::V21_08].into_iter().chain(Version::ALL) {
+    for version in
+        [Version::V20_11, Version::V21_08, Version::V26_11].into_iter().chain(Version::ALL)
+    {
         for reply in [code(3), load.clone()] {
             let serve = async {
                 let (request, responder) = server.receive(accept(&listener).await).await.unwrap();
-                assert_eq!((request.version, request.message), (version, Message::Ping));
+                assert_eq!((request.version, request.message), (version.spoken(), Message::Ping));
                 assert_eq!(request.origin, request.peer);
                 assert!(responder.reply(reply.clone()).sent().await);
             };
@@ -72,7 +74,7 @@ async fn a_newer_peer_is_refused_in_our_newest_version() {
     let (error, reply) =
         refusal(server(&munged, ServerSettings::default()), b"\0\0\0\x03c\0?").await;
     let text = error.to_string();
-    assert!(text.contains("0x6300") && text.contains(Version::NEWEST.release()), "{text}");
+    assert!(text.contains("0x6300") && text.contains(Version::NEWEST_SERVED.release()), "{text}");
     let reply = reply.unwrap();
     assert_eq!((reply.header.version, reply.message().unwrap()), (Version::NEWEST, code(1005)));
 }

@@ -54,7 +54,7 @@ pub fn attach(step: &'static Step, request: Attach) -> Reply {
         return Reply::NotRunning;
     };
     let version = match Version::from_wire(request.protocol) {
-        Ok(version) => version,
+        Ok(version) => version.spoken(),
         Err(cause) => return refused(ReturnCode::PROTOCOL_VERSION_ERROR, &cause),
     };
     let Some((queue, batches)) = step.io.clients.new_queue() else {

@@ -29,6 +29,8 @@ pub struct BatchLaunch {
     pub spank_env: Vec<Text>,
     pub work_dir: Option<Text>,
     pub container: Option<Text>,
+    /// The plugin that `--runtime` names; from 26.11.
+    pub runtime: Option<Text>,
     /// File name patterns.
     pub stdin: Option<Text>,
     pub stdout: Option<Text>,
@@ -96,7 +98,7 @@ impl Layout for BatchLaunch {
             credential => |c, credential| c.versioned_credential(credential, None),
             select_plugin_id until V22_05, account, qos, reservation, profile, tres_bind,
             tres_frequency, tres_per_task since V25_05, cpu_frequency since V24_11,
-            oom_kill_step since V24_11,
+            oom_kill_step since V24_11, runtime since V26_11,
         );
         c.check_repeated_job(job, &self.credential)
     }

@@ -28,6 +28,8 @@ pub struct LaunchTasks {
     pub options: Vec<JobOption>,
     pub work_dir: Option<Text>,
     pub container: Option<Text>,
+    /// The plugin that `--runtime` names; from 26.11.
+    pub runtime: Option<Text>,
     pub task_prolog: Option<Text>,
     pub task_epilog: Option<Text>,
     /// One of [`mpi_plugin`](crate::mpi_plugin). From 23.11, no MPI is `None`.
@@ -153,7 +155,9 @@ impl LaunchTasks {
             alias_list until V24_11, nodes, open_mode, accounting_frequency, cpu_frequency,
             select_plugin_id until V22_05, tres_bind, tres_frequency, x11, stepmgr since V24_05,
             oom_kill_step since V24_11,
-            stepmgr_records since V24_05 => Codec::stepmgr_records,
+            stepmgr_records since V24_05 until V26_05 => Codec::stepmgr_records,
+            stepmgr_records since V26_11 => Codec::stepmgr_records_before_text,
+            runtime since V26_11,
         );
         Ok(())
     }

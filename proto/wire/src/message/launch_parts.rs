@@ -92,4 +92,18 @@ impl Codec<'_> {
     pub(crate) fn stepmgr_records(&mut self, records: &mut Option<Vec<u8>>) -> Result<()> {
         self.optional_with(records, Self::rest)
     }
+
+    /// The records state no length, so the string that ends the message is found from its end.
+    pub(crate) fn stepmgr_records_before_text(
+        &mut self,
+        records: &mut Option<Vec<u8>>,
+    ) -> Result<()> {
+        self.optional_with(records, |c, records| {
+            let counts_the_rest = |(after, word): (usize, &[u8])| {
+                u32::try_from(after).is_ok_and(|after| word == after.to_be_bytes())
+            };
+            let text = c.left().windows(4).rev().enumerate().position(counts_the_rest);
+            c.raw(records, c.left().len() - text.map_or(0, |length| 4 + length))
+        })
+    }
 }

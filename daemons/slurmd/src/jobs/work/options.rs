@@ -3,7 +3,7 @@
 use slurmd_launch::{Host, Inherited};
 use slurmd_link::{CgroupHome, MemoryLock, Remarks, Step};
 use slurmd_placement::{Allocation, IdSet, cpu_frequency_request};
-use slurmd_wire::{BatchLaunch, CpuFrequency, Credential, LaunchFlags, LaunchTasks, StepId};
+use slurmd_wire::{BatchLaunch, CpuFrequency, Credential, LaunchFlags, LaunchTasks, StepId, Text};
 
 use crate::config::Setup;
 
@@ -19,6 +19,7 @@ struct Common<'a> {
     id: StepId,
     credential: &'a Credential,
     container: bool,
+    runtime: Option<&'a Text>,
     frequency: CpuFrequency,
     profile: u32,
 }
@@ -28,6 +29,7 @@ pub fn for_batch(setup: &Setup, host: &Host<'_>, launch: &BatchLaunch, mut step:
         id: launch.step_id(),
         credential: &launch.credential,
         container: launch.container.is_some(),
+        runtime: launch.runtime.as_ref(),
         frequency: launch.cpu_frequency,
         profile: launch.profile,
     };
@@ -45,6 +47,7 @@ pub fn for_tasks(setup: &Setup, host: &Host<'_>, launch: &LaunchTasks, mut step:
         id: launch.step_id,
         credential: &launch.credential,
         container: launch.container.is_some(),
+        runtime: launch.runtime.as_ref(),
         frequency: launch.cpu_frequency,
         profile: launch.profile,
     };
@@ -104,10 +107,16 @@ pub fn lacks(node: &str, feature: &str) -> String {
     format!("{feature} is not supported by the slurmd on {node}")
 }
 
+/// Without a container, both of Slurm's own plugins just execute the task.
+fn is_stock_runtime(name: &[u8]) -> bool {
+    matches!(name.strip_prefix(b"runtime/").unwrap_or(name), b"" | b"none" | b"oci")
+}
+
 impl Common<'_> {
     fn apply(&self, setup: &Setup, host: &Host<'_>, step: &mut Step) {
         let missing = [
             (self.container, "--container"),
+            (self.runtime.is_some_and(|name| !is_stock_runtime(name)), "--runtime"),
             (self.credential.selinux_context.is_some(), "--context"),
             (self.credential.switch.is_some(), SWITCH),
         ];
@@ -160,4 +169,19 @@ fn first_remarks(step: &mut Step) -> &mut Remarks {
     let remarks = step.remarks.get_or_insert_default();
     remarks.resize_with(step.tasks.len().max(1), Remarks::default);
     &mut remarks[0]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_slurms_own_runtimes_are_served() {
+        for name in ["", "none", "oci", "runtime/none", "runtime/oci"] {
+            assert!(is_stock_runtime(name.as_bytes()), "{name}");
+        }
+        for name in ["site", "runtime/site", "ocix"] {
+            assert!(!is_stock_runtime(name.as_bytes()), "{name}");
+        }
+    }
 }
