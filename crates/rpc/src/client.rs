@@ -82,13 +82,14 @@ impl Client {
     }
 
     /// Sends a message and awaits no reply, so success does not tell that the peer has read it.
+    /// A peer that does reply finds the connection open for as long as the caller keeps it.
     pub async fn send(
         &self,
         peer: Peer,
         message: &Message,
         timeout: Duration,
-    ) -> Result<(), CallError> {
-        self.connect_and_send(peer, message, Instant::now() + timeout).await.map(drop)
+    ) -> Result<TcpStream, CallError> {
+        self.connect_and_send(peer, message, Instant::now() + timeout).await
     }
 
     /// Signs first, since srun tells its user of each connection that brings nothing.

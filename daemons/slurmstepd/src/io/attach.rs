@@ -16,8 +16,9 @@ use slurmd_sys::descriptors::unacknowledged;
 use slurmd_wire::stdio::{IoInit, IoKind};
 use slurmd_wire::{Message, ReturnCode, TaskExit, Version};
 use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::clients::{BACKLOG, Offer, Phase, Queue};
@@ -83,6 +84,21 @@ pub fn attach(step: &'static Step, request: Attach) -> Reply {
     Reply::Attached(Attached { tasks: tasks.collect() })
 }
 
+/// For sattach to answer task exits. Short, since a stopped one must not hold up the step's end.
+const ANSWER_WAIT: Duration = Duration::from_millis(250);
+
+/// From 26.11 sattach answers a task exit, and prints an error if the connection is gone. Older
+/// ones just hang up.
+async fn await_answers(sent: &mut Vec<TcpStream>) {
+    let hang_ups = async {
+        for stream in sent.iter_mut() {
+            let _ = tokio::io::copy(stream, &mut tokio::io::sink()).await;
+        }
+    };
+    let _ = timeout(ANSWER_WAIT, hang_ups).await;
+    sent.clear();
+}
+
 impl Client {
     async fn attend(
         &self,
@@ -92,6 +108,7 @@ impl Client {
     ) {
         let step = self.step;
         let mut told = vec![false; step.spec.tasks.len()];
+        let mut sent = Vec::new();
         // The last exits wait for the output, since sattach stops reading soon after it has them all.
         let early_exits = async {
             let has_more = |machine: &crate::lifecycle::Machine, told: &[bool]| {
@@ -99,7 +116,8 @@ impl Client {
             };
             loop {
                 step.until(|machine| has_more(machine, &told)).await;
-                self.tell_exits(&mut told).await;
+                self.tell_exits(&mut told, &mut sent).await;
+                await_answers(&mut sent).await;
             }
         };
         let making_room = async {
@@ -114,22 +132,27 @@ impl Client {
         };
         match served {
             Err(cause) => warn!("an sattach is given up: {cause}"),
-            Ok(()) if step.io.clients.phase() == Phase::Over => self.tell_exits(&mut told).await,
+            Ok(()) if step.io.clients.phase() == Phase::Over => {
+                self.tell_exits(&mut told, &mut sent).await
+            }
             // It has died, and wants no exits either.
             Ok(()) => {}
         }
+        await_answers(&mut sent).await;
     }
 
-    async fn tell_exits(&self, told: &mut [bool]) {
+    async fn tell_exits(&self, told: &mut [bool], sent: &mut Vec<TcpStream>) {
         let (step, exits) = (self.step, self.step.machine().exits(told));
         let patience = step.stepd.settings().controller.message_timeout;
         for (status, tasks) in exits {
-            // sattach never answers.
             for (peer, exit) in
                 self.peer.into_iter().zip(step.exit_messages(vec![(status, tasks.clone())]))
             {
-                if let Err(cause) = step.stepd.peers.client.send(peer, &exit, patience).await {
-                    warn!("cannot send {} to sattach at {}: {cause}", exit.name(), peer.address);
+                match step.stepd.peers.client.send(peer, &exit, patience).await {
+                    Ok(stream) => sent.push(stream),
+                    Err(cause) => {
+                        warn!("cannot send {} to sattach at {}: {cause}", exit.name(), peer.address)
+                    }
                 }
             }
             tasks.into_iter().for_each(|task| told[task] = true);
@@ -223,5 +246,26 @@ impl Client {
         let nothing =
             Message::TaskExit(TaskExit { step_id: self.step.id, status: 0, task_ids: Vec::new() });
         runs(self.step, peer, &nothing).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_sattach_keeps_its_connection_until_it_is_given_up() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut sent = vec![TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()];
+        tokio::select! {
+            biased;
+            () = await_answers(&mut sent) => panic!("it has not waited"),
+            () = std::future::ready(()) => {}
+        }
+        assert_eq!(sent.len(), 1, "an interrupted wait closes nothing");
+        await_answers(&mut sent).await;
+        assert!(sent.is_empty());
     }
 }
