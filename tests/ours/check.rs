@@ -22,7 +22,7 @@ const OWN_CONF: &str = "/etc/slurm/own.conf";
 
 /// Each finding as `status subject: text advice correction`.
 #[track_caller]
-fn findings(command: &str, exit_code: i32) -> String {
+pub fn findings(command: &str, exit_code: i32) -> String {
     let done = sh(&format!("{command} --check --json")).user("root").run().exits(exit_code);
     let report: Value = serde_json::from_str(&done.stdout).expect("JSON");
     assert_eq!(report["works"], exit_code == 0);

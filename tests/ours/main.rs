@@ -13,6 +13,7 @@ mod elastic;
 mod endings;
 mod generations;
 mod gres;
+mod installation;
 mod interrupted_broadcast;
 mod isolation;
 mod killed_controller;
@@ -82,6 +83,7 @@ fn main() -> std::process::ExitCode {
             cgroups::TESTS,
             elastic::TESTS,
             check::TESTS,
+            installation::TESTS,
             gres::TESTS,
             isolation::TESTS,
         ],

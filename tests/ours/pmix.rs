@@ -107,8 +107,13 @@ fn a_small_step_has_real_fences_and_keeps_its_keys() {
     let refused = run("SLURM_PMIX_TMPDIR=/etc srun ./ranks").fails();
     assert_matches(&refused.stderr, "cannot create /etc/spmix_appdir_1001_.*Permission denied");
     root("mv /usr/lib/*/libpmix.so.2 /root");
-    let unloadable = run("LD_LIBRARY_PATH=$(echo /usr/lib/*/pmix2/lib) srun true").fails();
-    assert_contains(&unloadable.stderr, "cannot load libpmix: libpmix.so.2");
+    // Slurm's own plugin names its folder.
+    assert_eq!(out("srun printenv PMIX_RANK"), "0");
+    cluster.wait_idle();
+    write("/etc/slurm/mpi.conf", "PMIxEnv=SLURMD_LIBPMIX=/no/such\n");
+    cluster.stop_node("n1", Signal::TERM);
+    cluster.start_node("n1", "");
+    assert_contains(&run("srun -w n1 true").fails().stderr, "cannot load libpmix: /no/such");
     assert_nothing_is_left(&cluster);
 }
 

@@ -60,8 +60,11 @@ pub fn jobs(home: &CgroupHome) -> Vec<(Controller, Group)> {
         groups.retain(|job| job.name().starts_with("job_") || is_sluid(job.name()));
         groups.into_iter().map(move |job| (controller, job))
     };
-    let controllers = if is_v1(home) { &Controller::ALL[..] } else { &[Controller::Freezer] };
-    controllers.iter().flat_map(in_hierarchy).collect()
+    hierarchies(home).iter().flat_map(in_hierarchy).collect()
+}
+
+pub fn hierarchies(home: &CgroupHome) -> &'static [Controller] {
+    if is_v1(home) { &Controller::ALL } else { &[Controller::Freezer] }
 }
 
 pub fn job_name(id: StepId) -> String {

@@ -26,23 +26,36 @@ pub struct PlugStack {
     pub sources: Vec<PathBuf>,
 }
 
-/// Slurm's default `PluginDir` is set when it is built. These are the usual ones.
-fn usual_folders() -> String {
-    let arch = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
-    let upstream = "/usr/lib64/slurm:/usr/lib/slurm:/usr/local/lib/slurm:/usr/local/lib64/slurm";
-    format!("/usr/lib/{arch}-linux-gnu/slurm-wlm:{upstream}")
-}
-
 pub(crate) fn folders(plugin_dir: Option<String>) -> Vec<PathBuf> {
-    let list = plugin_dir.unwrap_or_else(usual_folders);
+    let list = plugin_dir.unwrap_or_default();
     list.split(':').filter(|folder| !folder.is_empty()).map(Into::into).collect()
 }
 
 impl Config {
+    pub fn sets_plugin_dir(&self) -> bool {
+        !folders(self.settings.text("PluginDir")).is_empty()
+    }
+
+    /// Slurm's default `PluginDir` is set when it is built, so the caller has to find it.
+    pub fn default_plugin_folders(&mut self, folders: &[PathBuf]) {
+        if self.sets_plugin_dir() {
+            return;
+        }
+        self.plugin_folders = folders.into();
+        for line in &mut self.spank_lines {
+            line.paths = line.paths.pop().map(|name| candidates(name, folders)).unwrap_or_default();
+        }
+    }
+
     /// Reads plugstack.conf again.
     pub fn plug_stack_now(&self) -> Result<PlugStack, Error> {
         read(&self.plug_stack_config, &self.plugin_folders, &mut Vec::new())
     }
+}
+
+fn candidates(name: PathBuf, folders: &[PathBuf]) -> Vec<PathBuf> {
+    let within = folders.iter().filter(|_| name.is_relative()).map(|folder| folder.join(&name));
+    within.chain([name.clone()]).collect()
 }
 
 /// A missing file has no lines.
@@ -88,7 +101,7 @@ impl Stack<'_> {
                 (kind @ ("required" | "optional"), Some(file)) => {
                     self.found.lines.push(SpankLine {
                         required: kind == "required",
-                        paths: self.paths(Path::new(file)),
+                        paths: candidates(file.into(), self.folders),
                         arguments: words.map(Into::into).collect(),
                         at,
                     })
@@ -101,11 +114,6 @@ impl Stack<'_> {
             }
         }
         Ok(())
-    }
-
-    fn paths(&self, file: &Path) -> Vec<PathBuf> {
-        let folders = self.folders.iter().filter(|_| file.is_relative());
-        folders.map(|folder| folder.join(file)).chain([file.into()]).collect()
     }
 
     fn include(&mut self, pattern: &str, at: &Location, depth: usize) -> Result<(), Error> {

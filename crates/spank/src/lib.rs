@@ -23,7 +23,6 @@ mod packet;
 mod stack;
 mod state;
 mod strings;
-mod version;
 
 pub use callback::Callback;
 pub use environment::{Change, carries_option};

@@ -14,7 +14,7 @@ use crate::libslurm::Libslurm;
 use crate::linker::{address, file_of, open};
 use crate::options::Declared;
 use crate::strings::borrowed;
-use crate::version::Version;
+use slurmd_installation::Version;
 
 /// The interface has only grown since the first of these. The last is the newest release whose
 /// controller can still serve this node.

@@ -16,7 +16,7 @@ use slurmd_link::SiteSlurm;
 use crate::imports::Imports;
 use crate::linker::{address, file_of, open};
 use crate::strings::lasting;
-use crate::version::Version;
+use slurmd_installation::Version;
 
 /// Every libslurm has it, and this program does not.
 const MARK: &str = "slurm_api_version";

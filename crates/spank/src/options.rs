@@ -10,7 +10,7 @@ use crate::library::Identity;
 use crate::log::{ERROR, INFO, log};
 use crate::state::{Error, State, answer, state};
 use crate::strings::{LONGEST_TEXT, borrowed, lasting};
-use crate::version::Version;
+use slurmd_installation::Version;
 
 const LONGEST_NAME: usize = 75;
 /// Of a user's text in the log.

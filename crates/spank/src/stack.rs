@@ -15,7 +15,7 @@ use crate::options;
 use crate::packet::{Note, Refusal};
 use crate::state::{self, Call, Owner, Task, state};
 use crate::strings::Strings;
-use crate::version::Version;
+use slurmd_installation::Version;
 
 /// From this release a positive result is a failure too, and srun is told the plugin's own code.
 const OWN_FAILURE_CODES: Version = Version::release(25, 5);

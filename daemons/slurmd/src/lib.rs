@@ -14,9 +14,11 @@ mod rpc;
 #[cfg(test)]
 mod testing;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ErrorKind;
 
 use self::base::Fatal;
 pub use self::base::cli::Cli;
@@ -24,6 +26,10 @@ pub use self::base::cli::Cli;
 pub fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
+        Err(error) if error.kind() == ErrorKind::DisplayVersion => {
+            let _ = writeln!(io::stdout(), "{}", config::installation::version_line());
+            return ExitCode::SUCCESS;
+        }
         Err(error) => {
             let _ = error.print();
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };

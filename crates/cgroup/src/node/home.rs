@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{NodeCgroups, v1, v2};
+use super::{NodeCgroups, claim, v1, v2};
 use crate::Error;
 use crate::group::Group;
 
@@ -35,10 +35,11 @@ impl NodeCgroups {
         start_keeper: impl Fn() -> io::Result<u32>,
     ) -> Result<(), Error> {
         let Some(home) = &self.home else { return Ok(()) };
+        let mark = || _ = self.owner.as_ref().map(|node| claim::claim(home, node));
         let attempt = async {
             match home {
                 CgroupHome::V1 { .. } if v1::is_ready(home, self.needs) => Ok(()),
-                CgroupHome::V1 { .. } => v1::make_home(home, self.needs),
+                CgroupHome::V1 { .. } => v1::make_home(home, self.needs).map(|()| mark()),
                 CgroupHome::V2 { scope, controllers } => {
                     let scope = Group::at(scope);
                     if v2::is_ready(&scope, controllers) {
@@ -47,7 +48,7 @@ impl NodeCgroups {
                     warn!("{} was stopped or changed; making it again", scope.name());
                     let made = v2::make_scope(&scope, &self.conf, self.needs, start_keeper);
                     // The D-Bus client's state is large, and every launch would carry it.
-                    Box::pin(made).await.map(drop)
+                    Box::pin(made).await.map(|_| mark())
                 }
             }
         };

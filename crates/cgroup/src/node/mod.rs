@@ -2,6 +2,7 @@
 
 mod bounds;
 mod bus;
+mod claim;
 mod examine;
 mod home;
 mod needs;
@@ -32,6 +33,8 @@ use crate::layout::{self, Controller};
 pub struct Host<'a> {
     pub node: &'a str,
     pub hostname: &'a str,
+    /// Whether the site's build of stock puts the node's name in its paths, if that is known.
+    pub multiple_slurmd: Option<bool>,
     /// `RealMemory`.
     pub configured_memory_mib: u64,
     pub detected_memory_mib: u64,
@@ -45,8 +48,10 @@ pub struct NodeCgroups {
     needs: Needs,
     /// `None` where nothing is configured to use cgroups.
     home: Option<CgroupHome>,
-    /// The home has another node's name, which may be on this host too.
+    /// Another node may have steps in the home.
     borrowed: bool,
+    /// The mark that the home has, and gets again if it is made anew.
+    owner: Option<String>,
     remaking: Arc<home::Attempts>,
     configured_memory_mib: u64,
     detected_memory_mib: u64,
@@ -61,7 +66,7 @@ impl NodeCgroups {
         config: &Config,
         conf: CgroupConf,
         host: Host<'_>,
-        keeper: impl FnOnce() -> io::Result<u32>,
+        keeper: impl Fn() -> io::Result<u32>,
     ) -> Result<Self, Error> {
         let needs = Needs::new(config, &conf);
         let mut node = Self {
@@ -69,17 +74,18 @@ impl NodeCgroups {
             needs,
             home: None,
             borrowed: false,
+            owner: None,
             remaking: Arc::default(),
             configured_memory_mib: host.configured_memory_mib,
             detected_memory_mib: host.detected_memory_mib,
         };
         let Some(setting) = needs.first() else { return Ok(node) };
-        let names = Names::new(&host);
         let (home, borrowed) = if is_v2(&node.conf, setting)? {
-            v2::prepare(&node.conf, needs, &names, keeper).await?
+            v2::prepare(&node.conf, needs, &host, keeper).await?
         } else {
-            v1::prepare(&node.conf, needs, &names)?
+            v1::prepare(&node.conf, needs, &host).await?
         };
+        node.owner = claim::owner(&home);
         (node.home, node.borrowed) = (Some(home), borrowed);
         Ok(node)
     }
@@ -125,31 +131,4 @@ fn is_v2(conf: &CgroupConf, setting: &'static str) -> Result<bool, Error> {
         _ => return Ok(v2),
     };
     Err(Error::Unusable { setting, reason })
-}
-
-/// Stock builds that let nodes share a host put the node's name in the home's, and others do not.
-struct Names<'a> {
-    node: &'a str,
-    shares_host: bool,
-    running: &'a [StepId],
-}
-
-impl<'a> Names<'a> {
-    fn new(host: &Host<'a>) -> Self {
-        Self { node: host.node, shares_host: host.node != host.hostname, running: host.running }
-    }
-
-    /// Makes a home with or without the node's name, ours first.
-    fn both(&self, home: impl Fn(Option<&str>) -> CgroupHome) -> [CgroupHome; 2] {
-        [self.shares_host, !self.shares_host].map(|named| home(named.then_some(self.node)))
-    }
-
-    /// The first home that holds a running step, and whether it may be another node's.
-    fn in_use(&self, homes: &[CgroupHome]) -> Option<(CgroupHome, bool)> {
-        let running = sweep::StepsByJob::new(self.running);
-        let is_running = |job: &Group| running.of(job).iter().any(|step| job.child(step).exists());
-        let is_used = |home| layout::jobs(home).iter().any(|(_, job)| is_running(job));
-        let (place, home) = homes.iter().enumerate().find(|(_, home)| is_used(home))?;
-        Some((home.clone(), place != 0 && self.shares_host))
-    }
 }

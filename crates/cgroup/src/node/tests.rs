@@ -28,16 +28,26 @@ fn tree(paths: &[&str]) -> TempDir {
 
 async fn prepare(
     mount: &TempDir,
-    (slurm_conf, cgroup_conf): (&str, &str),
+    settings: (&str, &str),
     hostname: &str,
+    running: &[StepId],
+) -> Result<NodeCgroups, String> {
+    prepare_as(mount, settings, ("n1", hostname, None), running).await
+}
+
+async fn prepare_as(
+    mount: &TempDir,
+    (slurm_conf, cgroup_conf): (&str, &str),
+    (node, hostname, multiple_slurmd): (&str, &str, Option<bool>),
     running: &[StepId],
 ) -> Result<NodeCgroups, String> {
     let mount = mount.path().to_str().unwrap();
     let text = format!("CgroupMountpoint={mount}\nIgnoreSystemd=yes\n{cgroup_conf}");
     let (config, conf) = configure(slurm_conf, &text);
     let host = Host {
-        node: "n1",
+        node,
         hostname,
+        multiple_slurmd,
         configured_memory_mib: 100,
         detected_memory_mib: 200,
         running,
@@ -100,6 +110,39 @@ async fn the_home_has_the_node_s_name_where_it_differs_or_running_steps_use_it()
         let node = prepare(&mount, ("", ""), hostname, running).await.unwrap();
         let expected = CgroupHome::V1 { mount: mount.path().into(), name: expected.into() };
         assert_eq!(node.home(), Some(&expected), "{hostname} {groups:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_build_names_the_home_unless_running_steps_have_one() {
+    let step = [StepId::new(7, 0)];
+    let (plain, named) =
+        ("freezer/slurm/uid_1/job_7/step_0/", "freezer/slurm_n1/uid_1/job_7/step_0/");
+    let cases: [(_, _, &[_], &[_], _); 4] = [
+        (true, "n1", &[plain], &[], "slurm_n1"),
+        (true, "n1", &[plain], &step, "slurm"),
+        (false, "n1", &[named], &[], "slurm"),
+        (false, "host", &[named], &step, "slurm_n1"),
+    ];
+    for (multiple, hostname, groups, running, expected) in cases {
+        let mount = tree(&[groups, &["freezer/tasks"]].concat());
+        let node = prepare_as(&mount, ("", ""), ("n1", hostname, Some(multiple)), running).await;
+        let expected = CgroupHome::V1 { mount: mount.path().into(), name: expected.into() };
+        assert_eq!(node.unwrap().home(), Some(&expected), "{multiple} {hostname} {groups:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_unmarked_home_with_another_node_s_step_is_not_swept() {
+    let (own, other) = ("freezer/slurm/uid_1/job_7/step_0/", "freezer/slurm/uid_1/job_8/step_0");
+    let mount = tree(&["freezer/tasks", own, &format!("{other}/")]);
+    fs::write(mount.path().join(other).join("cgroup.events"), "populated 1\n").unwrap();
+    for (running, expected) in [(&[StepId::new(7, 0)][..], "slurm"), (&[], "slurm_n1")] {
+        let node = prepare_as(&mount, ("", ""), ("n1", "n1", Some(false)), running).await.unwrap();
+        let expected = CgroupHome::V1 { mount: mount.path().into(), name: expected.into() };
+        assert_eq!(node.home(), Some(&expected));
+        assert!(node.sweep(running).await.is_empty());
+        assert!(mount.path().join(other).exists());
     }
 }
 

@@ -3,24 +3,23 @@
 use slurmd_conf::CgroupConf;
 use slurmd_link::CgroupHome;
 
-use super::Names;
+use super::Host;
+use super::claim::{self, Homes};
 use super::needs::{self, Needs, defeats};
 use crate::Error;
 use crate::group::Group;
 use crate::layout::{Controller, SYSTEM, base};
 
-pub fn prepare(
+pub async fn prepare(
     conf: &CgroupConf,
     needs: Needs,
-    names: &Names,
+    host: &Host<'_>,
 ) -> Result<(CgroupHome, bool), Error> {
-    let homes = names.both(|node| CgroupHome::V1 {
+    let homes = Homes::new(host, |node| CgroupHome::V1 {
         mount: conf.mountpoint.clone().into(),
         name: node.map_or("slurm".into(), |node| format!("slurm_{node}")),
     });
-    let (home, borrowed) = names.in_use(&homes).unwrap_or((homes[0].clone(), false));
-    make_home(&home, needs)?;
-    Ok((home, borrowed))
+    claim::settle(host, &[homes], async |home| make_home(home, needs).map(|()| home.clone())).await
 }
 
 pub fn is_ready(home: &CgroupHome, needs: Needs) -> bool {

@@ -7,8 +7,9 @@ use slurmd_conf::CgroupConf;
 use slurmd_link::CgroupHome;
 use tracing::warn;
 
+use super::claim::{self, Homes};
 use super::needs::{self, Needs, defeats};
-use super::{Names, systemd};
+use super::{Host, systemd};
 use crate::Error;
 use crate::devices::deny_v2;
 use crate::group::Group;
@@ -20,24 +21,25 @@ const STANDARD_CONTROLLERS: [&str; 3] = ["cpuset", "memory", "cpu"];
 pub async fn prepare(
     conf: &CgroupConf,
     needs: Needs,
-    names: &Names<'_>,
-    keeper: impl FnOnce() -> io::Result<u32>,
+    host: &Host<'_>,
+    keeper: impl Fn() -> io::Result<u32>,
 ) -> Result<(CgroupHome, bool), Error> {
     let mount = Group::at(&conf.mountpoint);
     let roots = roots(conf, &mount);
     let homes_in = |root: &Group| {
-        names.both(|node| {
+        Homes::new(host, |node| {
             let unit = node.map_or(SCOPE.into(), |node| format!("{node}_{SCOPE}"));
             let scope = root.child(slice_path(&conf.slice)).child(unit);
             CgroupHome::V2 { scope: scope.0.into(), controllers: Vec::new() }
         })
     };
-    let ours = homes_in(writable(&roots));
-    let homes: Vec<_> = ours.iter().cloned().chain(roots.iter().flat_map(homes_in)).collect();
-    let (home, borrowed) = names.in_use(&homes).unwrap_or((ours[0].clone(), false));
-    let scope = base(&home, Controller::Freezer);
-    let controllers = make_scope(&scope, conf, needs, keeper).await?;
-    Ok((CgroupHome::V2 { scope: scope.0.into(), controllers }, borrowed))
+    let places: Vec<_> = [writable(&roots)].into_iter().chain(&roots).map(homes_in).collect();
+    let make = async |home: &CgroupHome| {
+        let scope = base(home, Controller::Freezer);
+        let controllers = make_scope(&scope, conf, needs, &keeper).await?;
+        Ok(CgroupHome::V2 { scope: scope.0.into(), controllers })
+    };
+    claim::settle(host, &places, make).await
 }
 
 /// Whether the scope is as [`make_scope`] left it.

@@ -123,7 +123,7 @@ pub struct Config {
     /// `PlugStackConfig`, or plugstack.conf beside slurm.conf. It need not exist.
     pub plug_stack_config: PathBuf,
     pub spank_lines: Vec<SpankLine>,
-    /// `PluginDir`, or the usual ones.
+    /// `PluginDir`, or else what `default_plugin_folders` was given.
     pub plugin_folders: Vec<PathBuf>,
 
     /// The limit on virtual memory, in percent of the job's real memory. Zero is none.

@@ -37,8 +37,8 @@ pub fn hardware(parameters: Option<&str>) -> Result<(), Fatal> {
 
 pub fn gres(cli: &Cli) -> Result<(), Fatal> {
     let folder = runtime::start_folder();
-    let source = Source::choose(cli, &folder)?;
     runtime::block_on(async {
+        let source = Source::choose(cli, &folder).await?;
         let setup = Setup::load(cli, &folder, &configless::locate(&source, cli).await?).await?;
         let release =
             Release::new(setup.pinned.or_else(|| remembered(&setup)).unwrap_or(Version::NEWEST));

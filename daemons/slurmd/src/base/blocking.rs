@@ -30,6 +30,8 @@ pub enum Subject {
     Configuration(PathBuf),
     Host(String),
     User(u32),
+    /// The files of the site's own Slurm.
+    Installation,
     Devices,
     Processes,
 }
@@ -44,6 +46,7 @@ impl fmt::Display for Subject {
             },
             Self::Host(name) => write!(f, "the look-up of the host {name}"),
             Self::User(uid) => write!(f, "the look-up of uid {uid}"),
+            Self::Installation => f.write_str("the search for the installed Slurm"),
             Self::Devices => f.write_str("the search for GRES devices"),
             Self::Processes => f.write_str("/proc"),
         }
@@ -125,7 +128,10 @@ pub fn overdue_path() -> Option<Subject> {
         |queue: &Queue| queue.busy_since.borrow().is_some_and(|it| it.elapsed() >= BRIEF);
     QUEUES.with_borrow(|queues| {
         let mut overdue = queues.iter().filter(|(_, queue)| is_overdue(queue)).map(|(it, _)| it);
-        overdue.find(|it| matches!(it, Subject::Path(_) | Subject::Configuration(_))).cloned()
+        let is_file = |it: &&Subject| {
+            matches!(it, Subject::Path(_) | Subject::Configuration(_) | Subject::Installation)
+        };
+        overdue.find(is_file).cloned()
     })
 }
 

@@ -9,7 +9,7 @@ use clap::{ArgAction, ArgGroup, Parser};
 #[command(
     name = "slurmd",
     display_name = "slurmd-rs",
-    version = concat!(env!("CARGO_PKG_VERSION"), " (Slurm 22.05 to 26.05)"),
+    version,
     args_override_self = true,
     infer_long_args = true,
     // The flags that print a report in place of starting the daemon.
@@ -36,7 +36,7 @@ pub struct Cli {
     #[arg(short = 'D')]
     pub foreground: bool,
 
-    /// Read this configuration [default: $SLURM_CONF, else /etc/slurm/slurm.conf]
+    /// Read this configuration [default: $SLURM_CONF, else the installed Slurm's]
     #[arg(short = 'f', value_name = "FILE")]
     pub config: Option<PathBuf>,
 

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use slurmd_auth::{Backend, KeyError, KeyFiles, Signer};
 use slurmd_conf::{AuthInfo, AuthType, Config};
+use slurmd_installation::Installation;
 
 use super::hardware;
-use super::source::{CACHE_FOLDER, DEFAULT_CONFIGS};
+use super::source::CACHE_FOLDER;
 
 pub const PUBLIC_SACK_SOCKET: &str = "/run/slurm/sack.socket";
 
@@ -20,13 +21,13 @@ pub struct Authentication {
 
 impl Authentication {
     /// Blocks on the key file.
-    pub fn load(config: &Config) -> Result<Self, KeyError> {
+    pub fn load(config: &Config, installation: &Installation) -> Result<Self, KeyError> {
         let keyed_messages =
             config.auth_type == AuthType::Slurm || KeyFiles::named_in_environment();
         let keyed_credentials = config.cred_type == AuthType::Slurm;
         let (info, cluster) = (&config.auth_info, Some(config.cluster_name.clone()));
         let signer = (keyed_messages || keyed_credentials)
-            .then(|| signer(&key_folders(&config.path), info, cluster))
+            .then(|| signer(&key_folders(&config.path, installation), info, cluster))
             .transpose()?;
         let backend =
             |keyed| signer.clone().filter(|_| keyed).map_or_else(|| munge(info), Backend::Slurm);
@@ -60,8 +61,11 @@ impl Authentication {
 
 /// The ways to ask a controller for the configuration, the likeliest first. Blocks.
 #[expect(clippy::disallowed_methods, reason = "its caller has a thread for it")]
-pub fn without_config(info: &AuthInfo) -> Vec<Result<Backend, KeyError>> {
-    let keyed = signer(&local_folders(), info, None).map(Backend::Slurm);
+pub fn without_config(
+    info: &AuthInfo,
+    installation: &Installation,
+) -> Vec<Result<Backend, KeyError>> {
+    let keyed = signer(&local_folders(installation), info, None).map(Backend::Slurm);
     match keyed {
         _ if KeyFiles::named_in_environment() => vec![keyed],
         // Its error is for the site that has no MUNGE and forgot the key.
@@ -95,16 +99,17 @@ fn signer(
 }
 
 /// The key lies beside slurm.conf, but no controller hands it out.
-fn key_folders(slurm_conf: &Path) -> Vec<PathBuf> {
+fn key_folders(slurm_conf: &Path, installation: &Installation) -> Vec<PathBuf> {
     let beside = slurm_conf.with_file_name("");
-    let mut folders = if beside.ends_with(CACHE_FOLDER) { local_folders() } else { Vec::new() };
+    let mut folders =
+        if beside.ends_with(CACHE_FOLDER) { local_folders(installation) } else { Vec::new() };
     folders.push(beside);
     folders
 }
 
 /// Where a slurm.conf would be.
-fn local_folders() -> Vec<PathBuf> {
+fn local_folders(installation: &Installation) -> Vec<PathBuf> {
     let named = env::var_os("SLURM_CONF").map(PathBuf::from);
-    let files = named.into_iter().chain(DEFAULT_CONFIGS.map(PathBuf::from));
+    let files = named.into_iter().chain(installation.configs.iter().cloned());
     files.map(|file| file.with_file_name("")).collect()
 }

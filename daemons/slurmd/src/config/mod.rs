@@ -3,6 +3,7 @@
 pub mod authentication;
 pub mod dynamic;
 pub mod hardware;
+pub mod installation;
 pub mod logging;
 mod resources;
 mod setup;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::unistd::{Uid, User};
 use slurmd_auth::Suite;
 use slurmd_conf::{CgroupConf, Config, HashPlugin, Helpers, JobContainer, Loaded, Severity};
+use slurmd_installation::Installation;
 use slurmd_launch::Host;
 use slurmd_link::{AuthSettings, ControllerSettings, Settings};
 use slurmd_placement::Topology;
@@ -20,6 +21,7 @@ use tracing::warn;
 use super::authentication::{self, Authentication};
 use super::dynamic::OwnNode;
 use super::hardware;
+use super::installation::{self, Search};
 use super::logging::{self, Debugging};
 use super::resources::Resources;
 use crate::base::blocking::{self, BRIEF, Subject};
@@ -30,10 +32,11 @@ use crate::base::{Fatal, OrFatal, names};
 /// Well above a launch with Slurm's largest usual script, environment and host lists.
 const LONGEST_REQUEST: u32 = 128 << 20;
 /// For all files, and a first look at the devices.
-const LOAD_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const LOAD_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Setup {
     pub config: Config,
+    pub installation: Arc<Installation>,
     pub node: slurmd_conf::Node,
     pub authentication: Authentication,
     pub helpers: Helpers,
@@ -58,14 +61,15 @@ impl Setup {
     /// Relative paths start from `folder`.
     pub async fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Arc<Self>, Fatal> {
         let subject = Subject::Configuration(path.into());
-        let (cli, folder, path) = (cli.clone(), folder.to_owned(), path.to_owned());
-        let read = move || Self::read(&cli, &folder, &path);
+        let (loaded, search) = installation::load_config(path).await?;
+        let (cli, folder) = (cli.clone(), folder.to_owned());
+        let read = move || Self::read(&cli, &folder, loaded, search);
         blocking::run(subject, LOAD_PATIENCE, read).await?.map(Arc::new)
     }
 
     /// Blocks, on files and on name services.
-    fn read(cli: &Cli, folder: &Path, path: &Path) -> Result<Self, Fatal> {
-        let Loaded { config, mut warnings } = Config::load(path)?;
+    fn read(cli: &Cli, folder: &Path, loaded: Loaded, search: Search) -> Result<Self, Fatal> {
+        let Loaded { config, mut warnings } = loaded;
         let hostname = hardware::short_hostname();
         let listed = || find_node(&config, cli.node.as_deref(), &hostname);
         let OwnNode { mut node, keys: dynamic_keys, spool_dir } =
@@ -96,7 +100,7 @@ impl Setup {
             )));
         }
         let slurm_uid = user_id(&config, "SlurmUser", &config.slurm_user)?;
-        let authentication = Authentication::load(&config).map_err(Fatal::new)?;
+        let authentication = Authentication::load(&config, &search.found).map_err(Fatal::new)?;
         let (cgroup_conf, more) = CgroupConf::load(&config)?;
         warnings.extend(more);
         let (mpi_conf, more) = slurmd_conf::MpiConf::load(&config)?;
@@ -124,6 +128,7 @@ impl Setup {
                 .chain(lacking.iter().map(ToString::to_string))
                 .chain(authentication.doubts(slurm_uid))
                 .collect(),
+            installation: search.found,
             authentication,
             resources,
             cgroup_conf,

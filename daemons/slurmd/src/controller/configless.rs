@@ -15,7 +15,8 @@ use crate::base::Fatal;
 use crate::base::blocking::{self, Subject};
 use crate::base::cli::Cli;
 use crate::base::log::complain;
-use crate::config::source::{DEFAULT_CONFIGS, Source, cache};
+use crate::config::installation;
+use crate::config::source::{Source, cache};
 use crate::config::{authentication, hardware};
 
 const KEY_PATIENCE: Duration = Duration::from_secs(10);
@@ -44,10 +45,16 @@ pub async fn locate(source: &Source, cli: &Cli) -> Result<PathBuf, Fatal> {
             .ok()
             .and_then(Result::ok)
             .unwrap_or(cached)),
-        None => attempt.await.map_err(|cause| {
-            let file = DEFAULT_CONFIGS[0];
-            Fatal::passing(format!("there is no {file}, and none from the controller: {cause}"))
-        }),
+        None => match attempt.await {
+            Ok(path) => Ok(path),
+            Err(cause) => {
+                let file = installation::find().await.configs.first().cloned().unwrap_or_default();
+                let file = file.display();
+                Err(Fatal::passing(format!(
+                    "there is no {file}, and none from the controller: {cause}"
+                )))
+            }
+        },
     }
 }
 
@@ -64,9 +71,11 @@ pub async fn copy_to(source: &Source, folder: &Path) -> Result<PathBuf, String> 
 /// Only the configuration says which `AuthType` the controller wants, so each that may be is tried.
 async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<ConfigFiles, String> {
     let mut causes = Vec::new();
-    let (subject, info) = (Subject::Path("slurm.key".into()), info.clone());
+    let (subject, mut info) = (Subject::Path("slurm.key".into()), info.clone());
+    let found = installation::find().await;
+    installation::default_socket(&mut info, &found);
     let backends =
-        blocking::run(subject, KEY_PATIENCE, move || authentication::without_config(&info));
+        blocking::run(subject, KEY_PATIENCE, move || authentication::without_config(&info, &found));
     for backend in backends.await.map_err(|hung| hung.to_string())? {
         let outcome = match backend {
             Ok(backend) => {

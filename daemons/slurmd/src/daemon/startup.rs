@@ -37,9 +37,9 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
     let start_folder = runtime::start_folder();
     let binary = SlurmdBinary::find().or_fatal("cannot find slurmd's own file")?;
     let stepd = cli.stepd_path(&start_folder, &binary.path);
-    let source = Source::choose(&cli, &start_folder)?;
     if env::var_os(TRIAL).is_some() {
         let trial = block_on(async {
+            let source = Source::choose(&cli, &start_folder).await?;
             Setup::load(&cli, &start_folder, &source.at_hand().unwrap_or_default()).await?;
             StepdBinary::open(stepd, None).await
         });
@@ -63,8 +63,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         };
         // A stock slurmd that hands over serves nothing until we have taken over or failed.
         let may_wait = predecessor.is_none();
-        let (source, setup) =
-            first_setup(&cli, &start_folder, source, may_wait, &mut waiting).await?;
+        let (source, setup) = first_setup(&cli, &start_folder, may_wait, &mut waiting).await?;
         let setup = future::settle(&cli, &start_folder, setup, waiting).await?;
         let address = setup.listen_address().await?;
         logging::configure(&cli, &setup, true);
@@ -121,15 +120,18 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
 async fn first_setup(
     cli: &Cli,
     folder: &Path,
-    mut source: Source,
     may_wait: bool,
     mut waiting: impl FnMut(),
 ) -> Result<(Source, Arc<Setup>), Fatal> {
     let mut pauses = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
     let mut said = String::new();
     loop {
-        let attempt =
-            async { Setup::load(cli, folder, &configless::locate(&source, cli).await?).await };
+        let attempt = async {
+            // Without a slurm.conf the node seems configless, but its directory may be mounted late.
+            let source = Source::choose(cli, folder).await?;
+            let setup = Setup::load(cli, folder, &configless::locate(&source, cli).await?).await?;
+            Ok((source, setup))
+        };
         match attempt.await {
             Err(Fatal { text, may_pass: true }) if may_wait && text != said => {
                 error!("waiting for a configuration: {text}");
@@ -140,12 +142,10 @@ async fn first_setup(
             Err(Fatal { may_pass: true, .. }) if may_wait => {}
             loaded => {
                 waits::end(Awaited::Configuration);
-                return Ok((source, loaded?));
+                return loaded;
             }
         }
         tokio::time::sleep(pauses.next_delay()).await;
-        // Without a slurm.conf the node seemed configless, but its directory may be mounted late.
-        source = Source::choose(cli, folder)?;
     }
 }
 

@@ -19,6 +19,7 @@ pub async fn prepare(setup: &Setup, stepd: &StepdBinary) -> Result<NodeCgroups, 
     let host = slurmd_cgroup::Host {
         node: &setup.node.name,
         hostname: &setup.hostname,
+        multiple_slurmd: setup.installation.multiple_slurmd(),
         configured_memory_mib: setup.node.hardware.real_memory_mib,
         detected_memory_mib: Vitals::now().real_memory_mb,
         running: &running.unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use slurmd_conf::{Config, NodeKind, Severity};
+use slurmd_conf::{NodeKind, Severity};
 use tempfile::TempDir;
 
 use super::report::Report;
@@ -11,7 +11,7 @@ use super::report::Subject::{self, Authentication, Features};
 use crate::base::Fatal;
 use crate::base::cli::Cli;
 use crate::config::source::{CACHE_FOLDER, Source};
-use crate::config::{Setup, authentication};
+use crate::config::{Setup, authentication, installation};
 use crate::controller::configless;
 
 const CONFIG: Subject = Subject::Config;
@@ -24,6 +24,7 @@ pub struct Place {
 
 pub async fn locate(cli: &Cli, folder: &Path, report: &mut Report) -> Option<Place> {
     let source = Source::choose(cli, folder)
+        .await
         .map_err(|cause| report.problem(CONFIG, cause).advise("Correct slurmd's options."))
         .ok()?;
     let at_hand = source.at_hand().map(|path| Place { path, _folder: None });
@@ -58,10 +59,11 @@ pub async fn load(
     path: &Path,
     report: &mut Report,
 ) -> Option<Arc<Setup>> {
-    let config = match Config::load(path) {
-        Ok(loaded) => loaded.config,
-        Err(cause) => return unusable(report, cause.into()),
+    let (config, search) = match installation::load_config(path).await {
+        Ok((loaded, search)) => (loaded.config, search),
+        Err(cause) => return unusable(report, cause),
     };
+    super::installation::examine(&config, &search, report);
     let mut said = Vec::new();
     for lack in config.unsupported() {
         let stops = lack.severity == Severity::Refuse;
@@ -77,7 +79,7 @@ pub async fn load(
         report.problem(Features, format!("{feature} is not supported")).advise(advice);
     }
     report.otherwise_ok(Features, "all that is configured is supported");
-    if let Err(cause) = authentication::Authentication::load(&config) {
+    if let Err(cause) = authentication::Authentication::load(&config, &search.found) {
         let advice = "Copy the controller's key here, for root or SlurmUser alone; check as root.";
         report.problem(Authentication, cause).advise(advice);
         return nothing_more(report);

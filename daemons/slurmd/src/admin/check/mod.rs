@@ -5,6 +5,7 @@
 mod cluster;
 mod configuration;
 mod host;
+mod installation;
 mod machine;
 mod plugins;
 mod report;

@@ -9,6 +9,7 @@ use super::report::Subject::Plugins;
 use crate::base::binary::StepdBinary;
 use crate::base::programs;
 use crate::config::Setup;
+use crate::features::mpi::libpmix_variable;
 use crate::features::spank::trial;
 
 const XAUTH: &str = "/usr/bin/xauth";
@@ -67,7 +68,9 @@ async fn spank(setup: &Setup, stepd: &StepdBinary, report: &mut Report) {
 
 /// Most sites that never asked for PMIx do not have it.
 async fn pmix(setup: &Setup, stepd: &StepdBinary, report: &mut Report) {
-    let said = programs::output(stepd.command().args(["pmix", "--try"])).await;
+    let said =
+        programs::output(stepd.command().args(["pmix", "--try"]).envs(libpmix_variable(setup)))
+            .await;
     let said = said.unwrap_or_else(|cause| format!("cannot try libpmix: {cause}"));
     let default = setup.config.plugins.mpi_default.as_ref();
     if said.starts_with("PMIx ") {

@@ -13,6 +13,7 @@ use crate::base::Fatal;
 #[serde(rename_all = "lowercase")]
 pub enum Subject {
     Config,
+    Installation,
     Features,
     Hardware,
     Authentication,

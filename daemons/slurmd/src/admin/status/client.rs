@@ -82,9 +82,9 @@ fn has_the_job(report: Report, job: Option<u32>) -> Result<Report, Trouble> {
     Err(TroubleKind::NoSuchJob.because(format!("this node knows of no job {job}{whose}")))
 }
 
-fn home(cli: &Cli) -> Result<Home, Fatal> {
+async fn home(cli: &Cli) -> Result<Home, Fatal> {
     let folder = runtime::start_folder();
-    let path = Source::choose(cli, &folder)?.at_hand();
+    let path = Source::choose(cli, &folder).await?.at_hand();
     let config = Config::load(&path.ok_or_else(|| Fatal::new("there is no slurm.conf"))?)?.config;
     let node = find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;
     let pid_file = folder.join(config.pid_file.expand(&node.name, &node.hostname));
@@ -92,7 +92,7 @@ fn home(cli: &Cli) -> Result<Home, Fatal> {
 }
 
 async fn find(cli: &Cli) -> Result<Report, Trouble> {
-    let (home, question) = (home(cli), Question { job: cli.job });
+    let (home, question) = (home(cli).await, Question { job: cli.job });
     let own = home.iter().map(|home| (socket::beside(&home.pid_file), true));
     let sockets: Vec<_> = own.chain([(socket::by_flags(cli), false)]).collect();
     let started = Instant::now();

@@ -17,12 +17,12 @@ use slurmd_rpc::ControllerAddress;
 pub use self::cache::FOLDER_NAME as CACHE_FOLDER;
 use self::server::Server;
 use self::servers::Servers;
+use super::installation;
+use super::setup::LOAD_PATIENCE;
+use crate::base::blocking::{self, Subject};
 use crate::base::cli::Cli;
 use crate::base::handover::CONF_CACHE;
 use crate::base::{Fatal, OrFatal};
-
-/// Where Debian and the RPMs keep it, then SchedMD's default for a build from source.
-pub const DEFAULT_CONFIGS: [&str; 2] = ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf"];
 
 pub enum Source {
     File(PathBuf),
@@ -36,14 +36,13 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn choose(cli: &Cli, folder: &Path) -> Result<Self, Fatal> {
+    pub async fn choose(cli: &Cli, folder: &Path) -> Result<Self, Fatal> {
         let named = cli.config.clone().or_else(|| env::var_os("SLURM_CONF").map(Into::into));
-        let local = named
-            .or_else(|| DEFAULT_CONFIGS.into_iter().map(PathBuf::from).find(|path| path.exists()));
-        if let Some(path) =
-            local.filter(|_| cli.conf_server.is_none() && env::var_os(CONF_CACHE).is_none())
-        {
-            return Ok(Self::File(folder.join(path)));
+        if cli.conf_server.is_none() && env::var_os(CONF_CACHE).is_none() {
+            let local = if named.is_some() { named } else { default_config().await? };
+            if let Some(path) = local {
+                return Ok(Self::File(folder.join(path)));
+            }
         }
         let servers = match env::var("SLURM_CONF_SERVER").ok().or(cli.conf_server.clone()) {
             Some(list) => Servers::Listed(Server::parse_list(&list).map_err(Fatal::new)?),
@@ -68,4 +67,15 @@ impl Source {
             Self::Controller { .. } => cache::existing(env::var_os(CONF_CACHE).map(Into::into)),
         }
     }
+}
+
+/// One that hangs is waited for, since a later one may be another cluster's.
+async fn default_config() -> Result<Option<PathBuf>, Fatal> {
+    for path in &installation::find().await.configs {
+        let file = path.clone();
+        if blocking::run(Subject::Path(path.clone()), LOAD_PATIENCE, move || file.exists()).await? {
+            return Ok(Some(path.clone()));
+        }
+    }
+    Ok(None)
 }

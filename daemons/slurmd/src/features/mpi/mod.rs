@@ -7,6 +7,7 @@ use slurmd_launch::{Host, LaunchError};
 use slurmd_link::{Mpi, MpiNode};
 use slurmd_wire::{Credential, LaunchTasks, ReturnCode, mpi_plugin};
 
+pub use self::pmix::{LIBPMIX_VARIABLE, libpmix_variable};
 use crate::base::LaunchFailure;
 use crate::config::Setup;
 use crate::controller::Peers;

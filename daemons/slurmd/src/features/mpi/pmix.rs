@@ -1,6 +1,7 @@
 //! A PMIx step's settings: mpi.conf, and the job's variables that override it.
 
 use std::collections::HashMap;
+use std::env;
 use std::ffi::OsStr;
 use std::time::Duration;
 
@@ -12,6 +13,14 @@ use slurmd_wire::LaunchTasks;
 use crate::config::Setup;
 
 const TRANSPORT_KEY: &str = "OMPI_MCA_orte_precondition_transports";
+/// Tells the process that holds libpmix where to look.
+pub const LIBPMIX_VARIABLE: &str = "SLURMD_LIBPMIX";
+
+/// `None` if slurmd has been given the variable, which its slurmstepds inherit.
+pub fn libpmix_variable(setup: &Setup) -> Option<Variable> {
+    let paths = env::join_paths(setup.installation.libpmix()).ok()?;
+    env::var_os(LIBPMIX_VARIABLE).is_none().then(|| (LIBPMIX_VARIABLE.into(), paths))
+}
 
 pub fn section(setup: &Setup, launch: &LaunchTasks, nodes: &[MpiNode]) -> Pmix {
     let (conf, config) = (&setup.mpi_conf, &setup.config);
@@ -27,7 +36,9 @@ pub fn section(setup: &Setup, launch: &LaunchTasks, nodes: &[MpiNode]) -> Pmix {
     let variable = |name: &str, value: &str| -> Variable { (name.into(), value.into()) };
 
     let site: Vec<_> = conf.environment.iter().map(|(name, value)| variable(name, value)).collect();
-    let (mut library_environment, mut task_environment) = (site.clone(), site);
+    let mut library_environment =
+        Vec::from_iter(libpmix_variable(setup).into_iter().chain(site.clone()));
+    let mut task_environment = site;
     if let Some(level) = number("PMIX_DEBUG").or((conf.debug > 0).then_some(conf.debug)) {
         library_environment.push(variable("PMIX_DEBUG", &level.to_string()));
         library_environment.push(variable("PMIX_OUTPUT_REDIRECT", "file"));

@@ -1,10 +1,10 @@
-//! The Slurm that a plugin was built for, whose behaviour it gets.
+//! The Slurm that a plugin was built for.
 
 use std::ffi::c_long;
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Version {
+pub struct Version {
     pub major: u8,
     pub minor: u8,
     pub micro: u8,
