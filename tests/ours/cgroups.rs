@@ -91,8 +91,8 @@ fn an_unkillable_task_leaves_an_administrator_s_reason() {
 }
 
 /// The sandbox's v2 tree. Beside v1 it has no controllers, but can still track and fence devices.
-fn unified_cluster() -> (Cluster, &'static str) {
-    let cluster = confined(Cluster::new(1), "");
+pub fn unified_cluster(size: u16) -> (Cluster, &'static str) {
+    let cluster = confined(Cluster::new(size), "");
     let tree = match cgroup_version() {
         CgroupVersion::V2 => "/sys/fs/cgroup",
         CgroupVersion::V1 if exists("/sys/fs/cgroup/unified") => "/sys/fs/cgroup/unified",
@@ -103,7 +103,7 @@ fn unified_cluster() -> (Cluster, &'static str) {
 }
 
 fn a_delegated_cgroup_needs_no_bus() {
-    let (cluster, tree) = unified_cluster();
+    let (cluster, tree) = unified_cluster(1);
     root(&format!(
         "cd {tree}; mkdir given; echo {} >given/cgroup.procs
         mount --bind given given; mount -o remount,bind,ro {tree}",
@@ -118,7 +118,7 @@ fn a_delegated_cgroup_needs_no_bus() {
 }
 
 fn a_read_only_tree_is_refused_by_name() {
-    let (_cluster, tree) = unified_cluster();
+    let (_cluster, tree) = unified_cluster(1);
     root(&format!("mount -o remount,bind,ro {tree}"));
     let said = sh("slurmd -D -N n1").user("root").run().fails().stderr;
     assert_contains(&said, "ProctrackType=proctrack/cgroup cannot be applied: cannot make");

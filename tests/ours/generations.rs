@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = &[
     test!(upgrade_by_restart),
     test!(downgrade_by_restart),
     test!(upgrade_and_downgrade_by_reconfigure),
+    test!(a_job_keeps_its_cgroup_when_the_paths_change),
     test!(the_oldest_slurmd_starts_new_stepds),
     test!(the_oldest_slurmd_starts_a_burst_without_a_spawner),
     test!(a_new_slurmd_starts_the_oldest_stepds),
@@ -79,6 +80,33 @@ fn upgrade_and_downgrade_by_reconfigure() {
     }
     cluster.wait_idle();
     cluster.wait_no_steps();
+}
+
+/// The oldest build leaves out the name of a node that is named after its host, and Debian's does not.
+fn a_job_keeps_its_cgroup_when_the_paths_change() {
+    const SHOW: &str =
+        "srun grep -m1 -oE '(slurm[^/]*|[^/]*scope)/(uid_[0-9]+/)?job_' /proc/self/cgroup";
+    oldest::needed();
+    let cluster = confined(Cluster::new(1), "");
+    cluster.start_controller();
+    root("hostname n1");
+    install(Daemons::Oldest);
+    cluster.start_node("n1", "");
+    for (daemons, is_named) in [(Daemons::Tested, false), (Daemons::Oldest, true)] {
+        let job = Job::submit("", &format!("{SHOW}; await go; {SHOW}; echo end"));
+        let before = job.wait_output("job_");
+        assert_eq!(before.contains("n1"), is_named, "{before}");
+        restart_into(&cluster, daemons);
+        write("go", "");
+        assert_eq!(
+            Vec::from_iter(job.wait_output("end").lines()),
+            [before.trim(), before.trim(), "end"]
+        );
+        job.wait_state("COMPLETED");
+        cluster.wait_no_steps();
+        root("rm go");
+        restart_into(&cluster, daemons);
+    }
 }
 
 /// The files are replaced, and slurmd is yet to be restarted.

@@ -2,7 +2,7 @@
 
 use slurmd_tests::*;
 
-use crate::cgroups::DeafMount;
+use crate::cgroups::{DeafMount, unified_cluster};
 use crate::check::findings;
 
 pub const TESTS: &[Test] = &[
@@ -11,6 +11,7 @@ pub const TESTS: &[Test] = &[
     test!(a_slurmd_under_a_prefix_reads_that_configuration),
     test!(a_hung_prefix_holds_up_neither_version_nor_start),
     test!(nodes_that_share_cgroups_spare_each_other),
+    test!(nodes_that_share_a_unified_tree_spare_each_other),
 ];
 
 const REMOVE_SLURM: &str = "rm /usr/lib/*/slurm-wlm/{auth_*,cgroup_v2}.so";
@@ -73,11 +74,18 @@ fn a_hung_prefix_holds_up_neither_version_nor_start() {
 }
 
 fn nodes_that_share_cgroups_spare_each_other() {
-    let cluster = confined(Cluster::new(2), "");
+    share(confined(Cluster::new(2), ""));
+}
+
+fn nodes_that_share_a_unified_tree_spare_each_other() {
+    share(unified_cluster(2).0);
+}
+
+fn share(cluster: Cluster) {
     cluster.start_controller();
     // As in a build without --enable-multiple-slurmd.
     root("sed -i 's/%s_%s[.]scope/%s-%s.scope/' /usr/lib/*/slurm-wlm/cgroup_v2.so");
-    let home = |node| out(&format!("srun -w {node} grep -m1 job_ /proc/self/cgroup"));
+    let home = |node: &str| out(&format!("srun -w {node} grep -m1 job_ /proc/self/cgroup"));
     cluster.nodes().iter().for_each(|node| cluster.start_node(node, ""));
     cluster.wait_idle();
     assert_matches(&home("n1"), "/slurm(stepd.scope)?/");

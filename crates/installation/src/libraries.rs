@@ -50,10 +50,11 @@ pub(crate) fn munge_socket(folder: Option<&Path>) -> Option<Found<PathBuf>> {
     let files = named.map(|folder| folder.join(LIBMUNGE)).chain(cached.map(Into::into));
     let mut files = files.chain(usual.map(|folder| folder.join(LIBMUNGE)));
     let mut library = files.find_map(|file| Object::open(&file))?;
-    let is_socket = |text: &str| text.starts_with('/') && !text.contains(['%', ' ']);
-    let mut paths = library.constants(is_socket);
-    // `--with-munge-socket` can give it another name than the usual one.
-    paths.sort_by_key(|path| !path.contains("sock"));
-    let socket = paths.into_iter().find(|path| path.contains("sock") || path.contains("munge"))?;
+    // The ending shows that it is whole: a compiler may split a string that is only copied.
+    let is_socket = |text: &str| {
+        let is_named = ["socket.2", "socket", ".sock"].iter().any(|ending| text.ends_with(ending));
+        text.starts_with('/') && is_named && !text.contains(['%', ' '])
+    };
+    let socket = library.constants(is_socket).into_iter().next()?;
     Some(Found::new(socket.into(), &library))
 }

@@ -23,7 +23,13 @@ thread_local! {
 
 pub struct Search {
     pub found: Arc<Installation>,
-    pub hung: Option<Hung>,
+    hung: Option<Hung>,
+}
+
+impl Search {
+    pub fn doubt(&self) -> Option<String> {
+        self.hung.as_ref().map(|hung| format!("{hung}, so default paths may be wrong"))
+    }
 }
 
 /// For when there is no configuration yet.

@@ -127,6 +127,7 @@ impl Setup {
                 .map(ToString::to_string)
                 .chain(lacking.iter().map(ToString::to_string))
                 .chain(authentication.doubts(slurm_uid))
+                .chain(search.doubt())
                 .collect(),
             installation: search.found,
             authentication,

@@ -17,16 +17,22 @@ use crate::config::Setup;
 /// The connections that the kernel holds until slurmd takes them.
 pub const BACKLOG: u32 = 4096;
 
+/// For before any file is read: the call waits for every thread, also one that a mount holds.
+pub fn drop_groups() {
+    if nix::unistd::Uid::effective().is_root()
+        && let Err(cause) = nix::unistd::setgroups(&[])
+    {
+        warn!("cannot drop supplementary groups: {}", io::Error::from(cause));
+    }
+}
+
 /// Tasks and scripts inherit most of this.
-pub async fn tune(cli: &Cli, setup: &Setup, handed_over: bool) {
+pub async fn tune(cli: &Cli, setup: &Setup) {
     let check = |what: &str, result: io::Result<()>| {
         result.unwrap_or_else(|cause| warn!("cannot {what}: {cause}"))
     };
     for name in ["CPU", "CORE", "NOFILE"] {
         check("raise a resource limit", limits::maximise(name));
-    }
-    if nix::unistd::Uid::effective().is_root() && !handed_over {
-        check("drop supplementary groups", nix::unistd::setgroups(&[]).map_err(Into::into));
     }
     if let Some(nice) = cli.nice {
         check(

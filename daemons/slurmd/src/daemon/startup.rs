@@ -51,6 +51,10 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
     let detaches = cli.detaches() && !handed_over;
     let mut starter = detaches.then(daemon::detach).transpose().or_fatal("cannot detach")?;
 
+    if !handed_over {
+        process::drop_groups();
+    }
+
     block_on(async {
         tokio::task::spawn_local(systemd::feed_watchdog());
         let mut status = StatusSockets::open(&cli, &binary).await;
@@ -71,7 +75,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         setup.log_warnings();
         let spool = open_spool(&setup)
             .or_fatal(format_args!("cannot use SlurmdSpoolDir {}", setup.spool_dir.display()))?;
-        process::tune(&cli, &setup, handed_over).await;
+        process::tune(&cli, &setup).await;
         let signals = Signals::listen().or_fatal("cannot listen for signals")?;
         let stepd = keep(StepdBinary::open(stepd, Some(spool.folder())).await?);
         let features = FeatureSet::prepare(&setup, stepd).await?;

@@ -64,7 +64,7 @@ pub async fn load(
         Err(cause) => return unusable(report, cause),
     };
     super::installation::examine(&config, &search, report);
-    let mut said = Vec::new();
+    let mut said = Vec::from_iter(search.doubt());
     for lack in config.unsupported() {
         let stops = lack.severity == Severity::Refuse;
         report.fault(stops, Features, &lack).advise(if stops {

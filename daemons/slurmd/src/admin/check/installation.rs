@@ -15,9 +15,9 @@ use crate::features::mpi::LIBPMIX_VARIABLE;
 
 pub fn examine(config: &Config, search: &Search, report: &mut Report) {
     let found = &search.found;
-    if let Some(hung) = &search.hung {
+    if let Some(doubt) = search.doubt() {
         let advice = "Repair its file system, then run `scontrol reconfigure`.";
-        report.warning(Installation, format!("{hung}, so the usual paths stand in")).advise(advice);
+        report.warning(Installation, doubt).advise(advice);
     }
     match &found.slurm {
         Some(slurm) => build(slurm, report),
