@@ -16,6 +16,7 @@ mod endings;
 mod generations;
 mod gres;
 mod hung_files;
+mod installation;
 mod interrupted_broadcast;
 mod isolation;
 mod killed_controller;
@@ -92,6 +93,7 @@ fn main() -> std::process::ExitCode {
             cgroups::TESTS,
             elastic::TESTS,
             check::TESTS,
+            installation::TESTS,
             gres::TESTS,
             isolation::TESTS,
         ],

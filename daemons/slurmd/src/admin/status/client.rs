@@ -84,10 +84,12 @@ fn has_the_job(report: Report, job: Option<u32>) -> Result<Report, Trouble> {
     Err(TroubleKind::NoSuchJob.because(format!("this node knows of no job {job}{whose}")))
 }
 
-fn home(cli: &Cli) -> Result<Home, Fatal> {
+async fn home(cli: &Cli) -> Result<Home, Fatal> {
     let folder = runtime::start_folder();
-    let path = Source::choose(cli, &folder)?.at_hand();
-    let config = Config::load(&path.ok_or_else(|| Fatal::new("there is no slurm.conf"))?)?.config;
+    let path = Source::choose(cli, &folder).await?.at_hand();
+    let path = path.ok_or_else(|| Fatal::new("there is no slurm.conf"))?;
+    let subject = Subject::Configuration(path.clone());
+    let config = blocking::run(subject, CONFIG_PATIENCE, move || Config::load(path)).await??.config;
     let node = find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;
     let pid_file = folder.join(config.pid_file.expand(&node.name, &node.hostname));
     Ok(Home { node: node.name, pid_file, port: node.port })
@@ -95,10 +97,9 @@ fn home(cli: &Cli) -> Result<Home, Fatal> {
 
 async fn find(cli: &Cli) -> Result<Report, Trouble> {
     // Its directory may be the very thing that hangs, and the daemon can name that.
-    let (own, subject) = (cli.clone(), Subject::Configuration("slurm.conf".into()));
-    let home = blocking::run(subject, CONFIG_PATIENCE, move || home(&own)).await;
-    let (home, question) =
-        (home.unwrap_or_else(|hung| Err(hung.into())), Question { job: cli.job });
+    let late = |_| Err(Fatal::passing("the configuration does not answer"));
+    let home = timeout(CONFIG_PATIENCE, home(cli)).await.unwrap_or_else(late);
+    let question = Question { job: cli.job };
     let own = home.iter().map(|home| (socket::beside(&home.pid_file), true));
     let sockets: Vec<_> = own.chain([(socket::by_flags(cli), false)]).collect();
     let started = Instant::now();
