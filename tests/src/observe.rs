@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -65,14 +66,20 @@ pub fn until_not_awaited(daemon: &str, kind: &str) {
     crate::until_eq(|| waits(daemon, kind), Ok::<_, String>(Vec::new()));
 }
 
+#[track_caller]
+pub(crate) fn http(address: (&str, u16), request: &str) -> String {
+    let mut stream = TcpStream::connect(address).expect("connect");
+    stream.set_read_timeout(Some(Duration::from_secs(60))).expect("set a timeout");
+    let mut answer = Vec::new();
+    let _ = stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut answer));
+    String::from_utf8_lossy(&answer).into_owned()
+}
+
 impl Cluster {
     /// All that the node's port answers, if anything.
     #[track_caller]
     pub fn http(&self, node: &str, request: &str) -> String {
-        let mut stream = TcpStream::connect(("127.0.0.1", self.port(node))).expect("connect");
-        let mut answer = Vec::new();
-        let _ = stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut answer));
-        String::from_utf8_lossy(&answer).into_owned()
+        http(("127.0.0.1", self.port(node)), request)
     }
 
     #[track_caller]

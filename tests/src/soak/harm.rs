@@ -103,7 +103,7 @@ impl Harm {
             share.hang();
             let needs_tmp_fs = spawn(&format!("SLURMD_NODENAME={node} scontrol show slurmd"));
             sleep(length);
-            root(&format!("slurmd --status -N {node}"));
+            site.expect_answer(node);
             share.recover();
             needs_tmp_fs.wait();
         };

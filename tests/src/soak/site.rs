@@ -91,6 +91,11 @@ impl Site {
         root(&format!("{join} nsenter --net=/run/netns/{node} {clock} slurmd -N {node}"));
     }
 
+    pub fn expect_answer(&self, node: &str) {
+        let address = (&*node.replace('n', "10.9.0."), self.cluster.port(node));
+        assert_contains(&observe::http(address, "GET /healthz HTTP/1.1\r\n\r\n"), " 204 ");
+    }
+
     pub fn start_controller(&self) {
         match self.has_newer_controller.get() {
             true => self.cluster.start_controller_of(NEWER),
