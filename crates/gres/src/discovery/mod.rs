@@ -1,5 +1,6 @@
 //! Looks at the machine: device files, and the GPUs that a driver reports.
 
+mod locality;
 mod nvidia;
 mod nvml;
 mod nvml_library;

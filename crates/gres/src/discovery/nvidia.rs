@@ -4,9 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use slurmd_placement::IdSet;
-
-use super::{model, read};
+use super::{locality, model, read};
 use crate::Cpus;
 use crate::detected::Gpu;
 
@@ -21,8 +19,8 @@ pub(super) fn gpus(root: &Path, problems: &mut Vec<String>) -> Result<Vec<Gpu>, 
     }
     let mut gpus = Vec::new();
     for address in addresses {
-        let cpu_list = root.join("sys/bus/pci/drivers/nvidia").join(&address).join("local_cpulist");
-        let cpus = cpus(&cpu_list).map_err(|problem| problems.push(problem)).unwrap_or_default();
+        let cpus = locality::near(root, &address.to_string_lossy());
+        let cpus = cpus.map_err(|problem| problems.push(problem)).unwrap_or_default();
         match gpu(&folder.join(&address).join("information"), cpus) {
             Ok(gpu) => gpus.push(gpu),
             Err(problem) => problems.push(problem),
@@ -45,9 +43,4 @@ fn gpu(information: &Path, cpus: Cpus) -> Result<Gpu, String> {
         cpus,
         ..Gpu::default()
     })
-}
-
-fn cpus(path: &Path) -> Result<Cpus, String> {
-    let cpus = read(path)?.trim().parse::<IdSet>();
-    Ok(cpus.map_err(|_| format!("{} is not a list of CPUs", path.display()))?.iter().collect())
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 use slurmd_release::Release;
 
 use super::nvml_library::{Handle, Nvml};
-use super::{model, read};
+use super::{locality, model, read};
+use crate::Cpus;
 use crate::detected::Gpu;
 
 /// More than any GPU has. The library refuses the numbers of links that do not exist.
@@ -30,7 +31,14 @@ pub(super) fn gpus(
     let survey = Survey { nvml: &nvml, root, release, addresses };
     let mut gpus = Vec::new();
     for (index, handle) in handles.into_iter().enumerate() {
-        let found = handle.map_or_else(|error| vec![Err(error)], |gpu| survey.parts(gpu, index));
+        let parts = |gpu| {
+            let cpus = survey.cpus(gpu).unwrap_or_else(|cause| {
+                problems.push(format!("GPU {index} is taken to be near every core: {cause}"));
+                Cpus::new()
+            });
+            survey.parts(gpu, index, cpus)
+        };
+        let found = handle.map_or_else(|error| vec![Err(error)], parts);
         for part in found {
             match part {
                 Ok(gpu) => gpus.push(gpu),
@@ -50,9 +58,14 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
+    fn cpus(&self, handle: Handle) -> Result<Cpus, String> {
+        let Ok(seen) = handle.cpus() else { return Ok(Cpus::new()) };
+        locality::complete(self.root, &handle.address().unwrap_or_default(), seen)
+    }
+
     /// The GPU's MIG instances, or else the GPU itself.
-    fn parts(&self, handle: Handle, index: usize) -> Vec<Result<Gpu, String>> {
-        let (minor, whole) = match self.whole(handle, index) {
+    fn parts(&self, handle: Handle, index: usize, cpus: Cpus) -> Vec<Result<Gpu, String>> {
+        let (minor, whole) = match self.whole(handle, index, cpus) {
             Ok(found) => found,
             Err(cause) => return vec![Err(cause)],
         };
@@ -73,7 +86,7 @@ impl Survey<'_> {
         instances.iter().enumerate().map(part).collect()
     }
 
-    fn whole(&self, handle: Handle, index: usize) -> Result<(u32, Gpu), String> {
+    fn whole(&self, handle: Handle, index: usize, cpus: Cpus) -> Result<(u32, Gpu), String> {
         let minor = handle.minor()?;
         let peers: Vec<_> = (0..MOST_LINKS).filter_map(|link| handle.peer(link)).collect();
         let links = self.addresses.iter().enumerate().map(|(other, address)| {
@@ -84,7 +97,7 @@ impl Survey<'_> {
             model: model(&handle.name()?),
             paths: vec![format!("/dev/nvidia{minor}")],
             uuid: Some(handle.uuid()?),
-            cpus: handle.cpus().unwrap_or_default(),
+            cpus,
             links: links.collect(),
             is_mig: false,
         };
