@@ -30,6 +30,7 @@ mod signals;
 mod slurm_auth;
 mod spank;
 mod ssh;
+mod start;
 mod stdio;
 mod step_options;
 mod steps;
@@ -60,6 +61,7 @@ fn main() -> std::process::ExitCode {
             prolog::TESTS,
             releases::TESTS,
             signals::TESTS,
+            start::TESTS,
             stdio::TESTS,
             mixed_programs::TESTS,
             step_options::TESTS,

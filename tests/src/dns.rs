@@ -7,6 +7,7 @@ use crate::{Cluster, LOGS, root, write};
 
 const SERVICE: &str = "_slurmctld._tcp.site.test";
 const A: u16 = 1;
+const AAAA: u16 = 28;
 const SRV: u16 = 33;
 const SERVER_FAILURE: u8 = 2;
 const NO_SUCH_NAME: u8 = 3;
@@ -36,6 +37,7 @@ impl Zone {
 struct State {
     zone: Zone,
     asked: usize,
+    asked_for_ipv6: usize,
 }
 
 pub struct Dns(Arc<Mutex<State>>);
@@ -46,7 +48,7 @@ impl Dns {
         let search = "search other.test site.test\noptions timeout:1 attempts:1";
         write("/etc/resolv.conf", &format!("nameserver 127.0.0.1\n{search}\n"));
         let socket = UdpSocket::bind("127.0.0.1:53").expect("bind the DNS port");
-        let dns = Self(Arc::new(Mutex::new(State { zone, asked: 0 })));
+        let dns = Self(Arc::new(Mutex::new(State { zone, ..State::default() })));
         let server = Self(Arc::clone(&dns.0));
         std::thread::spawn(move || {
             let mut query = [0; 512];
@@ -68,6 +70,16 @@ impl Dns {
         self.state().asked
     }
 
+    /// How often someone has asked for the IPv6 address of a [`host`](Self::host).
+    pub fn asked_for_ipv6(&self) -> usize {
+        self.state().asked_for_ipv6
+    }
+
+    /// The name that it has for an address.
+    pub fn host(address: Ipv4Addr) -> String {
+        format!("host{}.site.test", address.to_bits())
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().expect("a live name server")
     }
@@ -86,6 +98,7 @@ impl State {
 
         let host = name.strip_prefix("host").and_then(|rest| rest.strip_suffix(".site.test"));
         let host = host.and_then(|number| number.parse().ok()).map(Ipv4Addr::from_bits);
+        self.asked_for_ipv6 += usize::from(kind == AAAA && host.is_some());
         let (code, ttl, records) = match &self.zone {
             Zone::Silent => return None,
             Zone::Failing => (SERVER_FAILURE, 0, vec![]),

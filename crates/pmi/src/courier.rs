@@ -10,7 +10,7 @@ use std::time::Duration;
 use slurmd_auth::Reader;
 use slurmd_link::{Mpi, MpiNode};
 use slurmd_rpc::{Backoff, Client, Peer};
-use slurmd_sys::blocking::look_up;
+use slurmd_sys::names::{Families, look_up};
 use slurmd_wire::{ForwardData, Message, ReturnCode, Version};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
@@ -135,13 +135,10 @@ impl Courier {
     /// Takes a thread only for an address that is a name.
     async fn look_up(&self, node: &MpiNode) -> Result<Vec<SocketAddr>, String> {
         let (host, port) = node.address.as_ref().ok_or("its address is not known here")?;
-        let found = timeout(self.message_timeout, look_up(host, *port)).await;
-        let found = found.map_err(|_| format!("looking up {host} takes too long"))?;
         let Mpi { ipv4, ipv6, .. } = *self.layout;
-        Ok(found
-            .map_err(|error| format!("{host}: {error}"))?
-            .into_iter()
-            .filter(|address| if address.is_ipv4() { ipv4 } else { ipv6 })
-            .collect())
+        let found = look_up(host, *port, Families { ipv4, ipv6 });
+        let found = timeout(self.message_timeout, found).await;
+        let found = found.map_err(|_| format!("looking up {host} takes too long"))?;
+        found.map_err(|error| format!("{host}: {error}"))
     }
 }

@@ -1,8 +1,7 @@
 //! Answers for nss_slurm, which asks every step on the node until one knows the caller.
 
-use std::net::IpAddr;
-
 use slurmd_link::{Directory, User};
+use slurmd_sys::names::{Families, look_up};
 use slurmd_wire::Text;
 use slurmd_wire::step_socket::{GroupEntry, HostEntry, Lookup, PasswdEntry, Response};
 
@@ -56,15 +55,18 @@ impl Lookups<'_> {
     }
 
     /// Asks the resolver, on another thread, only for a node whose `NodeAddr` is a name.
-    pub async fn host(&self, mode: u32, name: &Text) -> Response {
+    pub async fn host(&self, mode: u32, name: &Text, enabled: Families) -> Response {
         let known = self.directory.hosts.iter().find(|(node, _)| Some(&**node) == name.to_str());
         let Some((_, address)) = known.filter(|_| self.from_member || mode & FOR_ANYONE != 0)
         else {
             return Response::NotHere;
         };
-        let wanted = |address: &IpAddr| mode & if address.is_ipv4() { IPV4 } else { IPV6 } != 0;
-        let addresses = slurmd_sys::blocking::look_up(address, 0).await.into_iter().flatten();
-        match addresses.map(|address| address.ip()).find(wanted) {
+        let wanted = Families {
+            ipv4: enabled.ipv4 && mode & IPV4 != 0,
+            ipv6: enabled.ipv6 && mode & IPV6 != 0,
+        };
+        let addresses = look_up(address, 0, wanted).await.unwrap_or_default();
+        match addresses.first().map(|address| address.ip()) {
             Some(address) => Response::Host(HostEntry {
                 name: name.clone(),
                 aliases: vec![name.clone()],

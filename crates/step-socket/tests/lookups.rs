@@ -71,7 +71,8 @@ async fn a_node_is_found_in_the_family_that_is_asked_for() {
         (7, "n3", true, None),
     ] {
         let lookups = Lookups { user: &user, directory: &directory, from_member };
-        let found = match lookups.host(mode, &name.into()).await {
+        let found = match lookups.host(mode, &name.into(), slurmd_sys::names::Families::BOTH).await
+        {
             Response::Host(host) => Some(host.address.to_string()),
             _ => None,
         };

@@ -3,7 +3,6 @@
 //! The runtime's own pool panics on a node that has no pid to spare. This waits for one.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -51,13 +50,4 @@ fn start_thread() -> io::Result<SyncSender<Job>> {
         }
     })?;
     Ok(sender)
-}
-
-/// Takes a thread only for a name.
-pub async fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    if let Ok(address) = host.parse::<IpAddr>() {
-        return Ok(vec![(address, port).into()]);
-    }
-    let host = (host.to_owned(), port);
-    run(move || host.to_socket_addrs().map(Vec::from_iter)).await
 }

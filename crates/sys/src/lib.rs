@@ -17,6 +17,7 @@ pub mod fork_retry;
 pub mod glob;
 pub mod limits;
 pub mod mounts;
+pub mod names;
 pub mod notices;
 pub mod pam;
 pub mod pid_file;

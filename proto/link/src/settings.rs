@@ -19,6 +19,8 @@ sections! {
         6 required hostname: String,
         /// `LogTimeFormat` asks for the time on the lines in a job's standard error.
         60 optional format_stderr: Option<()>,
+        /// Whether IPv4 and IPv6 are enabled. Without it, both are taken to be.
+        61 optional families: Option<(bool, bool)>,
     }
 }
 

@@ -33,7 +33,7 @@ impl Controllers {
         warnings: &mut Vec<Warning>,
     ) -> Result<Self, Error> {
         let listed = settings.all("SlurmctldHost").map(Controller::parse);
-        let mut hosts = listed.collect::<Result<Vec<_>, _>>()?;
+        let mut hosts = listed.collect::<Result<Vec<_>, _>>()?.concat();
         if !hosts.is_empty() {
             let old = OLD_KEYS.iter().flat_map(|&(host, address)| [host, address]);
             let old = old.filter_map(|key| settings.get(key));
@@ -67,19 +67,23 @@ fn from_old_keys(settings: &Settings) -> Result<Vec<Controller>, Error> {
 }
 
 impl Controller {
-    fn parse(setting: &Setting) -> Result<Self, Error> {
+    /// A line may name the hosts of a failover pair, which `SlurmctldAddr` then usually stands for.
+    fn parse(setting: &Setting) -> Result<Vec<Self>, Error> {
         let text = setting.value.as_str();
         let parts = text.strip_suffix(')').and_then(|text| text.split_once('('));
         let (hostname, address) = parts.unwrap_or((text, text));
         if [hostname, address].iter().any(|part| part.is_empty() || part.contains(['(', ')'])) {
             return Err(setting.error("expected HOST or HOST(ADDRESS)"));
         }
-        Self::new(hostname, address, setting)
+        let one = |address: &str| {
+            Self::new(if parts.is_some() { hostname } else { address }, address, setting)
+        };
+        address.split(',').map(one).collect()
     }
 
     fn new(hostname: &str, address: &str, source: &Setting) -> Result<Self, Error> {
         // Several names may share one address, under an outside failover manager.
-        if address.contains(',') {
+        if address.is_empty() || address.contains(',') {
             return Err(source.error("a controller needs exactly one address"));
         }
         Ok(Self { hostname: hostname.to_owned(), address: address.to_owned() })

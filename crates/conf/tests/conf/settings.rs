@@ -47,6 +47,13 @@ fn controllers_in_both_forms() {
 }
 
 #[test]
+fn a_line_may_name_several_controllers() {
+    let hosts = config("SlurmctldHost=a,b\nSlurmctldHost=c,d(vip)").controllers.hosts;
+    let seen: Vec<_> = hosts.iter().map(|host| (&*host.hostname, &*host.address)).collect();
+    assert!(seen.windows(3).any(|it| it == [("a", "a"), ("b", "b"), ("c,d", "vip")]), "{seen:?}");
+}
+
+#[test]
 fn paths_expand_the_first_of_each_mark() {
     let spool = config("SlurmdSpoolDir=/s/%h/%n/%n").spool_dir;
     assert_eq!(spool.expand("n1", "host"), Path::new("/s/host/n1/%n"));
@@ -221,7 +228,7 @@ fn what_slurm_passes_over_is_a_warning() {
 fn bad_values() {
     for (line, cause) in [
         ("SlurmctldHost=a(b", "HOST(ADDRESS)"),
-        ("SlurmctldHost=a,b", "exactly one address"),
+        ("SlurmctldHost=a,,b", "exactly one address"),
         ("SlurmctldPort=9-8", "must rise"),
         ("SlurmdPort=0", "1 to 65535"),
         ("SlurmdDebug=loud", "not one of quiet, fatal"),

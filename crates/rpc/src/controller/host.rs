@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use slurmd_auth::Reader;
-use slurmd_wire::{Message, MsgType, ReturnCode, Version};
+use slurmd_wire::{BuildInfoRequest, Message, MsgType, ReturnCode, Version};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -111,11 +111,25 @@ impl Host {
 
     async fn search_version(&self, context: Context<'_>) -> Result<Version, ControllerError> {
         let hint = context.choice.version();
-        let found = discovery::highest_accepted(hint, |version| self.accepts(context, version));
+        let found = discovery::highest_accepted(
+            hint,
+            |version| self.accepts(context, version),
+            |version| self.release(context, version),
+        );
         found.await?.ok_or_else(|| ControllerError::Refused {
             controller: self.address.name.clone(),
             version: None,
         })
+    }
+
+    async fn release(&self, context: Context<'_>, version: Version) -> Option<Version> {
+        let question = Message::BuildInfoRequest(BuildInfoRequest::default());
+        match self.deliver(context, version, &question).await {
+            Ok(Answer::Reply(Message::BuildInfo(build))) => {
+                Version::ALL.into_iter().rfind(|&release| build.is_from(release))
+            }
+            _ => None,
+        }
     }
 
     /// A ping has no effect, and even a standby answers it.

@@ -78,7 +78,9 @@ async fn concurrent_calls_share_one_discovery() {
     let controller = client(&munged, &[ctld.address], VersionChoice::Unknown);
     let (first, second) = tokio::join!(controller.call(&WORK), controller.call(&WORK));
     assert!(first.is_ok() && second.is_ok());
-    let pings = [Version::NEWEST, Version::V24_11, Version::V25_05].map(|v| (Message::Ping, v));
+    let mut pings =
+        [Version::NEWEST, Version::V24_11, Version::V25_05].map(|v| (Message::Ping, v)).to_vec();
+    pings.insert(2, (Message::BuildInfoRequest(Default::default()), Version::V24_11));
     assert_eq!(
         ctld.received(),
         [&pings[..], &[(WORK, Version::V24_11), (WORK, Version::V24_11)]].concat()

@@ -3,21 +3,25 @@
 #![expect(clippy::disallowed_methods, reason = "each call is made through `blocking`")]
 
 use std::ffi::CString;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use nix::unistd::{Gid, Uid, User, getgrouplist};
+pub use slurmd_sys::names::Families;
 
 use super::blocking::{self, Hung, Subject};
 
-/// None, if the name is unknown or its server does not answer.
-pub async fn addresses(host: &str, patience: Duration) -> Vec<IpAddr> {
+/// None, if the name is unknown or its server does not answer. An address stands for itself, whatever
+/// its family.
+pub async fn addresses(host: &str, families: Families, patience: Duration) -> Vec<IpAddr> {
     if let Ok(address) = host.parse() {
         return vec![address];
     }
-    let name = (host.to_owned(), 0);
-    let look_up = move || name.to_socket_addrs().into_iter().flatten().map(|it| it.ip()).collect();
-    blocking::run(Subject::Host(host.into()), patience, look_up).await.unwrap_or_default()
+    let name = host.to_owned();
+    let look_up = move || slurmd_sys::names::addresses(&name, families).unwrap_or_default();
+    // An unanswered question for IPv6 must not hold up the next one for IPv4.
+    let subject = Subject::Host(if families.ipv4 { host.into() } else { format!("{host} (IPv6)") });
+    blocking::run(subject, patience, look_up).await.unwrap_or_default()
 }
 
 pub async fn user(uid: u32, patience: Duration) -> Result<Option<User>, Hung> {

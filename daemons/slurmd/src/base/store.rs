@@ -1,6 +1,7 @@
 //! The spool, with the node's own record and the clock that its deadlines go by.
 
 use std::cell::{Ref, RefCell};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::time::TimeValLike;
@@ -30,6 +31,13 @@ impl Store {
         }
         node.clock_offset.get_or_insert_with(|| unix_milliseconds() - Self::uptime());
         Self { spool, has_rebooted, node: node.into() }
+    }
+
+    /// The records of the nodes that have used this `SlurmdSpoolDir`.
+    pub fn peek(spool_dir: &Path) -> impl Iterator<Item = NodeRecord> {
+        Spool::nodes(spool_dir).into_iter().filter_map(|node| {
+            Spool::open(spool_dir, &node).ok()?.load(&Self::NODE_KEY.into()).ok()?
+        })
     }
 
     /// Milliseconds since boot.

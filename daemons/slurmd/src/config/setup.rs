@@ -25,6 +25,7 @@ use super::resources::Resources;
 use crate::base::blocking::{self, BRIEF, Subject};
 use crate::base::cli::Cli;
 use crate::base::log::complain;
+use crate::base::names::Families;
 use crate::base::{Fatal, OrFatal, names};
 
 /// Well above a launch with Slurm's largest usual script, environment and host lists.
@@ -230,6 +231,7 @@ impl Setup {
             },
             log: logging::for_stepds(cli, self),
             format_stderr: config.format_stderr.then_some(()),
+            families: Some((config.communication.ipv4, config.communication.ipv6)),
         }
     }
 
@@ -282,34 +284,48 @@ impl Setup {
         }
     }
 
+    pub fn families(&self) -> Families {
+        families(&self.config)
+    }
+
     /// The addresses of a host, in the families that the cluster uses.
     pub async fn look_up(&self, host: &str) -> Vec<IpAddr> {
-        let communication = &self.config.communication;
-        let mut found = names::addresses(host, self.config.message_timeout).await;
-        found.retain(|ip| if ip.is_ipv4() { communication.ipv4 } else { communication.ipv6 });
+        let mut found = names::addresses(host, self.families(), self.config.message_timeout).await;
+        found.retain(|ip| self.families().has(*ip));
         found
     }
 }
 
+fn families(config: &Config) -> Families {
+    Families { ipv4: config.communication.ipv4, ipv6: config.communication.ipv6 }
+}
+
+/// Blocks on the name service, unless the node is named or is listed under the host's own name.
+#[expect(clippy::disallowed_methods, reason = "`Setup::load` has a thread for it")]
 pub fn find_node(
     config: &Config,
     name: Option<&str>,
     hostname: &str,
 ) -> Result<slurmd_conf::Node, Fatal> {
     let path = config.path.display();
-    match name {
-        Some(name) => config
-            .nodes
-            .by_name(name)
-            .ok_or_else(|| Fatal::new(format!("{path} has no NodeName={name}"))),
-        None => {
-            let full_name = nix::unistd::gethostname().unwrap_or_default();
-            let node = config.nodes.by_host(&[hostname, &full_name.to_string_lossy()]);
-            node.ok_or_else(|| {
-                Fatal::new(format!("{path} has no node for the host {hostname}; name one with -N"))
-            })
-        }
+    if let Some(name) = name {
+        let node = config.nodes.by_name(name);
+        return node.ok_or_else(|| Fatal::new(format!("{path} has no NodeName={name}")));
     }
+    let full_name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    let mut names = vec![hostname.to_owned(), full_name.clone()];
+    if let Some(node) = config.nodes.by_host(&names).filter(|node| names.contains(&node.hostname)) {
+        return Ok(node);
+    }
+    let asked = slurmd_sys::names::other_names(&full_name, families(config));
+    let asked = asked.map(|others| names.extend(others));
+    config.nodes.by_host(&names).ok_or_else(|| {
+        let lack = format!("{path} has no node for the host {hostname}");
+        match asked {
+            Ok(()) => Fatal::new(format!("{lack}; name one with -N")),
+            Err(cause) => Fatal::passing(format!("{lack}, whose other names are unknown: {cause}")),
+        }
+    })
 }
 
 #[expect(clippy::disallowed_methods, reason = "`Setup::load` has a thread for it")]

@@ -1,5 +1,6 @@
 //! Getting the configuration from the controller, and following the controller when it moves.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,14 +11,17 @@ use slurmd_wire::{ConfigFiles, ConfigRequest, ConfigRequestFlags, Message};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
-use super::{Uplink, diagnosis};
+use super::{Uplink, diagnosis, last_version};
 use crate::base::Fatal;
 use crate::base::blocking::{self, Subject};
 use crate::base::cli::Cli;
 use crate::base::log::complain;
-use crate::config::source::{DEFAULT_CONFIGS, Source, cache};
+use crate::base::names::Families;
+use crate::config::source::{DEFAULT_CONFIGS, Servers, Source, cache};
 use crate::config::{authentication, hardware};
 
+/// After a reboot nothing in /run leads to the spool. These are SchedMD's default and Debian's.
+const USUAL_SPOOLS: [&str; 2] = ["/var/spool/slurmd", "/var/lib/slurm/slurmd"];
 const KEY_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a start waits for a fresh configuration when there is an old one to run on.
 const PATIENCE_WITH_CACHE: Duration = Duration::from_secs(3);
@@ -30,15 +34,14 @@ pub async fn locate(source: &Source, cli: &Cli) -> Result<PathBuf, Fatal> {
         return Ok(at_hand.unwrap_or_default());
     };
     let attempt = async {
-        let (addresses, _) = servers.find().await?;
-        let files = fetch(auth, &addresses).await?;
+        let (addresses, files) = first_fetch(servers, auth, at_hand.as_deref()).await?;
         let hostname = hardware::short_hostname();
         let folder = cache::folder(&files, cli.node.as_deref().unwrap_or(&hostname), &hostname)?;
         let path = cache::fill(&folder, &files)?;
         fetched_from.replace(addresses);
         Ok::<_, String>(path)
     };
-    match at_hand {
+    match at_hand.clone() {
         Some(cached) => Ok(timeout(PATIENCE_WITH_CACHE, attempt)
             .await
             .ok()
@@ -56,13 +59,43 @@ pub async fn copy_to(source: &Source, folder: &Path) -> Result<PathBuf, String> 
     match source {
         Source::File(path) => Ok(path.clone()),
         Source::Controller { servers, auth, .. } => {
-            cache::write(folder, &fetch(auth, &servers.find().await?.0).await?)
+            cache::write(folder, &first_fetch(servers, auth, source.at_hand().as_deref()).await?.1)
         }
     }
 }
 
+/// Only the configuration says whether IPv6 is enabled, so it is tried where IPv4 has led nowhere.
+async fn first_fetch(
+    servers: &Servers,
+    auth: &AuthInfo,
+    cached: Option<&Path>,
+) -> Result<(Vec<ControllerAddress>, ConfigFiles), String> {
+    let spools = cached.and_then(|path| path.ancestors().nth(2)).into_iter();
+    let version = spools.chain(USUAL_SPOOLS.map(Path::new)).find_map(last_version);
+    let version = version.map_or(VersionChoice::Unknown, VersionChoice::Remembered);
+    let (mut tried, mut cause) = (Vec::new(), None);
+    for families in [Families::IPV4, Families::IPV6] {
+        match servers.find(families).await {
+            Ok((addresses, _)) if addresses == tried => {}
+            Ok((addresses, _)) => match fetch(auth, &addresses, version).await {
+                Ok(files) => return Ok((addresses, files)),
+                // The node starts on the cache, which names the families for the next try.
+                Err(failure) if cached.is_some() => return Err(failure),
+                Err(failure) if tried.is_empty() => (tried, cause) = (addresses, Some(failure)),
+                Err(_) => {}
+            },
+            Err(failure) => cause = cause.or(Some(failure)),
+        }
+    }
+    Err(cause.unwrap_or_default())
+}
+
 /// Only the configuration says which `AuthType` the controller wants, so each that may be is tried.
-async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<ConfigFiles, String> {
+async fn fetch(
+    info: &AuthInfo,
+    addresses: &[ControllerAddress],
+    version: VersionChoice,
+) -> Result<ConfigFiles, String> {
     let mut causes = Vec::new();
     let (subject, info) = (Subject::Path("slurm.key".into()), info.clone());
     let backends =
@@ -71,7 +104,7 @@ async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<Confi
         let outcome = match backend {
             Ok(backend) => {
                 let settings = slurmd_auth::Settings { backend, ..Default::default() };
-                fetch_with(settings, addresses).await
+                fetch_with(settings, addresses, version).await
             }
             Err(cause) => Err(cause.to_string()),
         };
@@ -87,10 +120,10 @@ async fn fetch(info: &AuthInfo, addresses: &[ControllerAddress]) -> Result<Confi
 async fn fetch_with(
     settings: slurmd_auth::Settings,
     addresses: &[ControllerAddress],
+    version: VersionChoice,
 ) -> Result<ConfigFiles, String> {
     let auth = Authenticator::new(settings.clone());
-    let controller =
-        Controller::new(auth, addresses.to_vec(), Timeouts::default(), VersionChoice::Unknown);
+    let controller = Controller::new(auth, addresses.to_vec(), Timeouts::default(), version);
     let request =
         Message::ConfigRequest(ConfigRequest { flags: ConfigRequestFlags::SLURMD, port: 0 });
     match controller.call(&request).await {
@@ -110,9 +143,9 @@ impl Uplink {
         let mut pauses = Backoff::new(RETRIES.0, RETRIES.1);
         loop {
             let looked = async {
-                let (addresses, life) = servers.find().await?;
+                let (addresses, life) = servers.find(self.config.setup().families()).await?;
                 if !same_servers(&addresses, &fetched_from.borrow()) {
-                    let files = fetch(auth, &addresses).await?;
+                    let files = fetch(auth, &addresses, self.first_choice()).await?;
                     let names: Vec<_> =
                         addresses.iter().map(|server| server.name.as_str()).collect();
                     info!("fetched the configuration from {}", names.join(","));
@@ -154,7 +187,12 @@ impl Uplink {
     }
 }
 
-/// Weights shuffle the order from one answer to the next.
+/// Weights shuffle the order from one answer to the next, and the first fetch knew only one family.
 fn same_servers(found: &[ControllerAddress], known: &[ControllerAddress]) -> bool {
-    found.len() == known.len() && found.iter().all(|server| known.contains(server))
+    let is_same = |new: &ControllerAddress, old: &ControllerAddress| {
+        let has_family = |ip: &&IpAddr| old.ips.iter().any(|it| it.is_ipv4() == ip.is_ipv4());
+        (&new.name, &new.ports) == (&old.name, &old.ports)
+            && new.ips.iter().filter(has_family).eq(&old.ips)
+    };
+    found.len() == known.len() && found.iter().all(|new| known.iter().any(|old| is_same(new, old)))
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use slurmd_auth::Authenticator;
 use slurmd_conf::NodeKind;
 use slurmd_release::Release;
-use slurmd_rpc::{Answer, Backoff, Controller, VersionChoice};
+use slurmd_rpc::{Answer, Backoff, Controller};
 use slurmd_wire::{DynamicKind, Message, Registration, RegistrationFlags, node_state};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, error, info};
@@ -144,7 +144,7 @@ async fn controller(cli: &Cli, setup: &Setup) -> Controller {
         Authenticator::new(setup.auth_settings(cli)),
         slurmd_bridge::controller_addresses(&settings),
         slurmd_bridge::timeouts(&settings),
-        setup.pinned.map_or(VersionChoice::Unknown, VersionChoice::Pinned),
+        super::version_choice(setup, super::last_version(&setup.spool_dir)),
     )
 }
 

@@ -12,6 +12,7 @@ mod registration;
 mod tests;
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,7 +34,7 @@ pub use self::registration::{NodeFeatures, Occupants};
 use crate::base::log::complain;
 use crate::base::words::Awaited;
 use crate::base::{Control, Store, waits};
-use crate::config::Configuration;
+use crate::config::{Configuration, Setup};
 
 const FIRST_PROBE: Duration = Duration::from_millis(500);
 const SLOWEST_PROBE: Duration = Duration::from_secs(8);
@@ -261,9 +262,11 @@ impl Uplink {
     }
 
     fn choose_version(&self) {
-        let pinned = self.config.setup().pinned.map(VersionChoice::Pinned);
-        let choice = pinned.or(self.remembered_version().map(VersionChoice::Remembered));
-        self.controller.set_version(choice.unwrap_or(VersionChoice::Unknown));
+        self.controller.set_version(self.first_choice());
+    }
+
+    fn first_choice(&self) -> VersionChoice {
+        version_choice(&self.config.setup(), self.remembered_version())
     }
 
     /// The task that passes on each protocol that is agreed, and calls `changed`. Make it before the start.
@@ -315,6 +318,16 @@ impl Uplink {
             }
         }
     }
+}
+
+fn version_choice(setup: &Setup, remembered: Option<Version>) -> VersionChoice {
+    let pinned = setup.pinned.map(VersionChoice::Pinned);
+    pinned.or(remembered.map(VersionChoice::Remembered)).unwrap_or(VersionChoice::Unknown)
+}
+
+/// The protocol that an earlier slurmd agreed, for one that has not opened its spool yet.
+fn last_version(spool_dir: &Path) -> Option<Version> {
+    Version::from_wire(Store::peek(spool_dir).find_map(|node| node.protocol)?).ok()
 }
 
 fn note_trouble(cause: &ControllerError, words: &str) {

@@ -196,6 +196,8 @@ impl Uplink {
             version: Some(self.version_text(Version::NEWEST).into()),
             architecture: Some(hardware::architecture().into()),
             operating_system: Some(hardware::operating_system().into()),
+            // From 25.11, a cloud node that powers up is put where this says.
+            dynamic_conf: cli.conf.as_deref().map(Into::into),
             extra: once(&cli.extra),
             instance_id: instance(&cli.instance_id),
             instance_type: instance(&cli.instance_type),

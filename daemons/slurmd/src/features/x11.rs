@@ -36,7 +36,8 @@ pub async fn forwarding(
     let asked = asked.filter(|_| has_display(setup, credential))?;
     let text = |text: &Option<Text>| OsString::from(text.clone().unwrap_or_default());
     let (host, patience) = (text(&asked.alloc_host), setup.config.message_timeout / 4);
-    let found = names::addresses(host.to_str().unwrap_or_default(), patience).await;
+    let found =
+        names::addresses(host.to_str().unwrap_or_default(), setup.families(), patience).await;
     let client = found.into_iter().map(|ip| SocketAddr::new(ip, asked.alloc_port)).collect();
     let home = match setup.config.home_xauthority {
         true => home(credential, patience).await,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use slurmd_auth::Rations;
-use slurmd_link::{Command, ControllerSettings, MemoryLimit, Notice, RanksDone, Reply, StepState};
+use slurmd_link::{Command, MemoryLimit, Notice, RanksDone, Reply, Settings, StepState};
 use slurmd_step_socket::{Access, Lookups, Peer, Server, access, refusal};
+use slurmd_sys::names::{Families, look_up};
 use slurmd_wire::ReturnCode;
 use slurmd_wire::step_socket::{self as stock, Controllers, Request, Response};
 use tokio::net::{UnixListener, UnixStream};
@@ -132,7 +133,7 @@ async fn answer(
         }
         Request::Host { mode, name } => {
             let Some(known) = lookups() else { return Response::NotHere };
-            return known.host(*mode, name).await;
+            return known.host(*mode, name, families(&stepd.settings())).await;
         }
         Request::MountNamespace | Request::Namespaces => return Response::NotHere,
         Request::Signal(signal) => {
@@ -159,7 +160,7 @@ async fn answer(
         Request::Reconfigure(controllers) => {
             let mut settings = stepd.settings();
             if let Some(controllers) = controllers {
-                redirect(&mut settings.controller, controllers).await;
+                redirect(&mut settings, controllers).await;
             }
             Command::Configure(Box::new(settings))
         }
@@ -170,14 +171,20 @@ async fn answer(
     Response::Done(slurmd_bridge::return_code(&obey(stepd, Some(step), command).await))
 }
 
+fn families(settings: &Settings) -> Families {
+    settings.families.map_or(Families::BOTH, |(ipv4, ipv6)| Families { ipv4, ipv6 })
+}
+
 /// Keeps the addresses in use if none of the new names resolves.
-async fn redirect(settings: &mut ControllerSettings, controllers: &Controllers) {
+async fn redirect(settings: &mut Settings, controllers: &Controllers) {
+    let (families, settings) = (families(settings), &mut settings.controller);
     let Ok(first_port) = u16::try_from(controllers.first_port) else { return };
     let shared = Some(&controllers.shared_address).filter(|name| !name.is_empty());
     let mut hosts = Vec::new();
-    for name in shared.map_or(controllers.addresses.as_slice(), std::slice::from_ref) {
-        let addresses = slurmd_sys::blocking::look_up(name, first_port).await.into_iter().flatten();
-        hosts.push((name.clone(), addresses.map(|address| address.ip()).collect::<Vec<_>>()));
+    let lines = shared.map_or(controllers.addresses.as_slice(), std::slice::from_ref);
+    for name in lines.iter().flat_map(|line| line.split(',')) {
+        let addresses = look_up(name, first_port, families).await.into_iter().flatten();
+        hosts.push((name.to_owned(), addresses.map(|address| address.ip()).collect::<Vec<_>>()));
     }
     if hosts.iter().any(|(_, addresses)| !addresses.is_empty()) {
         settings.hosts = hosts;

@@ -25,6 +25,7 @@ use crate::{Drain, Error, Framed, JobRecord, NodeRecord, Progress, Work};
 /// Records keep the oldest version and suite that can hold them, so that a downgrade reads them.
 const RECORD_VERSION: u16 = 1;
 const RECORD_SUITE: Suite = Suite::K12;
+const FOLDER_PREFIX: &str = "slurmd-rs.";
 const SOCKET: &str = "link";
 const BROADCAST_SOCKET: &str = "bcast";
 const SACK_SOCKET: &str = "sack.socket";
@@ -137,7 +138,15 @@ impl Spool {
     }
 
     fn path(spool_dir: &Path, node: &str) -> PathBuf {
-        spool_dir.join(format!("slurmd-rs.{node}"))
+        spool_dir.join(format!("{FOLDER_PREFIX}{node}"))
+    }
+
+    /// Those that have a folder there.
+    pub fn nodes(spool_dir: &Path) -> Vec<String> {
+        let entries = fs::read_dir(spool_dir).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let node = |name: &str| name.strip_prefix(FOLDER_PREFIX).map(String::from);
+        folders.filter_map(|folder| node(folder.file_name().to_str()?)).collect()
     }
 
     /// Those that were set aside. It makes no folder.

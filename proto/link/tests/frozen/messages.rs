@@ -38,6 +38,10 @@ pub fn commands() -> Vec<(&'static str, Command)> {
             "configure-format-stderr",
             Command::Configure(Settings { format_stderr: Some(()), ..settings() }.into()),
         ),
+        (
+            "configure-families",
+            Command::Configure(Settings { families: Some((true, false)), ..settings() }.into()),
+        ),
         ("signal-everything", signal(SignalScope::Everything, FIRST, Some("details".into()))),
         ("signal-batch-shell", signal(SignalScope::BatchShell, SECOND, None)),
         ("signal-batch-group", signal(SignalScope::BatchGroup, FIRST, None)),
@@ -103,6 +107,7 @@ fn settings() -> Settings {
         },
         hostname: "host".into(),
         format_stderr: None,
+        families: None,
     }
 }
 

@@ -4,7 +4,7 @@ pub mod future;
 
 use std::path::{Path, PathBuf};
 
-use slurmd_conf::{Config, Node, Warning};
+use slurmd_conf::{Config, Node, NodeKind, Warning};
 use slurmd_placement::Counting;
 use slurmd_release::Release;
 use slurmd_wire::{DynamicKind, Registration, Version};
@@ -47,8 +47,9 @@ impl OwnNode {
         if let Some(list) = &cli.parameters {
             node.add_parameters(list, warnings)?;
         }
-        if cli.conf.is_some() && !cli.dynamic {
-            let message = "--conf is ignored without -Z".into();
+        let is_heeded = |word| node.kind == NodeKind::Cloud && is_key(word, "Topology");
+        if !cli.dynamic && cli.conf.iter().any(|keys| !keys.split_whitespace().all(is_heeded)) {
+            let message = "without -Z, only a cloud node's Topology counts in --conf".into();
             warnings.push(Warning { location: node.location.clone(), message });
         }
         let spool_dir = spool_dir

@@ -16,7 +16,7 @@ use slurmd_rpc::ControllerAddress;
 
 pub use self::cache::FOLDER_NAME as CACHE_FOLDER;
 use self::server::Server;
-use self::servers::Servers;
+pub use self::servers::Servers;
 use crate::base::cli::Cli;
 use crate::base::handover::CONF_CACHE;
 use crate::base::{Fatal, OrFatal};

@@ -6,7 +6,7 @@ use slurmd_rpc::ControllerAddress;
 
 use super::server::Server;
 use super::srv;
-use crate::base::names;
+use crate::base::names::{self, Families};
 
 /// The C library tells no time to live for an address, and a record's may be 0 or days.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
@@ -22,7 +22,10 @@ pub enum Servers {
 
 impl Servers {
     /// In the order to try them, and how long that answer is good for. Never empty.
-    pub async fn find(&self) -> Result<(Vec<ControllerAddress>, Duration), String> {
+    pub async fn find(
+        &self,
+        families: Families,
+    ) -> Result<(Vec<ControllerAddress>, Duration), String> {
         let (servers, life) = match self {
             Self::Listed(servers) => (servers.clone(), LONGEST_LIFE),
             Self::Published => srv::look_up()
@@ -31,7 +34,7 @@ impl Servers {
         };
         let mut found = Vec::new();
         for Server { host, port } in &servers {
-            let mut ips = names::addresses(host, LOOK_UP_PATIENCE).await;
+            let mut ips = names::addresses(host, families, LOOK_UP_PATIENCE).await;
             ips.sort();
             found.extend((!ips.is_empty()).then(|| ControllerAddress {
                 name: host.clone(),
