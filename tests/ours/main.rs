@@ -20,6 +20,7 @@ mod moved_controller;
 mod output;
 mod pmi2;
 mod pmix;
+mod pods;
 mod prepared;
 mod protocol;
 mod reboot;
@@ -33,6 +34,7 @@ mod slurm_auth;
 mod soak;
 mod spank;
 mod spool;
+mod start;
 mod status;
 mod step_options;
 mod stopped_srun;
@@ -72,6 +74,8 @@ fn main() -> std::process::ExitCode {
             reconfigure::TESTS,
             pmi2::TESTS,
             pmix::TESTS,
+            pods::TESTS,
+            start::TESTS,
             prepared::TESTS,
             protocol::TESTS,
             bad_input::TESTS,

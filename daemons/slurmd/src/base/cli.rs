@@ -80,7 +80,7 @@ pub struct Cli {
     #[arg(long, value_name = "OPTIONS")]
     pub authinfo: Option<String>,
 
-    /// With -Z, the keys of the node's NodeName line [default: the hardware]
+    /// With -Z, the keys of the node's NodeName line [default: the hardware]; else a cloud node's Topology
     #[arg(long, value_name = "KEYS")]
     pub conf: Option<String>,
 
@@ -130,7 +130,8 @@ pub struct Cli {
 
 impl Cli {
     pub fn detaches(&self) -> bool {
-        !self.foreground && !self.systemd
+        // The end of process 1 would be that of its child too.
+        !self.foreground && !self.systemd && std::process::id() != 1
     }
 
     /// `folder` is where `slurmd` was started.

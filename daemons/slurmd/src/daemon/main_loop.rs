@@ -21,22 +21,41 @@ use crate::rpc;
 /// How long requests that are under way get to finish when slurmd leaves.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// The signals that end slurmd.
+pub struct Stop([Signal; 3]);
+
+impl Stop {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::quit())?,
+        ]))
+    }
+
+    pub async fn recv(&mut self) {
+        let [terminate, interrupt, quit] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = quit.recv() => {}
+        }
+    }
+}
+
 pub struct Signals {
-    stop: [Signal; 3],
+    stop: Stop,
     reconfigure: Signal,
     hand_back: Signal,
     reopen_logs: Signal,
 }
 
 impl Signals {
-    pub fn listen() -> io::Result<Self> {
+    /// `early` may already hold a signal.
+    pub fn listen(early: Option<Stop>) -> io::Result<Self> {
         // A stock slurmd that hands over leaves its own mask behind.
         let signals = Self {
-            stop: [
-                signal(SignalKind::terminate())?,
-                signal(SignalKind::interrupt())?,
-                signal(SignalKind::quit())?,
-            ],
+            stop: early.map_or_else(Stop::listen, Ok)?,
             reconfigure: signal(SignalKind::hangup())?,
             hand_back: signal(SignalKind::user_defined1())?,
             reopen_logs: signal(SignalKind::user_defined2())?,
@@ -60,7 +79,6 @@ impl Daemon {
             (JoinSet::new(), JoinSet::new(), JoinSet::new());
         let mut retry_pauses = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         let (mut job_news, mut handing_back) = (self.jobs.watch(), false);
-        let [terminate, interrupt, quit] = &mut signals.stop;
         let busy = || self.jobs.table().have_private_work() || self.node.is_reboot_pending();
         while !handing_back || busy() {
             tokio::select! {
@@ -103,9 +121,7 @@ impl Daemon {
                 }
                 _ = job_news.changed(), if handing_back => {}
                 () = control.shutdown.notified() => break,
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-                _ = quit.recv() => break,
+                () = signals.stop.recv() => break,
             }
         }
         handing_back &= !busy();
@@ -123,7 +139,7 @@ impl Daemon {
         while handing_back && busy() {
             tokio::select! {
                 _ = job_news.changed() => self.write_cred_state(),
-                _ = terminate.recv() => break,
+                () = signals.stop.recv() => break,
             }
         }
         self.sack.pause().await;

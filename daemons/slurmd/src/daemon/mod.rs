@@ -1,6 +1,7 @@
 //! Start-up, recovery, the main loop and reconfiguration: the only layer that sees every part.
 
 mod cred_state;
+mod init;
 mod main_loop;
 mod process;
 mod reconfigure;

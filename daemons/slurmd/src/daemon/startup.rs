@@ -19,8 +19,8 @@ use slurmd_sys::pid_file::PidFile;
 use slurmd_sys::unix_time;
 use tracing::{error, info, warn};
 
-use super::main_loop::Signals;
-use super::{Daemon, process};
+use super::main_loop::{Signals, Stop};
+use super::{Daemon, init, process};
 use crate::admin::status::StatusSockets;
 use crate::base::binary::{SlurmdBinary, StepdBinary};
 use crate::base::cli::Cli;
@@ -52,6 +52,10 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
     let mut starter = detaches.then(daemon::detach).transpose().or_fatal("cannot detach")?;
 
     block_on(async {
+        // The kernel drops a signal that process 1 has no handler for. Any other is ended by it,
+        // which works even where a file system holds the thread.
+        let stop = init::is_process_one().then(Stop::listen).transpose();
+        let mut stop = stop.or_fatal("cannot listen for signals")?;
         tokio::task::spawn_local(systemd::feed_watchdog());
         let mut status = StatusSockets::open(&cli, &binary).await;
         let mut waiting = || {
@@ -63,17 +67,21 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         };
         // A stock slurmd that hands over serves nothing until we have taken over or failed.
         let may_wait = predecessor.is_none();
-        let (source, setup) =
-            first_setup(&cli, &start_folder, source, may_wait, &mut waiting).await?;
-        let setup = future::settle(&cli, &start_folder, setup, waiting).await?;
-        let address = setup.listen_address().await?;
+        let (source, setup) = unless_stopped(
+            &mut stop,
+            first_setup(&cli, &start_folder, source, may_wait, &mut waiting),
+        )
+        .await?;
+        let setup =
+            unless_stopped(&mut stop, future::settle(&cli, &start_folder, setup, waiting)).await?;
+        let address = unless_stopped(&mut stop, setup.listen_address()).await?;
         logging::configure(&cli, &setup, true);
         info!("slurmd-rs {} started as node {}", env!("CARGO_PKG_VERSION"), setup.node.name);
         setup.log_warnings();
         let spool = open_spool(&setup)
             .or_fatal(format_args!("cannot use SlurmdSpoolDir {}", setup.spool_dir.display()))?;
         process::tune(&cli, &setup, handed_over).await;
-        let signals = Signals::listen().or_fatal("cannot listen for signals")?;
+        let signals = Signals::listen(stop).or_fatal("cannot listen for signals")?;
         let stepd = keep(StepdBinary::open(stepd, Some(spool.folder())).await?);
         let features = FeatureSet::prepare(&setup, stepd).await?;
         // A stock slurmd that hands over exits once it knows our pid, and carries on if we fail first.
@@ -110,11 +118,27 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         let _ = fs::remove_file(pid_path);
         // A thread that a file system holds would keep it locked past the exit.
         drop(pid_file);
+        if init::is_process_one() {
+            init::pass_on_stop(daemon.config.setup().config.kill_wait);
+        }
         info!("Slurmd shutdown completing");
         slurmd_log::flush();
         // The tasks are not dropped, since some would take that for the end of what they follow.
         std::process::exit(0)
     })
+}
+
+/// For a wait that leaves nothing to tidy up.
+async fn unless_stopped<T>(stop: &mut Option<Stop>, wait: impl Future<Output = T>) -> T {
+    let Some(stop) = stop else { return wait.await };
+    tokio::select! {
+        result = wait => result,
+        () = stop.recv() => {
+            info!("stopping before the node has started");
+            slurmd_log::flush();
+            std::process::exit(0)
+        }
+    }
 }
 
 /// A file that is not there, or a controller that is not, is waited for after a call of `waiting`.
