@@ -16,7 +16,7 @@ use slurmd_rpc::ControllerAddress;
 
 pub use self::cache::FOLDER_NAME as CACHE_FOLDER;
 use self::server::Server;
-use self::servers::Servers;
+pub use self::servers::Servers;
 use super::installation;
 use super::setup::LOAD_PATIENCE;
 use crate::base::blocking::{self, Subject};
