@@ -3,7 +3,7 @@
 use slurmd_tests::*;
 
 use crate::extern_step::across_restarts;
-use crate::private_folders::with_private_folders;
+use crate::private_directories::with_private_directories;
 
 pub const TESTS: &[Test] = &[
     test!(files_arrive_whole_and_as_the_user).on(Debian::ALL),
@@ -58,7 +58,7 @@ fn files_arrive_whole_and_as_the_user() {
 }
 
 fn files_land_in_the_jobs_own_tmp_whoever_made_it() {
-    let cluster = with_private_folders(Cluster::new(1), "").start();
+    let cluster = with_private_directories(Cluster::new(1), "").start();
     write("data", "content\n");
     across_restarts(&cluster, |switch| {
         let job = Job::submit("", "echo up; sleep 600");
@@ -82,7 +82,7 @@ fn relays_go_by_bcast_addr() {
 }
 
 fn root_needs_no_job() {
-    let _cluster = with_private_folders(Cluster::new(1), "").start();
+    let _cluster = with_private_directories(Cluster::new(1), "").start();
     write("data", "content\n");
     root("sbcast --no-allocation --nodelist=n1 data /tmp/copy");
     assert_eq!(read("/tmp/copy"), "content\n");

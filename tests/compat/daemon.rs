@@ -11,7 +11,7 @@ pub const TESTS: &[Test] = &[
     test!(stays_in_the_foreground_until_signalled),
     test!(a_second_start_replaces_the_first),
     test!(flags_choose_the_files),
-    test!(flags_set_niceness_locking_and_folder),
+    test!(flags_set_niceness_locking_and_directory),
     test!(boot_flag_reports_a_reboot),
     test!(help_version_and_bad_arguments),
     test!(describes_the_hardware_as_stock_does),
@@ -82,7 +82,7 @@ fn flags_choose_the_files() {
     assert_eq!(cluster.log("n1"), "");
 }
 
-fn flags_set_niceness_locking_and_folder() {
+fn flags_set_niceness_locking_and_directory() {
     let cluster = controller_only(Cluster::new(2));
     cluster.start_node("n1", "-n 19 -M -s");
     cluster.start_node("n2", "");
@@ -91,9 +91,9 @@ fn flags_set_niceness_locking_and_folder() {
     assert_eq!(Process::get(flagged).map(|daemon| daemon.nice), Some(19));
     assert_matches(&read(format!("/proc/{flagged}/status")), r"^VmLck:\s+[1-9]");
     assert_matches(&read(format!("/proc/{plain}/status")), r"^VmLck:\s+0 ");
-    let folder = |pid| read_link(format!("/proc/{pid}/cwd")).expect("a working folder");
-    assert_eq!(folder(flagged), Path::new(LOGS));
-    assert_eq!(folder(plain), Path::new("/"));
+    let directory = |pid| read_link(format!("/proc/{pid}/cwd")).expect("a working directory");
+    assert_eq!(directory(flagged), Path::new(LOGS));
+    assert_eq!(directory(plain), Path::new("/"));
 }
 
 fn boot_flag_reports_a_reboot() {

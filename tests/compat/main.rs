@@ -22,7 +22,7 @@ mod network;
 mod pam;
 mod pmi2;
 mod pmix;
-mod private_folders;
+mod private_directories;
 mod prolog;
 mod registration;
 mod releases;
@@ -84,7 +84,7 @@ fn main() -> std::process::ExitCode {
             memory::TESTS,
             pam::TESTS,
             pmix::TESTS,
-            private_folders::TESTS,
+            private_directories::TESTS,
             ssh::TESTS,
         ],
     )

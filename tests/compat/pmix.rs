@@ -3,7 +3,7 @@
 use slurmd_tests::pmix::{self, assert_sums};
 use slurmd_tests::*;
 
-use crate::private_folders::with_private_folders;
+use crate::private_directories::with_private_directories;
 
 /// Only this tree has libpmix.
 const TRIXIE: &[Debian] = &[Debian::Trixie];
@@ -12,7 +12,7 @@ pub const TESTS: &[Test] = &[
     test!(ranks_exchange_keys_and_end_together).on(TRIXIE),
     test!(a_rank_that_leaves_without_finalizing_ends_the_step).on(TRIXIE),
     test!(open_mpi_runs).on(TRIXIE),
-    test!(confined_ranks_with_private_folders_reach_their_server).on(TRIXIE),
+    test!(confined_ranks_with_private_directories_reach_their_server).on(TRIXIE),
 ];
 
 fn ranks_exchange_keys_and_end_together() {
@@ -37,7 +37,7 @@ fn ranks_exchange_keys_and_end_together() {
         "one two 0 0000000200000000-0000000200000000 /var/tmp/spmix_appdir_1001_2.0"
     );
 
-    // Stock nodes cannot share a scratch folder.
+    // Stock nodes cannot share a scratch directory.
     let srun = "SLURM_PMIX_TMPDIR=/tmp srun";
     assert_sums(6, &format!("{srun} -N4 -n6 ./ranks collect collect sum fence fence"));
     assert_sums(4, &format!("{srun} -N4 ./ranks fence sum fence"));
@@ -88,8 +88,8 @@ fn open_mpi_runs() {
     cluster.wait_idle();
 }
 
-fn confined_ranks_with_private_folders_reach_their_server() {
-    let cluster = with_private_folders(confined(Cluster::new(1), "ConstrainRAMSpace=yes"), "");
+fn confined_ranks_with_private_directories_reach_their_server() {
+    let cluster = with_private_directories(confined(Cluster::new(1), "ConstrainRAMSpace=yes"), "");
     let cluster = pmix::start(cluster, &[Daemons::Tested]);
     assert_sums(2, "srun --mpi=pmix -n2 ./ranks collect sum fence");
     cluster.wait_idle();

@@ -64,9 +64,9 @@ fn callbacks_see_what_they_see_under_stock() {
     write("/etc/slurm/more/a.conf", "required tracer.so first last # comment\n");
     spank::stack("optional /plugins/absent.so\ninclude more/*.conf");
     script("show", SHOW);
-    let stock_folder = out("echo /usr/lib/*/slurm-wlm");
+    let stock_directory = out("echo /usr/lib/*/slurm-wlm");
     let cluster = Cluster::new(2)
-        .set("PluginDir", &format!("{stock_folder}:/plugins"))
+        .set("PluginDir", &format!("{stock_directory}:/plugins"))
         .set("SelectTypeParameters", "CR_Core_Memory")
         .set("PrologFlags", "Contain");
     install(Daemons::Stock);
@@ -157,7 +157,7 @@ fn contain_spank_runs_callbacks_in_the_jobs_mounts() {
         TOUCH(init_post_opt) TOUCH(user_init) TOUCH(task_post_fork) TOUCH(task_init_privileged)"#;
     spank::build("toucher", source, "");
     spank::stack("required /plugins/toucher.so");
-    crate::private_folders::with_private_folders(Cluster::new(1), "")
+    crate::private_directories::with_private_directories(Cluster::new(1), "")
         .set("SlurmdParameters", "config_overrides,contain_spank")
         .start();
     assert_eq!(out("srun ls /tmp"), "task_init_privileged\ntask_post_fork\nuser_init");

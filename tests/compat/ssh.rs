@@ -3,12 +3,12 @@
 use slurmd_tests::*;
 
 use crate::extern_step::across_restarts;
-use crate::private_folders::with_private_folders;
+use crate::private_directories::with_private_directories;
 
 pub const TESTS: &[Test] = &[
     test!(a_login_joins_the_job_and_ends_with_it).on(Debian::ALL),
     test!(a_login_from_one_of_two_jobs_joins_that_one).on(Debian::ALL),
-    test!(a_login_sees_the_jobs_private_folders).on(Debian::ALL),
+    test!(a_login_sees_the_jobs_private_directories).on(Debian::ALL),
     test!(a_login_gets_the_jobs_display),
     test!(logins_are_adopted_after_a_restart_and_a_switch_either_way),
 ];
@@ -95,15 +95,15 @@ fn a_login_from_one_of_two_jobs_joins_that_one() {
     expect_adoption(jobs[1]);
 }
 
-fn a_login_sees_the_jobs_private_folders() {
-    with_private_folders(with_sshd(), "").start();
+fn a_login_sees_the_jobs_private_directories() {
+    with_private_directories(with_sshd(), "").start();
     running("touch /tmp/mine /dev/shm/mine");
     assert_eq!(out(&format!("{SSH} 'echo /tmp/* /dev/shm/*'")), "/tmp/mine /dev/shm/mine");
 }
 
 fn a_login_gets_the_jobs_display() {
     XServer::start();
-    with_private_folders(with_sshd(), "").set("PrologFlags", "X11").start();
+    with_private_directories(with_sshd(), "").set("PrologFlags", "X11").start();
     assert_contains(&out(&format!("DISPLAY=:1 salloc --x11 {SSH} xdpyinfo")), XServer::SIZE);
 }
 

@@ -137,7 +137,10 @@ fn batch_file_names_are_expanded() {
         ("--array=17 -J 'a b' -o %x_%3A_%3a", "a b_004_017"),
     ];
     if release() >= Release(24, 11) {
-        cases.extend([("--array=17 -o last_%b", "last_7"), ("-o new/folder/%j", "new/folder/6")]);
+        cases.extend([
+            ("--array=17 -o last_%b", "last_7"),
+            ("-o new/directory/%j", "new/directory/6"),
+        ]);
     }
     for (options, name) in cases {
         Job::submit(options, "echo here").wait_state("COMPLETED");
@@ -166,7 +169,7 @@ fn an_unwritable_output_fails_the_job_and_spares_the_node() {
     let cluster = Cluster::new(1).start();
     write("/etc/precious", "kept");
     out("ln -s /etc/precious link; ln -s /etc/precious link0");
-    for options in ["-o link", "-e /etc/new", "-o /etc/folder/new", "-i /etc/shadow"] {
+    for options in ["-o link", "-e /etc/new", "-o /etc/directory/new", "-i /etc/shadow"] {
         let job = Job::submit(options, "touch ran").wait_state("FAILED");
         assert_eq!(job.field("ExitCode"), "0:53", "{options}");
     }
@@ -174,7 +177,7 @@ fn an_unwritable_output_fails_the_job_and_spares_the_node() {
     assert_contains(&said, "Slurmd could not connect IO");
     cluster.wait_idle();
     assert_eq!(read("/etc/precious"), "kept");
-    assert!(!exists("ran") && !exists("/etc/new") && !exists("/etc/folder"));
+    assert!(!exists("ran") && !exists("/etc/new") && !exists("/etc/directory"));
 }
 
 fn pty_is_a_controlling_terminal_that_follows_resizes() {

@@ -6,7 +6,7 @@ pub const TESTS: &[Test] = &[
     test!(ranks_are_laid_out_under_srun_salloc_and_sbatch),
     test!(exit_statuses_reach_srun),
     test!(a_program_that_cannot_start_is_explained),
-    test!(programs_are_found_by_path_and_folder),
+    test!(programs_are_found_by_path_and_directory),
     test!(kill_on_bad_exit_ends_the_other_tasks),
     test!(many_tasks_and_many_steps_at_once),
     test!(linuxproc_leaves_no_orphan),
@@ -62,7 +62,7 @@ fn a_program_that_cannot_start_is_explained() {
     cluster.wait_idle();
 }
 
-fn programs_are_found_by_path_and_folder() {
+fn programs_are_found_by_path_and_directory() {
     let _cluster = Cluster::new(1).start();
     script("bin/tool", r#"printf '[%s]' "$@""#);
     assert_eq!(out("PATH=$PATH:~/bin srun tool 'a b' '' $'c\\nd'"), "[a b][][c\nd]");

@@ -11,7 +11,7 @@ pub const TESTS: &[Test] = &[
     test!(limits_and_umask_are_propagated),
     test!(the_site_chooses_which_limits_are_propagated),
     test!(priority_is_propagated_when_the_site_asks),
-    test!(an_unusable_folder_falls_back_to_tmp),
+    test!(an_unusable_directory_falls_back_to_tmp),
     test!(tmpdir_is_made_or_replaced),
     test!(a_job_without_its_login_environment_does_not_run).on(Debian::ALL),
 ];
@@ -62,7 +62,7 @@ fn inherits_no_signal_state_or_descriptor_from_the_daemon() {
         // Signals 32 and 33 are glibc's own, and its posix_spawn leaves them ignored.
         assert_matches(&status, r"\ASigBlk:\t0{16}\nSigIgn:\t0{7}[01][08]0{7}\z");
     }
-    // The fourth is the folder being listed.
+    // The fourth is the directory being listed.
     assert_eq!(as_task_and_batch("", "", "ls /proc/self/fd"), ["0\n1\n2\n3"; 2]);
     assert!(as_task_and_batch("", "", "env").iter().all(|env| !env.contains("DAEMONS_OWN")));
 }
@@ -127,18 +127,18 @@ fn priority_is_propagated_when_the_site_asks() {
     assert_eq!(as_task_and_batch("nice -n 5", "", "nice"), [nicer.as_str(); 2]);
 }
 
-fn an_unusable_folder_falls_back_to_tmp() {
+fn an_unusable_directory_falls_back_to_tmp() {
     let _cluster = Cluster::new(1).start();
     assert_eq!(as_task_and_batch("", "-D /usr", "/bin/pwd"), ["/usr"; 2]);
-    for (folder, cause) in
+    for (directory, cause) in
         [("/no/such", "No such file or directory"), ("/root", "Permission denied")]
     {
         let message =
-            format!("error: couldn't chdir to `{folder}': {cause}: going to /tmp instead");
-        let task = run(&format!("srun -D {folder} /bin/pwd")).exits(0);
+            format!("error: couldn't chdir to `{directory}': {cause}: going to /tmp instead");
+        let task = run(&format!("srun -D {directory} /bin/pwd")).exits(0);
         assert_eq!(task.stdout, "/tmp\n");
         assert_contains(&task.stderr, &message);
-        let job = Job::submit(&format!("-D {folder} -o ~/slurm-%j.out"), "/bin/pwd");
+        let job = Job::submit(&format!("-D {directory} -o ~/slurm-%j.out"), "/bin/pwd");
         let output = job.wait_state("COMPLETED").output();
         assert_contains(&output, &message);
         assert!(output.ends_with("\n/tmp\n"), "{output}");

@@ -3,14 +3,14 @@
 use slurmd_tests::*;
 
 use crate::extern_step::across_restarts;
-use crate::private_folders::with_private_folders;
+use crate::private_directories::with_private_directories;
 
 pub const TESTS: &[Test] = &[
     test!(chosen_nodes_reach_the_users_display),
     test!(chosen_nodes_reach_the_users_display)
         .on(&[Debian::Bookworm, Debian::Testing])
         .with(&[Debian::Trixie]),
-    test!(the_cookie_can_go_in_the_home_folder),
+    test!(the_cookie_can_go_in_the_home_directory),
     test!(a_display_outlasts_a_restart_and_a_switch_either_way),
 ];
 
@@ -49,7 +49,7 @@ fn exists_like(pattern: &str) -> bool {
     run(&format!("compgen -G '{pattern}'")).status == 0
 }
 
-fn the_cookie_can_go_in_the_home_folder() {
+fn the_cookie_can_go_in_the_home_directory() {
     XServer::start();
     let cluster = Cluster::new(1).with_x11().set("X11Parameters", "home_xauthority");
     let cluster = cluster.start();
@@ -65,7 +65,7 @@ fn the_cookie_can_go_in_the_home_folder() {
 
 fn a_display_outlasts_a_restart_and_a_switch_either_way() {
     XServer::start();
-    let cluster = with_private_folders(Cluster::new(1), "").with_x11().start();
+    let cluster = with_private_directories(Cluster::new(1), "").with_x11().start();
     across_restarts(&cluster, |switch| {
         let mut salloc = spawn("DISPLAY=:1 salloc --x11 bash");
         let check = format!("srun xdpyinfo | grep -o -m1 {}\n", XServer::SIZE);

@@ -20,7 +20,7 @@ ExecStart=/opt/guest
 OOMPolicy=continue
 ";
 
-/// A shared folder cannot hold sockets.
+/// A shared directory cannot hold sockets.
 const GUEST: &str = r#"exec &>/var/log/slurm/guest.log
     hostname ctl
     ip address add 127.0.0.2/8 dev lo

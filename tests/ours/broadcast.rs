@@ -7,7 +7,7 @@ pub const TESTS: &[Test] = &[
     test!(every_block_is_checked),
     test!(an_empty_file_arrives).on(Debian::ALL),
     test!(a_hung_write_blocks_nothing_and_ends_with_its_job),
-    test!(a_file_waits_for_the_jobs_private_folders),
+    test!(a_file_waits_for_the_jobs_private_directories),
 ];
 
 const FILE_BCAST: u16 = 6014;
@@ -124,7 +124,7 @@ fn a_hung_write_blocks_nothing_and_ends_with_its_job() {
     cluster.wait_idle();
 }
 
-fn a_file_waits_for_the_jobs_private_folders() {
+fn a_file_waits_for_the_jobs_private_directories() {
     write("/etc/slurm/job_container.conf", "AutoBasePath=true\nBasePath=/var/scratch\n");
     let prolog = script(
         "/opt/prolog",

@@ -115,7 +115,7 @@ fn each_fault_is_named_with_what_to_do() {
         ("RebootProgram=\"/no/such now\"", "warning scripts: RebootProgram /no/such cannot be"),
         ("SlurmdSpoolDir=/small/%n", "problem spool: /small/n1 is mounted noexec"),
         ("SlurmdSpoolDir=/closed/%n", "problem spool: users cannot enter /closed"),
-        ("SlurmdSpoolDir=/etc/hosts/%n", "problem spool: .*/etc/hosts is not a folder"),
+        ("SlurmdSpoolDir=/etc/hosts/%n", "problem spool: .*/etc/hosts is not a directory"),
         ("SlurmdLogFile=/no/such/log", "warning daemon: SlurmdLogFile /no/such/log"),
         ("ProctrackType=proctrack/cgroup", "problem cgroups: ProctrackType=proctrack/cgroup can"),
         ("SlurmdParameters=protocol=22.05", "problem controller: .*does not speak 22.05"),

@@ -182,7 +182,7 @@ fn gpus_are_found_for_the_node_s_line() {
         done",
     );
     let described =
-        |daemons: Daemons| root(&format!("{}/slurmd -C | grep -v UpTime", daemons.folder()));
+        |daemons: Daemons| root(&format!("{}/slurmd -C | grep -v UpTime", daemons.directory()));
     assert_contains(&described(Daemons::Tested), " Gres=gpu:tesla_t4:2\n");
     assert_eq!(described(Daemons::Tested), described(Daemons::Stock));
 

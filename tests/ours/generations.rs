@@ -165,7 +165,7 @@ fn sbcast_works_between_the_two_halves_of_an_upgrade() {
 
     // A slurmd that has never had a newer one says so.
     cluster.stop_node("n1", Signal::TERM);
-    install_as("slurmd", &format!("{}/slurmd", Daemons::Tested.folder()));
+    install_as("slurmd", &format!("{}/slurmd", Daemons::Tested.directory()));
     cluster.start_node("n1", "");
     run(sbcast).fails();
     until_contains(|| cluster.log("n1"), "slurmstepd has started no writer");

@@ -99,7 +99,7 @@ fn slurm_conf_at_a_reconfigure() {
 }
 
 fn the_slurmstepd_binary() {
-    let share = Share::new(Daemons::Tested.folder(), "/share");
+    let share = Share::new(Daemons::Tested.directory(), "/share");
     let cluster = Cluster::new(1).node_keys("CPUs=32");
     cluster.start_controller();
     cluster.start_node("n1", "-d /share/slurmstepd");

@@ -2,7 +2,7 @@
 
 use slurmd_tests::*;
 
-use crate::cgroups::{DeafMount, unified_cluster};
+use crate::cgroups::unified_cluster;
 use crate::check::findings;
 
 pub const TESTS: &[Test] = &[

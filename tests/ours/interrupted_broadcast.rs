@@ -9,7 +9,7 @@ pub const TESTS: &[Test] = &[
     test!(when_slurmd_is_upgraded),
     test!(when_the_writer_is_killed),
     test!(when_its_parent_is_killed),
-    test!(when_the_writer_is_killed_inside_private_folders),
+    test!(when_the_writer_is_killed_inside_private_directories),
     test!(when_the_disk_is_full),
     test!(when_libraries_were_to_follow),
     test!(a_later_file_of_that_name_stays),
@@ -23,13 +23,13 @@ pub const TESTS: &[Test] = &[
 ];
 
 const COMPILER: &[Debian] = &[Debian::Trixie];
-const FOLDER: &str = "/tmp/in";
+const DIRECTORY: &str = "/tmp/in";
 const WRITER: &str = "slurmd-bcast";
 
 /// `big` takes sbcast minutes in small blocks.
 fn start(cluster: Cluster) -> Cluster {
     let cluster = cluster.start();
-    out(&format!("mkdir {FOLDER}; truncate -s 100M big; echo new >small"));
+    out(&format!("mkdir {DIRECTORY}; truncate -s 100M big; echo new >small"));
     cluster
 }
 
@@ -61,18 +61,18 @@ fn wait_writer_gone(writer: &Process) {
     until_eq(|| [writer.pid, writer.parent].map(Process::get), [None, None]);
 }
 
-/// Each name in the folder, with its size.
+/// Each name in the directory, with its size.
 fn listing() -> String {
-    root(&format!("find {FOLDER} -mindepth 1 -printf '%P %s\\n' | sort"))
+    root(&format!("find {DIRECTORY} -mindepth 1 -printf '%P %s\\n' | sort"))
 }
 
 /// Interrupts a new file, and then one that was to replace another.
 fn leaves_nothing(interrupt: impl Fn(&Cluster, Job, &Process)) {
     let cluster = start(Cluster::new(1));
-    out(&format!("echo old >{FOLDER}/old"));
+    out(&format!("echo old >{DIRECTORY}/old"));
     for name in ["new", "old"] {
         let job = allocate();
-        let writer = cut_short(job, &format!("-f big {FOLDER}/{name}"));
+        let writer = cut_short(job, &format!("-f big {DIRECTORY}/{name}"));
         let parent = Process::get(writer.parent).expect("a parent");
         assert_eq!(
             (&*parent.name, parent.args),
@@ -86,7 +86,7 @@ fn leaves_nothing(interrupt: impl Fn(&Cluster, Job, &Process)) {
         cluster.wait_idle();
         cluster.wait_no_steps();
     }
-    assert_eq!(read(format!("{FOLDER}/old")), "old\n");
+    assert_eq!(read(format!("{DIRECTORY}/old")), "old\n");
 }
 
 fn when_sbcast_is_killed_and_its_job_ends() {
@@ -119,7 +119,7 @@ fn when_its_parent_is_killed() {
     leaves_nothing(|_, _, writer| kill(writer.parent, Signal::KILL));
 }
 
-fn when_the_writer_is_killed_inside_private_folders() {
+fn when_the_writer_is_killed_inside_private_directories() {
     start(private_mounts(Cluster::new(1), ""));
     let job = allocate();
     let writer = cut_short(job, "big /tmp/copy");
@@ -131,18 +131,18 @@ fn when_the_writer_is_killed_inside_private_folders() {
 
 fn when_the_disk_is_full() {
     start(Cluster::new(1));
-    root(&format!("mount -t tmpfs -o size=1m small {FOLDER}"));
-    out(&format!("echo old >{FOLDER}/old"));
+    root(&format!("mount -t tmpfs -o size=1m small {DIRECTORY}"));
+    out(&format!("echo old >{DIRECTORY}/old"));
     let sbcast = format!("sbcast -j{} -f --compress=none -s 64k", allocate());
     for name in ["new", "old"] {
-        let full = run(&format!("{sbcast} big {FOLDER}/{name}")).fails();
+        let full = run(&format!("{sbcast} big {DIRECTORY}/{name}")).fails();
         assert_contains(&full.stderr, "No space left");
         assert_eq!(listing(), "old 4");
     }
     // As under stock, the old and the new need not fit side by side.
     for _ in 0..2 {
-        out(&format!("head -c 700k /dev/urandom >most; {sbcast} most {FOLDER}/old"));
-        out(&format!("cmp most {FOLDER}/old"));
+        out(&format!("head -c 700k /dev/urandom >most; {sbcast} most {DIRECTORY}/old"));
+        out(&format!("cmp most {DIRECTORY}/old"));
     }
 }
 
@@ -150,13 +150,13 @@ fn when_the_disk_is_full() {
 fn when_libraries_were_to_follow() {
     start(Cluster::new(1).set("BcastExclude", "none"));
     let job = allocate();
-    out(&format!("sbcast -j{job} --send-libs /bin/true {FOLDER}/program"));
+    out(&format!("sbcast -j{job} --send-libs /bin/true {DIRECTORY}/program"));
     let before = listing();
     assert_contains(&before, "program_libs/libc.so");
     out("cp /bin/true large; truncate -s 100M large");
     for name in ["program", "other"] {
         let job = allocate();
-        let writer = cut_short(job, &format!("-f --send-libs large {FOLDER}/{name}"));
+        let writer = cut_short(job, &format!("-f --send-libs large {DIRECTORY}/{name}"));
         out(&format!("scancel {job}"));
         wait_writer_gone(&writer);
         assert_eq!(listing(), before);
@@ -168,16 +168,16 @@ fn a_later_file_of_that_name_stays() {
     start(Cluster::new(1));
     for again in ["sbcast -j$job -f", "cp"] {
         let job = allocate();
-        let writer = cut_short(job, &format!("big {FOLDER}/copy"));
+        let writer = cut_short(job, &format!("big {DIRECTORY}/copy"));
         // A block may still have been on its way, and would lengthen what cp has written.
         stop(&writer);
-        out(&format!("job={job}; {again} small {FOLDER}/copy"));
+        out(&format!("job={job}; {again} small {DIRECTORY}/copy"));
         kill(writer.pid, Signal::KILL);
         out(&format!("scancel {job}"));
         job.wait_state("CANCELLED");
         until_eq(|| processes("slurmstepd"), []);
         assert_eq!(listing(), "copy 4");
-        out(&format!("rm {FOLDER}/copy"));
+        out(&format!("rm {DIRECTORY}/copy"));
     }
 }
 
@@ -185,19 +185,21 @@ fn force_keeps_links_owners_and_mounts() {
     start(Cluster::new(1));
     let job = allocate();
     out(&format!(
-        "cd {FOLDER}; for name in target linked source mounted; do echo older >$name; done
+        "cd {DIRECTORY}; for name in target linked source mounted; do echo older >$name; done
         ln -s target symbolic; ln linked hard"
     ));
-    root(&format!("cd {FOLDER}; echo older >roots; chmod 666 roots; mount --bind source mounted"));
+    root(&format!(
+        "cd {DIRECTORY}; echo older >roots; chmod 666 roots; mount --bind source mounted"
+    ));
     for (name, same) in
         [("symbolic", "target"), ("hard", "linked"), ("mounted", "source"), ("roots", "roots")]
     {
-        out(&format!("sbcast -j{job} -f small {FOLDER}/{name}; cmp small {FOLDER}/{same}"));
+        out(&format!("sbcast -j{job} -f small {DIRECTORY}/{name}; cmp small {DIRECTORY}/{same}"));
     }
-    assert_eq!(out(&format!("stat -c %U {FOLDER}/roots")), "root");
+    assert_eq!(out(&format!("stat -c %U {DIRECTORY}/roots")), "root");
 
     // Such a file is overwritten in place, so all that can be done is to empty it.
-    let writer = cut_short(job, &format!("-f big {FOLDER}/hard"));
+    let writer = cut_short(job, &format!("-f big {DIRECTORY}/hard"));
     out(&format!("scancel {job}"));
     wait_writer_gone(&writer);
     assert_eq!(listing(), "hard 0\nlinked 0\nmounted 4\nroots 4\nsource 4\nsymbolic 6\ntarget 4");
@@ -206,8 +208,8 @@ fn force_keeps_links_owners_and_mounts() {
 fn a_second_try_needs_no_force() {
     let cluster = start(Cluster::new(1));
     let job = allocate();
-    cut_short(job, &format!("big {FOLDER}/copy"));
-    out(&format!("sbcast -j{job} small {FOLDER}/copy"));
+    cut_short(job, &format!("big {DIRECTORY}/copy"));
+    out(&format!("sbcast -j{job} small {DIRECTORY}/copy"));
     out(&format!("scancel {job}"));
     cluster.wait_no_steps();
     assert_eq!(listing(), "copy 4");
@@ -216,7 +218,7 @@ fn a_second_try_needs_no_force() {
 /// Stops an sbcast of `data` until its part has a hidden name, and `meanwhile` has run.
 fn stall(job: Job, flags: &str, meanwhile: impl FnOnce()) -> Finished {
     let flags = format!("-j{job} {flags} --compress=none -s 512");
-    let sbcast = spawn(&format!("exec sbcast {flags} data {FOLDER}/copy"));
+    let sbcast = spawn(&format!("exec sbcast {flags} data {DIRECTORY}/copy"));
     // It runs only for moments, so that it cannot finish unseen.
     until("it has written a block", || {
         kill(sbcast.pid(), Signal::CONT);
@@ -224,9 +226,9 @@ fn stall(job: Job, flags: &str, meanwhile: impl FnOnce()) -> Finished {
         kill(sbcast.pid(), Signal::STOP);
         listing().lines().any(|line| !line.ends_with(" 0"))
     });
-    until_contains(|| sh(&format!("ls -A {FOLDER}")).out(), ".sbcast-");
+    until_contains(|| sh(&format!("ls -A {DIRECTORY}")).out(), ".sbcast-");
     until("the part is hidden", || {
-        std::fs::metadata(format!("{FOLDER}/copy")).map_or(0, |file| file.len()) == 0
+        std::fs::metadata(format!("{DIRECTORY}/copy")).map_or(0, |file| file.len()) == 0
     });
     meanwhile();
     kill(sbcast.pid(), Signal::CONT);
@@ -240,7 +242,7 @@ fn with_data() -> Job {
 }
 
 fn a_stalled_transfer_hides_its_file_and_goes_on() {
-    let (job, copy) = (with_data(), format!("{FOLDER}/copy"));
+    let (job, copy) = (with_data(), format!("{DIRECTORY}/copy"));
     // The second time there is an old file, as mktemp makes one.
     for (flags, has_old) in [("", false), ("-f", true)] {
         stall(job, flags, || assert_eq!(exists(&copy), has_old)).exits(0);
@@ -251,10 +253,10 @@ fn a_stalled_transfer_hides_its_file_and_goes_on() {
 
 fn a_stalled_transfer_replaces_a_later_file_only_by_force() {
     let job = with_data();
-    let overtake = || drop(out(&format!("sbcast -j{job} small {FOLDER}/copy")));
+    let overtake = || drop(out(&format!("sbcast -j{job} small {DIRECTORY}/copy")));
     assert_contains(&stall(job, "", overtake).fails().stderr, "File exists");
     assert_eq!(listing(), "copy 4");
-    out(&format!("rm {FOLDER}/copy"));
+    out(&format!("rm {DIRECTORY}/copy"));
     stall(job, "-f", overtake).exits(0);
     assert_eq!(listing(), "copy 512000");
 }

@@ -1,12 +1,12 @@
-//! Private folders and PAM sessions when something goes wrong.
+//! Private directories and PAM sessions when something goes wrong.
 
 use slurmd_tests::*;
 
 pub const TESTS: &[Test] = &[
-    test!(removal_spares_what_is_mounted_in_the_jobs_folder),
-    test!(a_users_folder_in_a_public_base_path_is_neither_used_nor_removed),
+    test!(removal_spares_what_is_mounted_in_the_jobs_directory),
+    test!(a_users_directory_in_a_public_base_path_is_neither_used_nor_removed),
     test!(a_slow_script_is_killed_and_named),
-    test!(a_killed_extern_stepd_leaves_no_folder),
+    test!(a_killed_extern_stepd_leaves_no_directory),
     test!(a_namespace_is_made_whichever_cpu_made_slurmds),
     test!(run_in_job_confines_the_scripts_and_what_they_leave)
         .on(&[Debian::Trixie, Debian::Testing]),
@@ -17,7 +17,7 @@ pub const TESTS: &[Test] = &[
 
 const BASE: &str = "/var/scratch/n1";
 
-fn with_private_folders(keys: &str) -> Cluster {
+fn with_private_directories(keys: &str) -> Cluster {
     let conf = format!("BasePath=/var/scratch AutoBasePath=true {keys}\n");
     write("/etc/slurm/job_container.conf", &conf);
     Cluster::new(1).set("PrologFlags", "Contain").set("JobContainerType", "job_container/tmpfs")
@@ -41,20 +41,20 @@ fn stepd_with_socket(job: Job, step: &str) -> i32 {
     pid.unwrap_or_else(|| panic!("no listener in {line:?}"))
 }
 
-fn removal_spares_what_is_mounted_in_the_jobs_folder() {
-    with_private_folders("").start();
+fn removal_spares_what_is_mounted_in_the_jobs_directory() {
+    with_private_directories("").start();
     write("/var/precious/file", "");
     let job = running();
     root(&format!("cd {BASE}/{job}/.{job}/_tmp; mkdir data; mount --bind /var/precious data"));
     out(&format!("scancel {job}"));
-    until("the job's folder is gone", || !exists(format!("{BASE}/{job}")));
+    until("the job's directory is gone", || !exists(format!("{BASE}/{job}")));
     assert!(exists("/var/precious/file"));
 }
 
-fn a_users_folder_in_a_public_base_path_is_neither_used_nor_removed() {
+fn a_users_directory_in_a_public_base_path_is_neither_used_nor_removed() {
     root(&format!("mkdir -p {BASE}; chmod 1777 {BASE}"));
     sh(&format!("mkdir {BASE}/1; touch {BASE}/1/file")).user("bob").out();
-    let cluster = with_private_folders("").start();
+    let cluster = with_private_directories("").start();
     Job::submit("", "touch ran");
     until_contains(|| cluster.log("n1"), &format!("{BASE}/1: it belongs to user 1002"));
     cluster.wait_no_steps();
@@ -64,7 +64,7 @@ fn a_users_folder_in_a_public_base_path_is_neither_used_nor_removed() {
 fn a_slow_script_is_killed_and_named() {
     let slow = script("/etc/slurm/clone", "echo waiting for the disk; sleep 700");
     let cluster =
-        with_private_folders(&format!("CloneNSScript={slow} CloneNSScript_Wait=1")).start();
+        with_private_directories(&format!("CloneNSScript={slow} CloneNSScript_Wait=1")).start();
     let job = Job::submit("", "touch ran");
     until_contains(
         || cluster.log("n1"),
@@ -74,18 +74,18 @@ fn a_slow_script_is_killed_and_named() {
     assert!(!exists(format!("{BASE}/{job}")) && !exists("ran"));
 }
 
-fn a_killed_extern_stepd_leaves_no_folder() {
-    let cluster = with_private_folders("").start();
+fn a_killed_extern_stepd_leaves_no_directory() {
+    let cluster = with_private_directories("").start();
     let job = running();
     kill(stepd_with_socket(job, "4294967292"), Signal::KILL);
     out(&format!("scancel {job}"));
     cluster.wait_idle();
-    until("the job's folder is gone", || !exists(format!("{BASE}/{job}")));
+    until("the job's directory is gone", || !exists(format!("{BASE}/{job}")));
 }
 
 /// Linux 6.18 refuses the first try in one of the two orders.
 fn a_namespace_is_made_whichever_cpu_made_slurmds() {
-    let cluster = with_private_folders("");
+    let cluster = with_private_directories("");
     cluster.start_controller();
     let cpus = rustix::thread::sched_getaffinity(None).expect("the CPU mask");
     let mut cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| cpus.is_set(*cpu));

@@ -107,7 +107,7 @@ fn a_small_step_has_real_fences_and_keeps_its_keys() {
     let refused = run("SLURM_PMIX_TMPDIR=/etc srun ./ranks").fails();
     assert_matches(&refused.stderr, "cannot create /etc/spmix_appdir_1001_.*Permission denied");
     root("mv /usr/lib/*/libpmix.so.2 /root");
-    // Slurm's own plugin names its folder.
+    // Slurm's own plugin names its directory.
     assert_eq!(out("srun printenv PMIX_RANK"), "0");
     cluster.wait_idle();
     write("/etc/slurm/mpi.conf", "PMIxEnv=SLURMD_LIBPMIX=/no/such\n");

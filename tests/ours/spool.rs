@@ -92,8 +92,8 @@ fn a_revoked_credential_stays_revoked() {
     assert_eq!(events("n1"), in_turn("epilog:1"));
 }
 
-fn listing(folder: &str) -> Vec<String> {
-    sorted_lines(&root(&format!("ls {folder}")))
+fn listing(directory: &str) -> Vec<String> {
+    sorted_lines(&root(&format!("ls {directory}")))
 }
 
 /// Damages a record of job 1, or of the node, with that job and job 2 running.

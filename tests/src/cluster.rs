@@ -209,8 +209,8 @@ impl Cluster {
 
     #[track_caller]
     pub fn start_node_with(&self, node: &str, daemons: Daemons, flags: &str) {
-        let folder = daemons.folder();
-        self.start_slurmd(node, &format!("{folder}/slurmd -d {folder}/slurmstepd {flags}"));
+        let directory = daemons.directory();
+        self.start_slurmd(node, &format!("{directory}/slurmd -d {directory}/slurmstepd {flags}"));
     }
 
     /// Starts `command`, which must end in a slurmd that takes further flags.

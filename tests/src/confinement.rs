@@ -25,7 +25,7 @@ pub fn confined(cluster: Cluster, cgroup_conf: &str) -> Cluster {
         .set("DefMemPerCPU", "200")
 }
 
-/// The folder of a process's cgroup. In v2 the controller does not matter.
+/// The directory of a process's cgroup. In v2 the controller does not matter.
 #[track_caller]
 pub fn cgroup_of(pid: i32, controller: &str) -> PathBuf {
     let controller = if cgroup_version() == CgroupVersion::V1 { controller } else { "" };
@@ -44,10 +44,10 @@ pub fn pids_cgroup(name: &str) -> Option<String> {
     exists(group.join("pids.max")).then(|| group.display().to_string())
 }
 
-/// The folders of every job in every hierarchy.
+/// The directories of every job in every hierarchy.
 pub fn job_cgroups() -> Vec<String> {
     let is_job = r"-regextype egrep -regex '.*/(uid_[0-9]+|job_[0-9]+|s[0-9A-Z]{13})'";
-    // A folder may go while find is in it.
+    // A directory may go while find is in it.
     let found = crate::run(&format!("find {ROOT} -type d {is_job}")).stdout;
     found.lines().map(Into::into).collect()
 }

@@ -14,11 +14,11 @@ pub fn exists(path: impl AsRef<Path>) -> bool {
     path.as_ref().exists()
 }
 
-/// Writes a file, and any folders above it.
+/// Writes a file, and any directories above it.
 #[track_caller]
 pub fn write(path: &str, text: &str) {
-    if let Some(folder) = Path::new(path).parent() {
-        fs::create_dir_all(folder).expect("make a folder");
+    if let Some(directory) = Path::new(path).parent() {
+        fs::create_dir_all(directory).expect("make a directory");
     }
     fs::write(path, text).expect("write a file");
 }

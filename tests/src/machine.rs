@@ -5,7 +5,7 @@ use crate::{Cluster, root, run, skip, write};
 /// A command that prints the CPUs which it may run on.
 pub const ALLOWED_CPUS: &str = "sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/self/status";
 
-const FOLDER: &str = "/var/machine";
+const DIRECTORY: &str = "/var/machine";
 
 /// What CPUs 0 and 1 are to each other.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl Pair {
         }
         self.describe();
         for part in ["cpu", "node"] {
-            root(&format!("mount --bind {FOLDER}/{part} /sys/devices/system/{part}"));
+            root(&format!("mount --bind {DIRECTORY}/{part} /sys/devices/system/{part}"));
         }
     }
 
@@ -46,7 +46,8 @@ impl Pair {
     }
 
     fn describe(self) {
-        let put = |file: &str, text: &str| write(&format!("{FOLDER}/{file}"), &format!("{text}\n"));
+        let put =
+            |file: &str, text: &str| write(&format!("{DIRECTORY}/{file}"), &format!("{text}\n"));
         let has_two_nodes = matches!(self, Self::Dies | Self::Sockets);
         for file in ["online", "possible", "present"] {
             put(&format!("cpu/{file}"), "0-1");

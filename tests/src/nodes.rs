@@ -22,7 +22,7 @@ pub enum Daemons {
 }
 
 impl Daemons {
-    pub fn folder(self) -> &'static str {
+    pub fn directory(self) -> &'static str {
         match self {
             Self::Stock => "/opt/stock",
             Self::Tested => "/opt/tested",
@@ -34,7 +34,7 @@ impl Daemons {
     pub fn runs_as(self, pid: i32) -> bool {
         let running = format!("/proc/{pid}/exe");
         let size = |path: &str| fs::metadata(path).ok().map(|file| file.len());
-        PROGRAMS.map(|program| format!("{}/{program}", self.folder())).iter().any(|ours| {
+        PROGRAMS.map(|program| format!("{}/{program}", self.directory())).iter().any(|ours| {
             size(ours) == size(&running) && fs::read(ours).ok() == fs::read(&running).ok()
         })
     }
@@ -43,7 +43,7 @@ impl Daemons {
 /// Puts a pair in /usr/sbin by rename, as a package manager does. A sandbox begins with `Tested`.
 pub fn install(daemons: Daemons) {
     for program in PROGRAMS {
-        install_as(program, &format!("{}/{program}", daemons.folder()));
+        install_as(program, &format!("{}/{program}", daemons.directory()));
     }
 }
 
@@ -58,31 +58,31 @@ pub fn stock_is_chosen() -> bool {
     std::env::var_os(SWITCH).is_some_and(|choice| choice == "stock")
 }
 
-/// The host's folder of daemons to test, built if need be, or `None` for stock.
+/// The host's directory of daemons to test, built if need be, or `None` for stock.
 pub fn chosen() -> Result<Option<PathBuf>> {
     if stock_is_chosen() {
         return Ok(None);
     }
-    let folder = match std::env::var_os(SWITCH) {
-        // Cargo runs tests in their package's folder, which is not where the user stands.
-        Some(folder) if !folder.is_empty() => workspace().join(folder),
+    let directory = match std::env::var_os(SWITCH) {
+        // Cargo runs tests in their package's directory, which is not where the user stands.
+        Some(directory) if !directory.is_empty() => workspace().join(directory),
         _ => build(&workspace(), if cfg!(debug_assertions) { &[] } else { &["--release"] })?,
     };
     for program in PROGRAMS {
         ensure!(
-            folder.join(program).is_file(),
-            "{SWITCH} must be `stock` or a folder of daemons, but {} has no {program}",
-            folder.display()
+            directory.join(program).is_file(),
+            "{SWITCH} must be `stock` or a directory of daemons, but {} has no {program}",
+            directory.display()
         );
     }
-    Ok(Some(folder))
+    Ok(Some(directory))
 }
 
 pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-/// Builds the daemons in `source`, and returns their folder.
+/// Builds the daemons in `source`, and returns their directory.
 pub fn build(source: &Path, flags: &[&str]) -> Result<PathBuf> {
     let messages = host::output(
         Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))

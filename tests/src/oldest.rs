@@ -16,7 +16,7 @@ const COMMIT: &str = include_str!("../oldest-release").trim_ascii();
 
 /// Skips the test in a clone that lacks the commit, such as a shallow one.
 pub fn needed() {
-    if !exists(Daemons::Oldest.folder()) {
+    if !exists(Daemons::Oldest.directory()) {
         skip(&format!("this clone lacks {COMMIT}, the commit in tests/oldest-release"));
     }
 }
@@ -37,21 +37,21 @@ pub(crate) fn mount_at(target: &Path) -> Result<()> {
 
 /// Builds the daemons, if the test with this path is about to use them.
 pub(crate) fn prepare_for(test: &str, arguments: &Arguments) -> Result<()> {
-    let folder = cached()?;
-    if arguments.list || !test.contains("::generations::") || folder.exists() {
+    let directory = cached()?;
+    if arguments.list || !test.contains("::generations::") || directory.exists() {
         return Ok(());
     }
     host::require_root()?;
     if !git().args(["cat-file", "-e", COMMIT]).output().is_ok_and(|git| git.status.success()) {
         return Ok(());
     }
-    let scratch = folder.with_extension("partial");
+    let scratch = directory.with_extension("partial");
     fs::create_dir_all(&scratch)?;
-    let lock = File::create(folder.with_extension("lock"))?;
+    let lock = File::create(directory.with_extension("lock"))?;
     flock(&lock, FlockOperation::LockExclusive)?;
-    if !folder.exists() {
+    if !directory.exists() {
         eprintln!("Building the daemons of commit {COMMIT} (once)");
-        build(&scratch, &folder).with_context(|| format!("cannot build commit {COMMIT}"))?;
+        build(&scratch, &directory).with_context(|| format!("cannot build commit {COMMIT}"))?;
     }
     let _ = fs::remove_dir_all(scratch);
     Ok(())
@@ -64,7 +64,7 @@ fn git() -> Command {
     git
 }
 
-fn build(source: &Path, folder: &Path) -> Result<()> {
+fn build(source: &Path, directory: &Path) -> Result<()> {
     let archive = source.join("source.tar");
     host::output(git().args(["archive", COMMIT, "--output"]).arg(&archive))?;
     host::output(Command::new("tar").arg("-xf").arg(archive).current_dir(source))?;
@@ -75,13 +75,13 @@ fn build(source: &Path, folder: &Path) -> Result<()> {
     for program in PROGRAMS {
         fs::copy(built.join(program), pair.join(program))?;
     }
-    Ok(fs::rename(pair, folder)?)
+    Ok(fs::rename(pair, directory)?)
 }
 
-/// Copies, since in one target folder cargo would take the old crates for today's.
+/// Copies, since in one target directory cargo would take the old crates for today's.
 fn borrow_dependencies(target: &Path) -> Result<()> {
     let test_program = std::env::current_exe()?;
-    let profile = test_program.ancestors().nth(2).context("no target folder")?;
+    let profile = test_program.ancestors().nth(2).context("no target directory")?;
     for kind in [".fingerprint", "build", "deps"] {
         let entries = fs::read_dir(profile.join(kind)).into_iter().flatten().flatten();
         let foreign = entries.filter(|entry| {

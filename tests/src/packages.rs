@@ -15,9 +15,9 @@ pub const PACKAGES: &str = "/opt/packages";
 pub const VERSIONS: [&str; 2] = ["1.0", "1.1"];
 
 pub fn build(daemons: &Path, trees: &[Tree]) -> Result<TempDir> {
-    let folder = TempDir::with_prefix("slurmd-rs-packages.")?;
+    let directory = TempDir::with_prefix("slurmd-rs-packages.")?;
     let mut build = Command::new(nodes::workspace().join("packaging/build"));
-    build.arg("--from").arg(daemons).arg("--output").arg(folder.path());
+    build.arg("--from").arg(daemons).arg("--output").arg(directory.path());
     for tree in trees {
         build.arg("--provides").arg(host::output(
             Command::new("dpkg-query")
@@ -30,5 +30,5 @@ pub fn build(daemons: &Path, trees: &[Tree]) -> Result<TempDir> {
             Command::new(build.get_program()).args(build.get_args()).args(["--version", version]),
         )?;
     }
-    Ok(folder)
+    Ok(directory)
 }

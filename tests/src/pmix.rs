@@ -3,7 +3,7 @@
 use crate::{Cluster, Daemons, append, compile, out, root};
 
 /// Starts the controller, and `n1`, `n2` and so on from these daemons. Stock's PMIx server and Open
-/// MPI need each node to have a host name and temporary folders of its own.
+/// MPI need each node to have a host name and temporary directories of its own.
 #[track_caller]
 pub fn start(cluster: Cluster, daemons: &[Daemons]) -> Cluster {
     // Only the backfill scheduler starts a heterogeneous job.
@@ -13,12 +13,12 @@ pub fn start(cluster: Cluster, daemons: &[Daemons]) -> Cluster {
     let cluster = cluster.set("ProctrackType", "proctrack/linuxproc");
     cluster.start_controller();
     for (node, daemons) in cluster.nodes().iter().zip(daemons) {
-        let folder = daemons.folder();
+        let directory = daemons.directory();
         append("/etc/hosts", &format!("127.0.0.1 {node}\n"));
         root(&format!(
             "cd /; setsid -f unshare --mount --uts sh -ec 'hostname {node}
                 mount -t tmpfs tmp /tmp; mount -t tmpfs shm /dev/shm
-                exec {folder}/slurmd -d {folder}/slurmstepd -D -N {node}' &>> /var/log/slurm/{node}.stderr"
+                exec {directory}/slurmd -d {directory}/slurmstepd -D -N {node}' &>> /var/log/slurm/{node}.stderr"
         ));
     }
     let headers = "-isystem /usr/lib/$(gcc -print-multiarch)/pmix2/include";

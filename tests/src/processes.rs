@@ -56,11 +56,11 @@ pub fn all() -> Vec<Process> {
     entries.filter_map(|entry| Process::get(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
-/// The live processes with this name, or with this command line, the program's folder aside.
+/// The live processes with this name, or with this command line, the program's directory aside.
 pub fn processes(wanted: &str) -> Vec<Process> {
-    let with_folder = format!("/{wanted}");
+    let with_directory = format!("/{wanted}");
     let mut found = all();
-    found.retain(|p| p.name == wanted || p.args == wanted || p.args.ends_with(&with_folder));
+    found.retain(|p| p.name == wanted || p.args == wanted || p.args.ends_with(&with_directory));
     found
 }
 

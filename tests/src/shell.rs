@@ -92,7 +92,7 @@ impl Shell {
         // Files, not pipes: nothing blocks, and a daemon left behind holds nothing up.
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let stem = format!("/run/commands/{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        fs::create_dir_all("/run/commands").expect("make a folder for output");
+        fs::create_dir_all("/run/commands").expect("make a directory for output");
         let file = |stream| File::create(format!("{stem}.{stream}")).expect("make an output file");
         let child = self.command(&[]).stdin(stdin).stdout(file("out")).stderr(file("err")).spawn();
         Running { script: self.script, child: child.expect("start a command"), stem }

@@ -19,7 +19,7 @@ const BOOT: &str = r#"
         umount /sys/fs/cgroup
         mount -t cgroup2 cgroup2 /sys/fs/cgroup
         mount --bind -o ro /proc/sys /proc/sys
-        for folder in /run /dev; do mount --rbind $folder $folder; done
+        for directory in /run /dev; do mount --rbind $directory $directory; done
         exec env -i container=slurmd-rs setpriv --bounding-set=-sys_module,-sys_time,-sys_boot \
             /usr/lib/systemd/systemd --unit=basic.target'"#;
 

@@ -13,7 +13,7 @@ use crate::{Cluster, Job, Process, Signal, processes, read, root, script, until_
 
 /// The key of the `NodeRecord` in the spool.
 pub const NODE_RECORD: &str = "this";
-const FOLDER: &str = "/run/trace";
+const DIRECTORY: &str = "/run/trace";
 const ENDED_JOBS: &str = "/var/lib/slurm/slurmctld/ended";
 const STAGE: &str = r#"
 node=${SLURMD_NODENAME:-n1} stage=$1${SLURM_JOB_ID:+:$SLURM_JOB_ID}
@@ -27,7 +27,7 @@ exit "${2:-0}""#;
 impl Cluster {
     /// Provides `stage`, and makes the stages `prolog` and `epilog` the site's scripts.
     pub fn traced(self) -> Self {
-        root(&format!("mkdir -p {FOLDER} && install -m 666 /dev/null {FOLDER}/events"));
+        root(&format!("mkdir -p {DIRECTORY} && install -m 666 /dev/null {DIRECTORY}/events"));
         script("/usr/bin/stage", STAGE);
         self.set("Prolog", script("/opt/prolog", "exec /usr/bin/stage prolog"))
             .set("Epilog", script("/opt/epilog", "exec /usr/bin/stage epilog"))
@@ -41,7 +41,7 @@ pub struct Hold(File);
 
 /// Keeps a stage from ending: `prolog` in all jobs, `prolog:7` in one, `prolog:7@n1` on one node.
 pub fn hold(stage: &str) -> Hold {
-    let file = File::create(format!("{FOLDER}/hold-{stage}")).expect("a traced cluster");
+    let file = File::create(format!("{DIRECTORY}/hold-{stage}")).expect("a traced cluster");
     flock(&file, FlockOperation::LockExclusive).expect("lock a hold");
     Hold(file)
 }
@@ -53,7 +53,7 @@ impl Hold {
 }
 
 pub fn events(node: &str) -> Vec<String> {
-    let all = read(format!("{FOLDER}/events"));
+    let all = read(format!("{DIRECTORY}/events"));
     all.lines()
         .filter_map(|line| Some(line.strip_prefix(node)?.strip_prefix(' ')?.into()))
         .collect()
@@ -129,7 +129,7 @@ pub(crate) fn open_spool(node: &str) -> Spool {
     Spool::open(format!("/var/lib/slurm/{node}").as_ref(), node).expect("a spool")
 }
 
-/// The folder of our slurmd's records.
+/// The directory of our slurmd's records.
 pub fn spool(node: &str) -> String {
     format!("/var/lib/slurm/{node}/slurmd-rs.{node}")
 }

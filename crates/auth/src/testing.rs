@@ -19,7 +19,7 @@ use crate::{Authenticator, Backend, Reader, Settings, TokenError, lock};
 const DEFAULT_TTL: u32 = 300;
 
 pub struct FakeMunged {
-    folder: TempDir,
+    directory: TempDir,
     state: Arc<Mutex<State>>,
     server: JoinHandle<()>,
 }
@@ -49,9 +49,9 @@ struct Issued {
 impl FakeMunged {
     /// Starts serving on the current runtime. Clients count as root until `act_as` is called.
     pub fn start() -> io::Result<Self> {
-        let folder = tempfile::tempdir()?;
-        let listener = UnixListener::bind(folder.path().join("socket"))?;
-        let key = folder.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let directory = tempfile::tempdir()?;
+        let listener = UnixListener::bind(directory.path().join("socket"))?;
+        let key = directory.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let state = Arc::new(Mutex::new(State { key, ..State::default() }));
         let shared = Arc::clone(&state);
         let server = tokio::spawn(async move {
@@ -59,11 +59,11 @@ impl FakeMunged {
                 tokio::spawn(serve(stream, Arc::clone(&shared)));
             }
         });
-        Ok(Self { folder, state, server })
+        Ok(Self { directory, state, server })
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.folder.path().join("socket")
+        self.directory.path().join("socket")
     }
 
     /// Default settings that point at this stand-in.

@@ -16,10 +16,10 @@ const SECRET: &[u8] = b"0123456789abcdef";
 const LISTED: &str = r#""kty": "oct", "alg": "hs256", "k": "MDEyMzQ1Njc4OWFiY2RlZg""#;
 
 fn load(name: &str, content: &[u8], mode: u32) -> Result<Keys, KeyError> {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join(name), content).unwrap();
-    fs::set_permissions(folder.path().join(name), Permissions::from_mode(mode)).unwrap();
-    KeyFiles::within(&[folder.path().into()]).load()
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join(name), content).unwrap();
+    fs::set_permissions(directory.path().join(name), Permissions::from_mode(mode)).unwrap();
+    KeyFiles::within(&[directory.path().into()]).load()
 }
 
 fn load_set(keys: &[&str]) -> Result<Keys, KeyError> {
@@ -185,8 +185,8 @@ async fn only_a_net_token_is_a_table_of_addresses() {
 
 #[tokio::test]
 async fn a_process_without_the_key_finds_a_served_socket() {
-    let folder = tempfile::tempdir().unwrap();
-    let sockets = ["absent", "dead", "served"].map(|name| folder.path().join(name));
+    let directory = tempfile::tempdir().unwrap();
+    let sockets = ["absent", "dead", "served"].map(|name| directory.path().join(name));
     drop(UnixListener::bind(&sockets[1]).unwrap());
     let (listener, server) =
         (UnixListener::bind(&sockets[2]).unwrap(), SackServer::new(node(), 1024));

@@ -22,7 +22,7 @@ use crate::protocol::{Fault, Header, cannot};
 pub(crate) const STALL: Duration = Duration::from_secs(1);
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
-pub fn library_folder(executable: &OsStr) -> OsString {
+pub fn library_directory(executable: &OsStr) -> OsString {
     [executable, OsStr::new("_libs")].into_iter().collect()
 }
 
@@ -149,8 +149,8 @@ impl Destination {
         let flushed = self.file.try_clone().and_then(|copy| Ok(close(copy)?));
         flushed.inspect_err(|_| self.discard_damaged()).map_err(cannot("close the file"))?;
         if header.has_libraries {
-            make_folder(&library_folder(&header.path), header.force)
-                .map_err(cannot("make the folder for its libraries"))?;
+            make_directory(&library_directory(&header.path), header.force)
+                .map_err(cannot("make the directory for its libraries"))?;
         }
         set_attributes(&self.file, header);
         if let Some((draft, old)) = self.partial.as_ref().zip(self.replaces.as_ref()) {
@@ -178,8 +178,8 @@ impl Drop for Destination {
 /// A new, empty file. `None` where the two could not change places unnoticed. On a shared file
 /// system each node would need room for its own, and would pull the file from under the others.
 fn hidden_beside(file: &File, found: &Metadata, path: &Path) -> Option<NamedTempFile> {
-    let folder = path.parent().filter(|_| is_local(file) && is_replaceable(found))?;
-    tempfile::Builder::new().prefix(".sbcast-").tempfile_in(folder).ok()
+    let directory = path.parent().filter(|_| is_local(file) && is_replaceable(found))?;
+    tempfile::Builder::new().prefix(".sbcast-").tempfile_in(directory).ok()
 }
 
 /// A writer locks a partial file that is under its own name. If its sbcast has just died, it is
@@ -204,15 +204,15 @@ fn copy(draft: &OsStr, old: &Path, header: &Header) -> io::Result<()> {
     Ok(())
 }
 
-fn make_folder(folder: &OsStr, force: bool) -> io::Result<()> {
+fn make_directory(directory: &OsStr, force: bool) -> io::Result<()> {
     if force {
-        match fs::remove_dir_all(folder) {
+        match fs::remove_dir_all(directory) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(folder)?,
+            Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(directory)?,
             removed => removed?,
         }
     }
-    match DirBuilder::new().mode(0o700).create(folder) {
+    match DirBuilder::new().mode(0o700).create(directory) {
         // On a shared file system, another node has made it meanwhile.
         Err(error) if force && error.kind() == ErrorKind::AlreadyExists => Ok(()),
         made => made,

@@ -13,6 +13,6 @@ pub mod protocol;
 mod writer;
 
 pub use block::Block;
-pub use destination::library_folder;
+pub use destination::library_directory;
 pub use partial::Partial;
 pub use writer::write;

@@ -40,7 +40,7 @@ pub struct Header {
     /// Of the last access and the last change, in seconds since 1970.
     pub times: Option<(i64, i64)>,
     pub force: bool,
-    /// Libraries will follow, and need their folder.
+    /// Libraries will follow, and need their directory.
     pub has_libraries: bool,
 }
 

@@ -1,4 +1,4 @@
-//! One cgroup's folder and files.
+//! One cgroup's directory and files.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -21,7 +21,7 @@ use crate::Error;
 use crate::text::Table;
 
 const LEAF_LINKS: usize = 2;
-/// The plain folders that stand in for cgroups in tests start without files.
+/// The plain directories that stand in for cgroups in tests start without files.
 const WRITING: OFlags = if cfg!(test) {
     OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::TRUNC)
 } else {
@@ -41,7 +41,7 @@ pub struct Group(pub PathBuf, Option<Anchor>);
 /// An open group above, from which the kernel has a shorter way to look up than from the root.
 #[derive(Clone, Debug)]
 struct Anchor {
-    folder: Arc<OwnedFd>,
+    directory: Arc<OwnedFd>,
     path_len: usize,
 }
 
@@ -58,8 +58,8 @@ impl Group {
 
     /// The same group, held open for all that is derived from it. It must not be made anew meanwhile.
     pub fn anchored(&self) -> Self {
-        let anchor = |folder: File| Anchor {
-            folder: Arc::new(folder.into()),
+        let anchor = |directory: File| Anchor {
+            directory: Arc::new(directory.into()),
             path_len: self.0.as_os_str().len(),
         };
         Self(self.0.clone(), self.open_self(OFlags::PATH).ok().map(anchor))
@@ -80,9 +80,9 @@ impl Group {
         let path = self.0.as_os_str();
         let from_anchor = self.1.as_ref().and_then(|anchor| {
             let rest = path.as_bytes().get(anchor.path_len..)?;
-            // A folder cannot be made or removed by this name, but nor is an anchor ever.
+            // A directory cannot be made or removed by this name, but nor is an anchor ever.
             let rest = if rest.is_empty() { b"." } else { rest.strip_prefix(b"/")? };
-            Some((anchor.folder.as_fd(), OsStr::from_bytes(rest)))
+            Some((anchor.directory.as_fd(), OsStr::from_bytes(rest)))
         });
         from_anchor.unwrap_or((CWD, path))
     }
@@ -131,8 +131,8 @@ impl Group {
             return Vec::new();
         }
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.map(|entry| self.child(entry.file_name())).collect()
+        let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        directories.map(|entry| self.child(entry.file_name())).collect()
     }
 
     /// This group and all below it, parents first.

@@ -100,10 +100,10 @@ mod tests {
     use super::*;
 
     fn load(text: &str) -> Result<(Helpers, Vec<Warning>), Error> {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("helpers.conf"), text).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("helpers.conf"), text).unwrap();
         let conf = "ClusterName=c\nSlurmctldHost=h\nNodeFeaturesPlugins=node_features/helpers\n";
-        let config = Config::parse(conf, folder.path().join("slurm.conf")).unwrap().config;
+        let config = Config::parse(conf, directory.path().join("slurm.conf")).unwrap().config;
         let mut warnings = Vec::new();
         Ok((Helpers::load(&config, "n1", &mut warnings)?, warnings))
     }

@@ -88,7 +88,7 @@ impl Sink for File<'_> {
     ) -> Result<(), Error> {
         let (mut specific, mut ours) = (false, true);
         while let Some((written, value)) = next_pair(&mut rest, at)? {
-            // A misspelt key could leave a folder shared that was meant to be private.
+            // A misspelt key could leave a directory shared that was meant to be private.
             let key = KEYS.into_iter().find(|key| key.eq_ignore_ascii_case(written));
             let key = key.ok_or_else(|| at.error(format!("unknown key {}", excerpt(written))))?;
             let setting = Setting::new(key, value, at)?;

@@ -116,10 +116,10 @@ mod tests {
     use super::*;
 
     fn load(text: &str) -> Result<(MpiConf, Vec<Warning>), Error> {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("mpi.conf"), text).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("mpi.conf"), text).unwrap();
         let conf =
-            Config::parse("ClusterName=c\nSlurmctldHost=h\n", folder.path().join("slurm.conf"));
+            Config::parse("ClusterName=c\nSlurmctldHost=h\n", directory.path().join("slurm.conf"));
         MpiConf::load(&conf.unwrap().config)
     }
 

@@ -22,56 +22,58 @@ pub struct SpankLine {
 #[derive(Clone, Debug, Default)]
 pub struct PlugStack {
     pub lines: Vec<SpankLine>,
-    /// The files and folders, present or not, that must change for the lines to change.
+    /// The files and directories, present or not, that must change for the lines to change.
     pub sources: Vec<PathBuf>,
 }
 
-pub(crate) fn folders(plugin_dir: Option<String>) -> Vec<PathBuf> {
+pub(crate) fn directories(plugin_dir: Option<String>) -> Vec<PathBuf> {
     let list = plugin_dir.unwrap_or_default();
-    list.split(':').filter(|folder| !folder.is_empty()).map(Into::into).collect()
+    list.split(':').filter(|directory| !directory.is_empty()).map(Into::into).collect()
 }
 
 impl Config {
     pub fn sets_plugin_dir(&self) -> bool {
-        !folders(self.settings.text("PluginDir")).is_empty()
+        !directories(self.settings.text("PluginDir")).is_empty()
     }
 
     /// Slurm's default `PluginDir` is set when it is built, so the caller has to find it.
-    pub fn default_plugin_folders(&mut self, folders: &[PathBuf]) {
+    pub fn default_plugin_directories(&mut self, directories: &[PathBuf]) {
         if self.sets_plugin_dir() {
             return;
         }
-        self.plugin_folders = folders.into();
+        self.plugin_directories = directories.into();
         for line in &mut self.spank_lines {
-            line.paths = line.paths.pop().map(|name| candidates(name, folders)).unwrap_or_default();
+            line.paths =
+                line.paths.pop().map(|name| candidates(name, directories)).unwrap_or_default();
         }
     }
 
     /// Reads plugstack.conf again.
     pub fn plug_stack_now(&self) -> Result<PlugStack, Error> {
-        read(&self.plug_stack_config, &self.plugin_folders, &mut Vec::new())
+        read(&self.plug_stack_config, &self.plugin_directories, &mut Vec::new())
     }
 }
 
-fn candidates(name: PathBuf, folders: &[PathBuf]) -> Vec<PathBuf> {
-    let within = folders.iter().filter(|_| name.is_relative()).map(|folder| folder.join(&name));
+fn candidates(name: PathBuf, directories: &[PathBuf]) -> Vec<PathBuf> {
+    let within =
+        directories.iter().filter(|_| name.is_relative()).map(|directory| directory.join(&name));
     within.chain([name.clone()]).collect()
 }
 
 /// A missing file has no lines.
 pub(crate) fn read(
     path: &Path,
-    folders: &[PathBuf],
+    directories: &[PathBuf],
     warnings: &mut Vec<Warning>,
 ) -> Result<PlugStack, Error> {
     let (found, allowance) = Default::default();
-    let mut stack = Stack { folders, found, allowance, warnings };
+    let mut stack = Stack { directories, found, allowance, warnings };
     stack.read(path, 0)?;
     Ok(stack.found)
 }
 
 struct Stack<'a> {
-    folders: &'a [PathBuf],
+    directories: &'a [PathBuf],
     found: PlugStack,
     allowance: Allowance,
     warnings: &'a mut Vec<Warning>,
@@ -101,7 +103,7 @@ impl Stack<'_> {
                 (kind @ ("required" | "optional"), Some(file)) => {
                     self.found.lines.push(SpankLine {
                         required: kind == "required",
-                        paths: candidates(file.into(), self.folders),
+                        paths: candidates(file.into(), self.directories),
                         arguments: words.map(Into::into).collect(),
                         at,
                     })
@@ -129,7 +131,7 @@ impl Stack<'_> {
             return Err(at.read_error(what, &e));
         }
         let pattern = literal(&at.file.with_file_name("")).join(pattern);
-        // A file that comes to match changes one of the folders on the way to it.
+        // A file that comes to match changes one of the directories on the way to it.
         self.found.sources.extend(pattern.ancestors().skip(1).flat_map(glob).flatten());
         for path in glob(&pattern).map_err(|e| at.read_error(&what, &e))? {
             if !path.is_dir() {

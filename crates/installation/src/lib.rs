@@ -13,7 +13,7 @@ pub use places::Hints;
 use places::{Places, unique};
 pub use version::Version;
 
-/// Any of them marks a folder of Slurm's plugins.
+/// Any of them marks a directory of Slurm's plugins.
 const PLUGINS: [&str; 4] = ["auth_munge.so", "auth_slurm.so", "auth_none.so", "cgroup_v2.so"];
 
 /// A value, and the file that states it.
@@ -35,7 +35,7 @@ pub struct Installation {
     /// Where slurm.conf may be, in the order to try.
     pub configs: Vec<PathBuf>,
     /// What stands in for `PluginDir`.
-    pub plugin_folders: Vec<PathBuf>,
+    pub plugin_directories: Vec<PathBuf>,
     pub munge_socket: Option<Found<PathBuf>>,
 }
 
@@ -43,7 +43,7 @@ pub struct Installation {
 pub struct Slurm {
     pub version: Found<Version>,
     /// Where its plugins were found.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub config: Option<Found<PathBuf>>,
     pub plugin_dir: Option<Found<PathBuf>>,
     /// Whether it was built with `--enable-multiple-slurmd`.
@@ -56,8 +56,8 @@ impl Installation {
     /// Blocks. It looks no further than the first Slurm.
     pub fn find(hints: &Hints) -> Self {
         let places = Places::new(hints, |path| path.canonicalize().ok());
-        let slurm = places.search().find_map(|folder| Slurm::read(&folder));
-        let munge_socket = libraries::munge_socket(slurm.as_ref().map(|slurm| &*slurm.folder));
+        let slurm = places.search().find_map(|directory| Slurm::read(&directory));
+        let munge_socket = libraries::munge_socket(slurm.as_ref().map(|slurm| &*slurm.directory));
         Self { munge_socket, ..Self::with(slurm, &places) }
     }
 
@@ -67,9 +67,9 @@ impl Installation {
     }
 
     fn with(slurm: Option<Slurm>, places: &Places) -> Self {
-        let (configs, plugin_folders) =
-            (places.configs(slurm.as_ref()), places.plugin_folders(slurm.as_ref()));
-        Self { slurm, configs, plugin_folders, munge_socket: None }
+        let (configs, plugin_directories) =
+            (places.configs(slurm.as_ref()), places.plugin_directories(slurm.as_ref()));
+        Self { slurm, configs, plugin_directories, munge_socket: None }
     }
 
     pub fn version(&self) -> Option<Version> {
@@ -88,8 +88,8 @@ impl Installation {
 }
 
 impl Slurm {
-    fn read(folder: &Path) -> Option<Self> {
-        let open = |name: &str| Object::open(&folder.join(name));
+    fn read(directory: &Path) -> Option<Self> {
+        let open = |name: &str| Object::open(&directory.join(name));
         let version = PLUGINS.into_iter().find_map(|name| {
             let mut plugin = open(name)?;
             Some(Found::new(plugin.built_for()?, &plugin))
@@ -109,7 +109,14 @@ impl Slurm {
             let is_there = !file.constants(|text| text.ends_with(pattern)).is_empty();
             Some(Found::new(is_there, &file))
         });
-        let libpmix = libraries::libpmix(folder);
-        Some(Self { version, folder: folder.into(), config, plugin_dir, multiple_slurmd, libpmix })
+        let libpmix = libraries::libpmix(directory);
+        Some(Self {
+            version,
+            directory: directory.into(),
+            config,
+            plugin_dir,
+            multiple_slurmd,
+            libpmix,
+        })
     }
 }

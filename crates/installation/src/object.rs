@@ -85,7 +85,7 @@ impl Object {
             Some(list.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
         };
         let list = list().unwrap_or_default();
-        std::env::split_paths(&list).filter(|folder| folder.is_absolute()).collect()
+        std::env::split_paths(&list).filter(|directory| directory.is_absolute()).collect()
     }
 
     fn address_of(&mut self, name: &str) -> Option<u64> {

@@ -39,13 +39,13 @@ impl Places {
         Self { plugin_dir: hints.plugin_dir.clone(), own, prefixes }
     }
 
-    /// The folders that may hold Slurm's plugins. Its commands know the one of an unusual `--libdir`.
+    /// The directories that may hold Slurm's plugins. Its commands know the one of an unusual `--libdir`.
     pub fn search(&self) -> impl Iterator<Item = PathBuf> {
         let prefixes = self.prefixes.iter().cloned().chain([LAST_PREFIX.into()]);
         self.plugin_dir.iter().cloned().chain(prefixes.flat_map(|prefix| {
             let command = Object::open(&prefix.join("bin/scontrol"));
             let linked = command.map(|mut it| it.run_path()).unwrap_or_default();
-            linked.into_iter().chain(folders_under(&prefix))
+            linked.into_iter().chain(directories_under(&prefix))
         }))
     }
 
@@ -57,39 +57,40 @@ impl Places {
         let under =
             |prefix: &PathBuf| ["etc", "etc/slurm"].map(|it| prefix.join(it).join("slurm.conf"));
         // A tree that was moved after its build has the wrong paths compiled in.
-        let moved = slurm.filter(|slurm| built_for.is_none_or(|it| it.value != slurm.folder));
-        let moved = moved.and_then(|slurm| prefix(&slurm.folder, &["lib", "lib64"], 1));
+        let moved = slurm.filter(|slurm| built_for.is_none_or(|it| it.value != slurm.directory));
+        let moved = moved.and_then(|slurm| prefix(&slurm.directory, &["lib", "lib64"], 1));
         let first = compiled.clone().filter(|_| is_own).into_iter();
         let known = first.chain(self.own.iter().flat_map(under)).chain(compiled);
         unique(known.chain(moved.iter().flat_map(under)).chain(USUAL_CONFIGS.map(Into::into)))
     }
 
-    pub fn plugin_folders(&self, slurm: Option<&Slurm>) -> Vec<PathBuf> {
-        let found = slurm.iter().map(|slurm| slurm.folder.clone());
+    pub fn plugin_directories(&self, slurm: Option<&Slurm>) -> Vec<PathBuf> {
+        let found = slurm.iter().map(|slurm| slurm.directory.clone());
         let compiled = slurm.and_then(|slurm| Some(slurm.plugin_dir.as_ref()?.value.clone()));
         // It may be mounted later.
         let last = slurm.is_none().then(|| LAST_PREFIX.into());
-        let usual = self.prefixes.iter().chain(&last).flat_map(|prefix| folders_under(prefix));
+        let usual = self.prefixes.iter().chain(&last).flat_map(|prefix| directories_under(prefix));
         unique(found.chain(compiled).chain(usual))
     }
 }
 
-/// What is above the folder of one of these `names`, which is at most `levels` above `file`.
+/// What is above the directory of one of these `names`, which is at most `levels` above `file`.
 fn prefix(file: &Path, names: &[&str], levels: usize) -> Option<PathBuf> {
-    let mut folders = file.ancestors().skip(1).take(levels);
-    let prefix =
-        folders.find(|folder| names.iter().any(|name| folder.ends_with(name)))?.parent()?;
+    let mut directories = file.ancestors().skip(1).take(levels);
+    let prefix = directories
+        .find(|directory| names.iter().any(|name| directory.ends_with(name)))?
+        .parent()?;
     let is_system = prefix.parent().is_none() || prefix == Path::new(SYSTEM);
     (prefix.is_absolute() && !is_system).then(|| prefix.into())
 }
 
-fn folders_under(prefix: &Path) -> Vec<PathBuf> {
-    let debian = (prefix == Path::new(SYSTEM)).then(multiarch_folder);
+fn directories_under(prefix: &Path) -> Vec<PathBuf> {
+    let debian = (prefix == Path::new(SYSTEM)).then(multiarch_directory);
     let debian = debian.into_iter().flat_map(|lib| ["slurm-wlm", "slurm"].map(|it| lib.join(it)));
-    debian.chain(["lib64/slurm", "lib/slurm"].map(|folder| prefix.join(folder))).collect()
+    debian.chain(["lib64/slurm", "lib/slurm"].map(|directory| prefix.join(directory))).collect()
 }
 
-pub(crate) fn multiarch_folder() -> PathBuf {
+pub(crate) fn multiarch_directory() -> PathBuf {
     let arch = if cfg!(target_arch = "powerpc64") { "powerpc64le" } else { std::env::consts::ARCH };
     format!("/usr/lib/{arch}-linux-gnu").into()
 }

@@ -52,7 +52,7 @@ pub fn plan_batch(
 
     let fields = Fields {
         release: host.release,
-        folder: launch.work_dir.as_deref().unwrap_or_default(),
+        directory: launch.work_dir.as_deref().unwrap_or_default(),
         job: launch.job_id(),
         step: None,
         sluid: launch.step_id().sluid,

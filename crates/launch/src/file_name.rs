@@ -16,7 +16,7 @@ const PATH_MAX: usize = 4096;
 #[derive(Clone, Copy)]
 pub(crate) struct Fields<'a> {
     pub release: Release,
-    pub folder: &'a [u8],
+    pub directory: &'a [u8],
     pub job: u32,
     /// `None` for the batch script.
     pub step: Option<u32>,
@@ -37,7 +37,7 @@ impl Fields<'_> {
     pub fn expand(&self, pattern: &[u8]) -> PathBuf {
         let mut path = Vec::new();
         if !pattern.starts_with(b"/") {
-            path.extend(self.folder);
+            path.extend(self.directory);
             if !path.ends_with(b"/") {
                 path.push(b'/');
             }
@@ -124,7 +124,7 @@ mod tests {
     fn expand(name: &str, step: Option<u32>, pattern: &str) -> String {
         let fields = Fields {
             release: release(name),
-            folder: b"/w%j",
+            directory: b"/w%j",
             job: 7,
             step,
             sluid: 33,

@@ -8,7 +8,7 @@
 //! In stock's order:
 //!
 //! 1. Apply the umask, then open the output files with `O_APPEND` and mode 0666.
-//! 2. Change to the working folder. On failure say ``couldn't chdir to `DIR': REASON: going to /tmp
+//! 2. Change to the working directory. On failure say ``couldn't chdir to `DIR': REASON: going to /tmp
 //!    instead``, which stock says twice. `PWD` is never set or corrected.
 //! 3. Set the nice value and `SLURM_TASK_PID`.
 //! 4. Run the site's task prolog, then the user's. `SLURM_SCRIPT_CONTEXT=prolog_task` is set before the
@@ -18,8 +18,8 @@
 //! 5. Only in the node's first task: an unset `TMPDIR` becomes `/tmp`. A set one is created with mode
 //!    0700. If it cannot be used, say `Unable to create TMPDIR [DIR]: REASON`, `TMPDIR [DIR] is not a
 //!    directory` or `TMPDIR [DIR] is not writeable`, then `Setting TMPDIR to /tmp`, and do that.
-//! 6. Find the program: a name that starts with `.` below the working folder, any other relative one in
-//!    the task's `PATH`, where the first entry that is no folder wins, or else as it is.
+//! 6. Find the program: a name that starts with `.` below the working directory, any other relative one in
+//!    the task's `PATH`, where the first entry that is no directory wins, or else as it is.
 //! 7. Apply the limits in `SLURM_RLIMIT_*`, and remove those variables. A requested one that fails gives `Can't propagate RLIMIT_NAME of VALUE from
 //!    submit host: REASON`.
 //! 8. Execute. On failure say `execve(): PROGRAM: REASON`, or `execve(): bad interpreter(LINE): REASON`
@@ -33,7 +33,7 @@
 //! # Where this differs from stock
 //!
 //! - Before 25.11, stock garbles some file names of steps (`%n%t`, `%2u`, `%%%%`, `%%2t`), and drops the
-//!   slash between the working folder and a name with a backslash.
+//!   slash between the working directory and a name with a backslash.
 //! - Before 26.05, stock leaves `SLURM_TASKS_PER_NODE` and `SLURM_MEM_PER_*` out of a batch job whose
 //!   `--distribution=arbitrary` it fails to lay out.
 //! - A job number from 2^31 up, as under `--no-allocate`, is absent or negative in stock's `SLURM_JOB_ID`.

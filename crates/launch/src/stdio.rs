@@ -26,8 +26,8 @@ pub struct Stdio {
 pub struct OutputFiles {
     /// Keep what a file holds.
     pub append: bool,
-    /// Make missing folders above a file, with mode 0755.
-    pub create_folders: bool,
+    /// Make missing directories above a file, with mode 0755.
+    pub create_directories: bool,
 }
 
 impl OutputFiles {
@@ -37,7 +37,7 @@ impl OutputFiles {
             OpenMode::Append => true,
             OpenMode::Truncate => false,
         };
-        Self { append, create_folders: host.release.creates_output_folders }
+        Self { append, create_directories: host.release.creates_output_directories }
     }
 }
 

@@ -84,7 +84,7 @@ pub fn plan_step(
 
     let fields = Fields {
         release: host.release,
-        folder: launch.work_dir.as_deref().unwrap_or_default(),
+        directory: launch.work_dir.as_deref().unwrap_or_default(),
         job: launch.job_id(),
         step: Some(launch.step_id.step),
         sluid: launch.step_id.sluid,

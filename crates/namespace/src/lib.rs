@@ -6,8 +6,8 @@
 //! These block, since a file system or a script can hang.
 
 mod creation;
+mod directory;
 mod error;
-mod folder;
 mod script;
 mod site;
 mod tree;
@@ -16,8 +16,8 @@ use std::ffi::OsStr;
 use std::os::fd::AsFd;
 
 pub use creation::create;
+pub use directory::{open_namespace as open, remove};
 pub use error::Error;
-pub use folder::{open_namespace as open, remove};
 pub use site::{Host, Job, Site};
 use slurmd_sys::child::Child;
 

@@ -34,7 +34,7 @@ fn execute(script: &NamespaceScript) -> io::Result<(Option<WaitStatus>, File)> {
     // Unlike a pipe, it blocks no writer and needs no reader, whatever the script leaves running.
     let output = File::from(rustix::fs::memfd_create("script output", MemfdFlags::CLOEXEC)?);
     let script = Script {
-        path: crate::folder::absolute(script.program.as_ref())?,
+        path: crate::directory::absolute(script.program.as_ref())?,
         environment: &script.environment,
         limit: Some(script.timeout),
         streams: Streams::To([output.as_fd(); 2]),

@@ -11,15 +11,15 @@ use std::time::Duration;
 use slurmd_conf::JobContainer;
 use slurmd_link::{Namespace, NamespaceScript, User, Variable};
 
+use crate::directory;
 use crate::error::{Context, Error};
-use crate::folder;
 
 #[derive(Clone, Debug)]
 pub struct Site {
     settings: JobContainer,
-    /// Where this node keeps its jobs' folders.
+    /// Where this node keeps its jobs' directories.
     base: PathBuf,
-    /// Jobs whose folder a stock slurmd has put directly in BasePath, if that is not `base`.
+    /// Jobs whose directory a stock slurmd has put directly in BasePath, if that is not `base`.
     outliers: BTreeSet<u32>,
     environment: Vec<Variable>,
 }
@@ -44,7 +44,7 @@ pub struct Job<'a> {
     pub work_dir: Option<&'a OsStr>,
     /// The addresses of its cloud and dynamic nodes.
     pub aliases: Option<&'a OsStr>,
-    /// The cluster runs Slurm 22.05, where the scratch folder is itself the job's /tmp.
+    /// The cluster runs Slurm 22.05, where the scratch directory is itself the job's /tmp.
     pub oldest_layout: bool,
 }
 
@@ -79,18 +79,18 @@ impl Site {
         let base =
             if self.outliers.contains(&job.id) { &self.settings.base_path } else { &self.base };
         let mut namespace = self.removable(base, job.id);
-        let path = folder::path(&namespace);
+        let path = directory::path(&namespace);
         let mut facts = vec![
-            variable("SLURM_JOB_MOUNTPOINT_SRC", path.join(folder::scratch_name(job.id))),
+            variable("SLURM_JOB_MOUNTPOINT_SRC", path.join(directory::scratch_name(job.id))),
             variable("SLURM_JOB_UID", job.user.uid.to_string()),
             variable("SLURM_JOB_GID", job.user.gid.to_string()),
             variable("SLURM_JOB_USER", &job.user.name),
         ];
         facts.extend(job.het_job.map(|id| variable("SLURM_HET_JOB_ID", id.to_string())));
-        facts.extend(job.work_dir.map(|folder| variable("SLURM_JOB_WORK_DIR", folder)));
+        facts.extend(job.work_dir.map(|directory| variable("SLURM_JOB_WORK_DIR", directory)));
         facts.extend(job.aliases.map(|list| variable("SLURM_NODE_ALIASES", list)));
         namespace.before_creation = self.script(&self.settings.init_script, job.id, &facts);
-        facts.push(variable("SLURM_NS", path.join(folder::HOLDER)));
+        facts.push(variable("SLURM_NS", path.join(directory::HOLDER)));
         namespace.after_creation = self.script(&self.settings.clone_script, job.id, &facts);
         let on_disk = self.settings.dirs.iter().filter(|dir| *dir != Path::new("/dev/shm"));
         let scratch_is_tmp = job.oldest_layout && on_disk.eq([Path::new("/tmp")]);
@@ -105,7 +105,7 @@ impl Site {
 
     /// All that does not depend on more than the job's number.
     fn removable(&self, base: &Path, job: u32) -> Namespace {
-        let holder = variable("SLURM_NS", base.join(job.to_string()).join(folder::HOLDER));
+        let holder = variable("SLURM_NS", base.join(job.to_string()).join(directory::HOLDER));
         Namespace {
             base: base.into(),
             job,
@@ -170,7 +170,7 @@ fn resolve(top: &Path, own: &Path) -> io::Result<PathBuf> {
 }
 
 fn jobs_in(base: &Path) -> Result<BTreeSet<u32>, Error> {
-    let jobs = folder::open_base(base).and_then(|base| folder::jobs(&base));
+    let jobs = directory::open_base(base).and_then(|base| directory::jobs(&base));
     Ok(jobs.context(|| format!("read BasePath {}", base.display()))?.into_iter().collect())
 }
 

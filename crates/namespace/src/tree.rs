@@ -7,22 +7,25 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, unlinkat};
 use rustix::io::Errno;
 
-pub(crate) fn open_folder(parent: impl AsFd, name: impl rustix::path::Arg) -> io::Result<OwnedFd> {
+pub(crate) fn open_directory(
+    parent: impl AsFd,
+    name: impl rustix::path::Arg,
+) -> io::Result<OwnedFd> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(parent, name, flags, Mode::empty())?)
 }
 
-/// A folder on the way from the top to the one that is open.
+/// A directory on the way from the top to the one that is open.
 struct Level {
     identity: (u64, u64),
-    /// Its folders that are not empty yet. The walk is inside the last.
+    /// Its directories that are not empty yet. The walk is inside the last.
     full: Vec<CString>,
 }
 
 /// Deletes all that `top` holds, and returns the first error.
 ///
 /// It follows no link and enters no mount. Depth costs neither stack nor descriptors: the way back
-/// is `..`, and the walk stops if that leads elsewhere because a folder has been moved.
+/// is `..`, and the walk stops if that leads elsewhere because a directory has been moved.
 pub(crate) fn empty(top: OwnedFd) -> io::Result<()> {
     let mut outcome = Ok(());
     let mut note = |error: io::Error| {
@@ -30,17 +33,17 @@ pub(crate) fn empty(top: OwnedFd) -> io::Result<()> {
             outcome = Err(error);
         }
     };
-    let mut folder = top;
-    let mut level = thin_out(&folder, &mut note)?;
+    let mut directory = top;
+    let mut level = thin_out(&directory, &mut note)?;
     let mut above = Vec::new();
     loop {
         if let Some(name) = level.full.last() {
-            match open_folder(&folder, name)
+            match open_directory(&directory, name)
                 .and_then(|inner| Ok((thin_out(&inner, &mut note)?, inner)))
             {
                 Ok((deeper, inner)) => {
                     above.push(std::mem::replace(&mut level, deeper));
-                    folder = inner;
+                    directory = inner;
                 }
                 Err(error) => {
                     note(error);
@@ -50,12 +53,12 @@ pub(crate) fn empty(top: OwnedFd) -> io::Result<()> {
             continue;
         }
         let Some(parent) = above.pop() else { return outcome };
-        (level, folder) = (parent, open_folder(&folder, "..")?);
-        if identity(&folder)? != level.identity {
-            return Err(io::Error::other("a folder was moved meanwhile"));
+        (level, directory) = (parent, open_directory(&directory, "..")?);
+        if identity(&directory)? != level.identity {
+            return Err(io::Error::other("a directory was moved meanwhile"));
         }
         if let Some(Err(error)) =
-            level.full.pop().map(|name| unlinkat(&folder, name, AtFlags::REMOVEDIR))
+            level.full.pop().map(|name| unlinkat(&directory, name, AtFlags::REMOVEDIR))
         {
             note(error.into());
         }
@@ -63,16 +66,16 @@ pub(crate) fn empty(top: OwnedFd) -> io::Result<()> {
 }
 
 /// Deletes what can go at once.
-fn thin_out(folder: &OwnedFd, note: &mut impl FnMut(io::Error)) -> io::Result<Level> {
+fn thin_out(directory: &OwnedFd, note: &mut impl FnMut(io::Error)) -> io::Result<Level> {
     let mut full = Vec::new();
-    for entry in Dir::read_from(folder)? {
+    for entry in Dir::read_from(directory)? {
         let entry = entry?;
         let name = entry.file_name();
         if name == c"." || name == c".." {
             continue;
         }
-        let removed = match unlinkat(folder, name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => unlinkat(folder, name, AtFlags::REMOVEDIR),
+        let removed = match unlinkat(directory, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => unlinkat(directory, name, AtFlags::REMOVEDIR),
             other => other,
         };
         match removed {
@@ -82,11 +85,11 @@ fn thin_out(folder: &OwnedFd, note: &mut impl FnMut(io::Error)) -> io::Result<Le
             Err(error) => note(error.into()),
         }
     }
-    Ok(Level { identity: identity(folder)?, full })
+    Ok(Level { identity: identity(directory)?, full })
 }
 
-fn identity(folder: &OwnedFd) -> io::Result<(u64, u64)> {
-    let status = rustix::fs::fstat(folder)?;
+fn identity(directory: &OwnedFd) -> io::Result<(u64, u64)> {
+    let status = rustix::fs::fstat(directory)?;
     Ok((status.st_dev, status.st_ino))
 }
 
@@ -96,16 +99,16 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     use super::*;
-    use crate::folder::open_base;
+    use crate::directory::open_base;
 
     #[test]
     fn links_go_and_their_targets_stay() {
         let (top, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         fs::write(outside.path().join("kept"), "").unwrap();
-        for folder in ["a/b", "a/c", "d"].map(|name| top.path().join(name)) {
-            fs::create_dir_all(folder.join("bare")).unwrap();
-            symlink(outside.path(), folder.join("to-folder")).unwrap();
-            symlink(outside.path().join("kept"), folder.join("to-file")).unwrap();
+        for directory in ["a/b", "a/c", "d"].map(|name| top.path().join(name)) {
+            fs::create_dir_all(directory.join("bare")).unwrap();
+            symlink(outside.path(), directory.join("to-directory")).unwrap();
+            symlink(outside.path().join("kept"), directory.join("to-file")).unwrap();
         }
         empty(open_base(&top).unwrap()).unwrap();
         assert_eq!(fs::read_dir(&top).unwrap().count(), 0);
@@ -115,12 +118,12 @@ mod tests {
     #[test]
     fn a_tree_may_be_deeper_than_any_path() {
         let top = tempfile::tempdir().unwrap();
-        let mut folder = open_base(&top).unwrap();
+        let mut directory = open_base(&top).unwrap();
         for _ in 0..3000 {
-            rustix::fs::mkdirat(&folder, "deeper", Mode::RWXU).unwrap();
-            folder = open_folder(&folder, "deeper").unwrap();
+            rustix::fs::mkdirat(&directory, "deeper", Mode::RWXU).unwrap();
+            directory = open_directory(&directory, "deeper").unwrap();
         }
-        drop(folder);
+        drop(directory);
         empty(open_base(&top).unwrap()).unwrap();
         assert_eq!(fs::read_dir(&top).unwrap().count(), 0);
     }

@@ -1,4 +1,4 @@
-//! Where jobs' folders go, whichever way the replaced stock slurmd was built.
+//! Where jobs' directories go, whichever way the replaced stock slurmd was built.
 
 #![allow(clippy::unwrap_used)]
 
@@ -84,18 +84,18 @@ fn a_node_named_as_its_host_is_found_under_both_paths() {
 #[test]
 fn running_jobs_stay_where_stock_put_them() {
     let top = tempfile::tempdir().unwrap();
-    for folder in ["7", "8", "host/8"] {
-        fs::create_dir_all(top.path().join(folder)).unwrap();
+    for directory in ["7", "8", "host/8"] {
+        fs::create_dir_all(top.path().join(directory)).unwrap();
     }
     let (site, own) = (prepare(top.path(), false, "host").unwrap(), top.path().join("host"));
     assert_eq!([7, 8, 9].map(|job| base_of(&site, job)), [top.path(), &own, &own]);
 }
 
 #[test]
-fn only_the_folders_of_dead_jobs_are_left_over() {
+fn only_the_directories_of_dead_jobs_are_left_over() {
     let top = tempfile::tempdir().unwrap();
-    for folder in ["n1/7", "n1/8", "n1/09", "n1/data", "n2/10", "11"] {
-        fs::create_dir_all(top.path().join(folder)).unwrap();
+    for directory in ["n1/7", "n1/8", "n1/09", "n1/data", "n2/10", "11"] {
+        fs::create_dir_all(top.path().join(directory)).unwrap();
     }
     fs::write(top.path().join("n1/12"), "").unwrap();
     std::os::unix::fs::symlink("data", top.path().join("n1/13")).unwrap();

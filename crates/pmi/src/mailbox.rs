@@ -48,7 +48,7 @@ pub struct MailboxName {
 }
 
 impl MailboxName {
-    /// The folder in `address` is the sender's word, and is ignored.
+    /// The directory in `address` is the sender's word, and is ignored.
     pub fn in_address(address: &[u8]) -> Option<Self> {
         let file = str::from_utf8(address.rsplit(|byte| *byte == b'/').next()?).ok()?;
         let number = |text: &str| text.parse().or(text.parse().map(i32::cast_unsigned)).ok();

@@ -28,8 +28,8 @@ pub struct Assignment {
     pub step_name: String,
     /// This node's, in the layout.
     pub place: usize,
-    pub server_folder: OsString,
-    pub scratch_folder: OsString,
+    pub server_directory: OsString,
+    pub scratch_directory: OsString,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -71,7 +71,7 @@ pub struct Server {
     has_host: watch::Sender<bool>,
     host: Cell<Option<u32>>,
     /// Until the host has removed it.
-    scratch_folder: Cell<Option<PathBuf>>,
+    scratch_directory: Cell<Option<PathBuf>>,
     events: mpsc::UnboundedSender<Event>,
     /// The ranks of this node that have connected and not finalized.
     connected: RefCell<BTreeSet<u32>>,
@@ -93,11 +93,11 @@ impl Server {
             return Err(io::Error::other("the launch's layout of ranks and nodes is inconsistent"));
         };
 
-        let (mailbox, folder) = spool::furnish(spool, name, user)?;
+        let (mailbox, directory) = spool::furnish(spool, name, user)?;
         let (network, arrivals) =
             Network::open((layout, settings), place, (mailbox, courier), auth)?;
         let (events, happenings) = mpsc::unbounded_channel();
-        let scratch_folder = Path::new(&settings.scratch_base).join(format!(
+        let scratch_directory = Path::new(&settings.scratch_base).join(format!(
             "spmix_appdir_{}_{}",
             user.uid,
             step_name(name)
@@ -108,8 +108,8 @@ impl Server {
             namespace,
             step_name: step_name(name),
             place,
-            server_folder: folder.into(),
-            scratch_folder: scratch_folder.clone().into(),
+            server_directory: directory.into(),
+            scratch_directory: scratch_directory.clone().into(),
         };
         let server: &Self = Box::leak(Box::new(Self {
             network,
@@ -120,7 +120,7 @@ impl Server {
             orders: Mutex::default(),
             has_host: watch::Sender::new(false),
             host: Cell::new(None),
-            scratch_folder: Cell::new(Some(scratch_folder)),
+            scratch_directory: Cell::new(Some(scratch_directory)),
             events,
             connected: RefCell::default(),
             used: Cell::new(false),
@@ -184,7 +184,7 @@ impl Server {
         }
     }
 
-    /// Ends the host, in a few seconds whatever it does. Returns the tasks' scratch folder if the
+    /// Ends the host, in a few seconds whatever it does. Returns the tasks' scratch directory if the
     /// host has not removed it. The user chose that path.
     pub async fn close(&self) -> Option<PathBuf> {
         let end = async {
@@ -196,7 +196,7 @@ impl Server {
         {
             let _ = processes::signal(pid, libc::SIGKILL);
         }
-        self.scratch_folder.take()
+        self.scratch_directory.take()
     }
 
     /// `None` if it has no other node.
@@ -246,7 +246,7 @@ impl Server {
     fn act_on(&'static self, report: Report) {
         match report {
             Report::Born { .. } | Report::Started(_) => {}
-            Report::CleanedUp => self.scratch_folder.set(None),
+            Report::CleanedUp => self.scratch_directory.set(None),
             Report::Connected { rank } => {
                 if !self.used.replace(true) && !self.network.settings.connects_early {
                     self.prepare_fences();

@@ -1,4 +1,4 @@
-//! A server's files in `SlurmdSpoolDir`: its mailbox under two names, and a folder for libpmix.
+//! A server's files in `SlurmdSpoolDir`: its mailbox under two names, and a directory for libpmix.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -17,7 +17,7 @@ pub fn step_name(name: MailboxName) -> String {
     format!("{}.{}", name.job.cast_signed(), name.step.cast_signed())
 }
 
-fn server_folder(spool: &Path, name: MailboxName) -> PathBuf {
+fn server_directory(spool: &Path, name: MailboxName) -> PathBuf {
     spool.join(format!("pmix.{}", step_name(name)))
 }
 
@@ -28,23 +28,23 @@ fn own_mailbox(name: MailboxName) -> MailboxName {
 pub fn furnish(spool: &Path, name: MailboxName, user: &User) -> io::Result<(Mailbox, PathBuf)> {
     // Only slurmstepds send, so unlike PMI-2's mailbox this one is closed to the job's user.
     let mailbox = Mailbox::open(spool, own_mailbox(name), nix::unistd::geteuid().as_raw())?;
-    let folder = server_folder(spool, name);
+    let directory = server_directory(spool, name);
     let make = || {
-        let _ = (fs::remove_file(name.path(spool)), fs::remove_dir_all(&folder));
+        let _ = (fs::remove_file(name.path(spool)), fs::remove_dir_all(&directory));
         fs::hard_link(own_mailbox(name).path(spool), name.path(spool))?;
-        DirBuilder::new().mode(0o700).create(&folder)?;
-        lchown(&folder, Some(user.uid), Some(user.gid))
+        DirBuilder::new().mode(0o700).create(&directory)?;
+        lchown(&directory, Some(user.uid), Some(user.gid))
     };
     make().map_err(|cause| io::Error::other(format!("{}: {cause}", spool.display())))?;
-    Ok((mailbox, folder))
+    Ok((mailbox, directory))
 }
 
 /// Removes what a server has in the spool besides its mailbox of stock's name, which goes first.
 pub async fn remove_leftovers(spool: &Path, name: MailboxName) {
     let _ = fs::remove_file(own_mailbox(name).path(spool));
-    let folder = server_folder(spool, name);
-    if fs::remove_dir(&folder).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+    let directory = server_directory(spool, name);
+    if fs::remove_dir(&directory).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
         // The user may have put anything there. This follows no link.
-        let _ = timeout(REMOVAL_PATIENCE, blocking::run(|| fs::remove_dir_all(folder))).await;
+        let _ = timeout(REMOVAL_PATIENCE, blocking::run(|| fs::remove_dir_all(directory))).await;
     }
 }

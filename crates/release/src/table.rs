@@ -99,8 +99,8 @@ traits! {
 
     // Files and mounts
 
-    /// Missing folders above an output file are made.
-    pub creates_output_folders: V23_02;
+    /// Missing directories above an output file are made.
+    pub creates_output_directories: V23_02;
     /// File names know `%b`.
     pub array_digit_in_file_names: V24_11;
     /// Batch jobs and steps share one syntax of file names, with `%r` and `%S`. `%N` is the node's name

@@ -25,7 +25,7 @@ pub(crate) type Function = unsafe extern "C" fn(*const c_void, c_int, *mut *mut 
 
 pub(crate) struct Identity {
     pub name: Vec<u8>,
-    /// Without its folder.
+    /// Without its directory.
     pub file: String,
     pub version: Version,
 }

@@ -39,11 +39,11 @@ impl Libslurm {
         if address(&process, MARK).is_some() {
             return Ok(());
         }
-        // Stock's daemons link the first, which exports more. Slurm's plugin folder is below the second.
+        // Stock's daemons link the first, which exports more. Slurm's plugin directory is below the second.
         let public = PathBuf::from(format!("libslurm.so.{}", version.api()));
-        let folders = site.iter().flat_map(|site| &site.folders).map(Path::new);
-        let full = folders.clone().map(|folder| folder.join("libslurmfull.so"));
-        let beside = folders.map(|folder| folder.join("..").join(&public));
+        let directories = site.iter().flat_map(|site| &site.directories).map(Path::new);
+        let full = directories.clone().map(|directory| directory.join("libslurmfull.so"));
+        let beside = directories.map(|directory| directory.join("..").join(&public));
         let mut found = full.chain(beside).chain([public.clone()]).filter_map(|path| {
             Self::seen_by(&open(&path, RTLD_LAZY).ok()?).filter(|found| found.fits(version).is_ok())
         });

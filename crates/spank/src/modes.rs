@@ -19,7 +19,7 @@ use crate::state::{Owner, state};
 use crate::strings::lasting;
 
 /// With `SLURM_CONF`, it stands for [`SiteSlurm`], which the frozen command line has no room for.
-const FOLDERS_VARIABLE: &str = "SLURMD_RS_PLUGIN_DIR";
+const DIRECTORIES_VARIABLE: &str = "SLURMD_RS_PLUGIN_DIR";
 
 /// What slurmd starts `slurmstepd spank` for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +34,10 @@ impl Mode {
     /// Makes `stepd` host these plugins.
     pub fn instruct(self, stepd: &mut Command, plugins: &[Plugin]) {
         stepd.args(self.arguments(plugins));
-        if let Some(SiteSlurm { path, folders }) = plugins.iter().find_map(|it| it.slurm.as_ref()) {
-            stepd.env("SLURM_CONF", path).env(FOLDERS_VARIABLE, folders.join(":".as_ref()));
+        if let Some(SiteSlurm { path, directories }) =
+            plugins.iter().find_map(|it| it.slurm.as_ref())
+        {
+            stepd.env("SLURM_CONF", path).env(DIRECTORIES_VARIABLE, directories.join(":".as_ref()));
         }
     }
 
@@ -63,8 +65,9 @@ impl Mode {
                 .map(|part| OsStr::from_bytes(part).into())
                 .collect()
         };
-        let site = env::var_os("SLURM_CONF").zip(env::var_os(FOLDERS_VARIABLE));
-        let slurm = site.map(|(path, folders)| SiteSlurm { path, folders: split(&folders, b':') });
+        let site = env::var_os("SLURM_CONF").zip(env::var_os(DIRECTORIES_VARIABLE));
+        let slurm = site
+            .map(|(path, directories)| SiteSlurm { path, directories: split(&directories, b':') });
         let plugin = |words: &[OsString]| Plugin {
             slurm: slurm.clone(),
             required: words[0] == "required",
@@ -134,7 +137,7 @@ impl Verdict {
 pub fn run_helper(arguments: &[OsString]) -> io::Result<()> {
     let (mode, plugins) = Mode::parse(arguments).ok_or(io::ErrorKind::InvalidInput)?;
     // SAFETY: the program has just started, and has one thread.
-    unsafe { env::remove_var(FOLDERS_VARIABLE) };
+    unsafe { env::remove_var(DIRECTORIES_VARIABLE) };
     let line = Line::from_streams()?;
     // Tools take any process named slurmstepd for a step.
     rustix::thread::set_name(c"spank-host")?;

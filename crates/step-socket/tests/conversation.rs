@@ -26,7 +26,7 @@ async fn greeted(version: Version) -> (Server, UnixStream) {
 }
 
 async fn connected() -> (Client, Server) {
-    let spool = tempfile::tempdir().expect("a folder");
+    let spool = tempfile::tempdir().expect("a directory");
     let socket = socket_path(spool.path(), "n1", StepId::new(7, 0));
     let listener = listen(&socket).expect("a listener");
     let accept = async { Server::accept(listener.accept().await?.0, PATIENCE).await };

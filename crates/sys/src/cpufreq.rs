@@ -1,4 +1,4 @@
-//! One CPU's folder in the kernel's cpufreq interface.
+//! One CPU's directory in the kernel's cpufreq interface.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

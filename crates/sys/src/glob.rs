@@ -18,7 +18,7 @@ pub fn matches(pattern: &OsStr) -> Result<Vec<PathBuf>, String> {
     }
 }
 
-/// By the C library's rules, in alphabetical order. A missing folder has no files.
+/// By the C library's rules, in alphabetical order. A missing directory has no files.
 pub fn glob(pattern: &Path) -> io::Result<Vec<PathBuf>> {
     let pattern = CString::new(pattern.as_os_str().as_bytes())?;
     // SAFETY: all zeros is an empty `glob_t`.
@@ -79,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn a_literal_folder_is_no_pattern() {
+    fn a_literal_directory_is_no_pattern() {
         let directory = tempfile::tempdir().unwrap();
         let files = [r"[a]\*", "a*", "[a]*"].map(|name| directory.path().join(name).join("file"));
         for file in &files {

@@ -76,9 +76,9 @@ pub fn leave_for_copy(_: &Child, follows: bool) -> io::Result<()> {
     Ok(mount::mount_change("/", propagation | Propagation::REC)?)
 }
 
-/// Moves into a mount namespace, and to its root folder.
+/// Moves into a mount namespace, and to its root directory.
 pub fn enter(_: &Child, namespace: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: as above. The kernel refuses a thread that shares its folder with a plugin's thread.
+    // SAFETY: as above. The kernel refuses a thread that shares its directory with a plugin's thread.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
     Ok(rustix::thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::Mount))?)
 }
@@ -97,9 +97,9 @@ pub fn mount_tmpfs(target: &Path) -> io::Result<()> {
     Ok(mount::mount("tmpfs", target, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None)?)
 }
 
-/// Detaches whatever is mounted on `name` in `folder`, and all beneath it.
-pub fn detach(folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
-    let target = path_of(folder).join(name);
+/// Detaches whatever is mounted on `name` in `directory`, and all beneath it.
+pub fn detach(directory: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+    let target = path_of(directory).join(name);
     loop {
         match mount::unmount(&target, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
             Ok(()) => {}

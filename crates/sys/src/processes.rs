@@ -55,7 +55,7 @@ impl Status {
     }
 
     pub fn owner(&self) -> Option<u32> {
-        fs::metadata(format!("/proc/{}", self.pid)).ok().map(|folder| folder.uid())
+        fs::metadata(format!("/proc/{}", self.pid)).ok().map(|directory| directory.uid())
     }
 
     /// The `NAME=value` entries that it was started with.
@@ -137,7 +137,7 @@ pub fn bytes_written(pid: u32) -> Option<u64> {
 pub fn is_only_thread() -> bool {
     // SAFETY: this changes nothing. It succeeds only without other threads, and unless it is forbidden.
     let alone = unsafe { libc::unshare(libc::CLONE_THREAD) } == 0;
-    // A folder has two links, and one for each folder in it.
+    // A directory has two links, and one for each directory in it.
     alone || fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3)
 }
 

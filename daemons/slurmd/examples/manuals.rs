@@ -29,17 +29,17 @@ is stopped or replaced.
 ";
 
 fn main() -> io::Result<()> {
-    let folder = std::env::args_os().nth(1).map(PathBuf::from);
-    let folder = folder.ok_or_else(|| io::Error::other("name the folder to write to"))?;
+    let directory = std::env::args_os().nth(1).map(PathBuf::from);
+    let directory = directory.ok_or_else(|| io::Error::other("name the directory to write to"))?;
     let mut command = slurmd::Cli::command();
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
-        clap_complete::generate_to(shell, &mut command, "slurmd", &folder)?;
+        clap_complete::generate_to(shell, &mut command, "slurmd", &directory)?;
     }
     let man = clap_mangen::Man::new(command.display_name("slurmd"))
         .title("SLURMD")
         .section("8")
         .source("slurmd-rs");
-    let mut page = File::create(folder.join("slurmd.8"))?;
+    let mut page = File::create(directory.join("slurmd.8"))?;
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     page.write_all(INTRODUCTION.as_bytes())?;

@@ -146,12 +146,12 @@ impl TestNode {
     /// A slurmd that has taken up the spool, and neither listens nor registers. Every slurmstepd
     /// that it starts exits at once.
     pub async fn start(&self) -> &'static Daemon {
-        let (cli, folder) = (Cli::parse_from(["slurmd", "-N", "n1"]), self.directory.path());
-        let path = folder.join("slurm.conf");
-        let setup = Setup::load(&cli, folder, &path).await.unwrap();
+        let (cli, directory) = (Cli::parse_from(["slurmd", "-N", "n1"]), self.directory.path());
+        let path = directory.join("slurm.conf");
+        let setup = Setup::load(&cli, directory, &path).await.unwrap();
         let stepd = keep(StepdBinary::untried(Path::new("/bin/false")));
         let features = FeatureSet::prepare(&setup, stepd).await.unwrap();
-        let config = Configuration::new(cli, folder.into(), Source::File(path), setup);
+        let config = Configuration::new(cli, directory.into(), Source::File(path), setup);
         let daemon = Daemon::assemble(config, self.spool(), stepd, features);
         daemon.uplink.start().await;
         daemon.recover(true).await.unwrap();

@@ -11,18 +11,18 @@ use crate::sections::sections;
 pub enum CgroupHome {
     /// `<mount>/<controller>/<name>`.
     V1 { mount: OsString, name: String },
-    /// The scope's folder, and the controllers to enable below it.
+    /// The scope's directory, and the controllers to enable below it.
     V2 { scope: OsString, controllers: Vec<String> },
 }
 
 sections! {
     pub struct Cgroups {
         1 required home: CgroupHome,
-        /// The job's folder below the home, such as `job_7` or `uid_1000/job_7`.
+        /// The job's directory below the home, such as `job_7` or `uid_1000/job_7`.
         2 required job: String,
-        /// The step's folder below the job's.
+        /// The step's directory below the job's.
         3 required step: String,
-        /// The number in the name of each task's folder, in the order of the step's tasks.
+        /// The number in the name of each task's directory, in the order of the step's tasks.
         4 required tasks: Vec<u32>,
         /// Present under proctrack/cgroup.
         5 critical tracking: Option<CgroupTracking>,
@@ -31,7 +31,7 @@ sections! {
         7 critical cpusets: Option<Cpusets>,
         8 critical memory: Option<MemoryGrant>,
         9 critical devices: Option<DeviceGrant>,
-        /// In v1, each task has a folder in the cpuset hierarchy too.
+        /// In v1, each task has a directory in the cpuset hierarchy too.
         10 required task_cpusets: bool,
     }
 }

@@ -21,7 +21,7 @@ sections! {
         /// Of slurm.conf.
         1 required path: OsString,
         /// `PluginDir`.
-        2 required folders: Vec<OsString>,
+        2 required directories: Vec<OsString>,
     }
 }
 

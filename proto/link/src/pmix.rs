@@ -27,7 +27,7 @@ sections! {
         8 required native_headers: bool,
         /// The first and the last port to listen on.
         9 required ports: Option<(u16, u16)>,
-        /// Where the tasks' scratch folder goes.
+        /// Where the tasks' scratch directory goes.
         10 required scratch_base: OsString,
         11 required shares_topology: bool,
         /// Each component of a heterogeneous step is an application of its own.

@@ -178,7 +178,7 @@ pub struct Program {
     pub arguments: Vec<OsString>,
     #[serde(with = "crate::variables")]
     pub environment: Vec<Variable>,
-    pub folder: OsString,
+    pub directory: OsString,
     pub umask: Option<u32>,
     pub nice: Option<i32>,
     /// The limits, named as in `RLIMIT_<name>`, that are taken from `SLURM_RLIMIT_<name>` unasked.
@@ -218,7 +218,7 @@ pub enum Stream {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OutputFiles {
     pub append: bool,
-    pub create_folders: bool,
+    pub create_directories: bool,
     /// Label each line with its task's number plus this.
     pub label_offset: Option<u32>,
 }

@@ -71,7 +71,7 @@ return_codes! {
     CREDENTIAL_EXPIRED = 4007, "the job credential has expired";
     CREDENTIAL_REVOKED = 4008, "the job credential was revoked";
     CREDENTIAL_REPLAYED = 4009, "the job credential was used before";
-    CREATE_BATCH_DIR_ERROR = 4010, "cannot create the batch script or its folder";
+    CREATE_BATCH_DIR_ERROR = 4010, "cannot create the batch script or its directory";
     SETUP_ENVIRONMENT_ERROR = 4014, "cannot set up the job's environment";
     SET_UID_OR_GID_ERROR = 4016, "cannot become the job's user or group";
     EXECVE_FAILED = 4020, "cannot execute the program";

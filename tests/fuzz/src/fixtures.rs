@@ -1,4 +1,4 @@
-//! What parsers need that do their own reading: a runtime, a socket, a folder.
+//! What parsers need that do their own reading: a runtime, a socket, a directory.
 
 use std::io::Write;
 use std::net::Shutdown;
@@ -11,8 +11,8 @@ use tokio::runtime::{Builder, Runtime};
 
 thread_local! {
     static RUNTIME: Runtime = Builder::new_current_thread().enable_all().build().expect("a runtime");
-    static FOLDER: TempDir =
-        TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).expect("a temporary folder");
+    static DIRECTORY: TempDir =
+        TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).expect("a temporary directory");
 }
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -27,23 +27,23 @@ pub fn with_socket<T>(bytes: &[u8], reader: impl AsyncFnOnce(UnixStream) -> T) -
     block_on(async { reader(UnixStream::from_std(ours).expect("a runtime")).await })
 }
 
-/// Runs `reader` on a folder that holds just these files.
+/// Runs `reader` on a directory that holds just these files.
 pub fn with_files<T>(files: &[(&str, &[u8])], reader: impl FnOnce(&Path) -> T) -> T {
-    FOLDER.with(|folder| {
+    DIRECTORY.with(|directory| {
         for (name, content) in files {
-            let path = folder.path().join(name);
-            fs::create_dir_all(path.with_file_name("")).expect("a folder");
+            let path = directory.path().join(name);
+            fs::create_dir_all(path.with_file_name("")).expect("a directory");
             fs::write(path, content).expect("a file");
         }
-        let outcome = reader(folder.path());
+        let outcome = reader(directory.path());
         for (name, _) in files {
-            let _ = fs::remove_file(folder.path().join(name));
+            let _ = fs::remove_file(directory.path().join(name));
         }
         outcome
     })
 }
 
-/// Makes `text` harmless as a configuration file: it can name no file outside its own folder.
+/// Makes `text` harmless as a configuration file: it can name no file outside its own directory.
 pub fn without_way_out(text: &[u8]) -> Vec<u8> {
     let lower = String::from_utf8_lossy(text).to_ascii_lowercase();
     // An escape can spell either word.

@@ -11,7 +11,7 @@ pub use targets::TARGETS;
 /// Parsers that share a codec or a grammar, and so a corpus.
 pub struct Target {
     name: &'static str,
-    /// Files and folders whose short string literals make the dictionary.
+    /// Files and directories whose short string literals make the dictionary.
     sources: &'static [&'static str],
     /// An input's first byte picks one.
     parsers: &'static [Parser],

@@ -28,8 +28,8 @@ impl Session {
             process::exit(0);
         };
         let target = TARGETS.iter().find(|target| target.name == name).expect("a known target");
-        if let Some(folder) = env::var_os("FUZZ_FOLDER") {
-            furnish(target, folder.as_ref());
+        if let Some(directory) = env::var_os("FUZZ_DIRECTORY") {
+            furnish(target, directory.as_ref());
         }
         let seconds = env::var("FUZZ_SECONDS").map_or(Ok(i64::MAX), |text| text.parse());
         thread::spawn(|| watch(seconds.expect("FUZZ_SECONDS is a number")));
@@ -43,9 +43,10 @@ impl Session {
     }
 }
 
-fn furnish(target: &Target, folder: &Path) {
+fn furnish(target: &Target, directory: &Path) {
     for (number, seed) in target.seeds().enumerate() {
-        fs::write(folder.join(format!("corpus/seed-{number}")), seed).expect("a corpus folder");
+        fs::write(directory.join(format!("corpus/seed-{number}")), seed)
+            .expect("a corpus directory");
     }
     let is_word = |word: &String| {
         (2..=LONGEST_WORD).contains(&word.len())
@@ -53,7 +54,7 @@ fn furnish(target: &Target, folder: &Path) {
     };
     let literals = target.sources.iter().flat_map(|source| samples::literals(source));
     let words: BTreeSet<_> = literals.filter(is_word).map(|word| format!("\"{word}\"\n")).collect();
-    fs::write(folder.join("words"), String::from_iter(words)).expect("a folder");
+    fs::write(directory.join("words"), String::from_iter(words)).expect("a directory");
 }
 
 /// libFuzzer's own limits are in wall time, which says little on a busy machine.

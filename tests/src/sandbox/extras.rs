@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::{Factory, PATH};
 use crate::host;
 
-/// No service may start, and the initial RAM disk must be able to mount a shared folder as root.
+/// No service may start, and the initial RAM disk must be able to mount a shared directory as root.
 const INSTALL: &str = r#"
     mount -t proc proc /proc
     printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d

@@ -29,7 +29,7 @@ const SHARED_WITH_GUESTS: [&str; 10] = [
 
 /// Assembles the root and moves into it.
 pub fn enter(sandbox: &Sandbox) -> Result<()> {
-    // Any folder that exists will do to hold the tmpfs, so the host gets no new one.
+    // Any directory that exists will do to hold the tmpfs, so the host gets no new one.
     let scratch = sandbox.tree.path.join("mnt");
     mount_new("tmpfs", &scratch, MountFlags::empty(), "mode=755")?;
     let root = scratch.join("root");
@@ -42,13 +42,13 @@ pub fn enter(sandbox: &Sandbox) -> Result<()> {
     fs::write(root.join("etc/hosts"), "127.0.0.1 localhost ctl\n")?;
     fs::write(root.join("etc/resolv.conf"), "nameserver 127.0.0.1\n")?;
 
-    let stock = under(&root, Daemons::Stock.folder());
+    let stock = under(&root, Daemons::Stock.directory());
     fs::create_dir_all(&stock)?;
     for program in PROGRAMS {
         fs::copy(root.join(format!("usr/sbin/{program}-wlm")), stock.join(program))?;
     }
-    crate::oldest::mount_at(&under(&root, Daemons::Oldest.folder()))?;
-    lend(sandbox.daemons.as_ref().unwrap_or(&stock), &under(&root, Daemons::Tested.folder()))?;
+    crate::oldest::mount_at(&under(&root, Daemons::Oldest.directory()))?;
+    lend(sandbox.daemons.as_ref().unwrap_or(&stock), &under(&root, Daemons::Tested.directory()))?;
     for (directory, at) in &sandbox.lent {
         lend(directory, &under(&root, at))?;
     }
@@ -77,9 +77,9 @@ pub fn enter(sandbox: &Sandbox) -> Result<()> {
     Ok(mount::unmount("/mnt", UnmountFlags::DETACH)?)
 }
 
-fn lend(folder: &Path, target: &Path) -> Result<()> {
+fn lend(directory: &Path, target: &Path) -> Result<()> {
     fs::create_dir_all(target)?;
-    mount::mount_bind(folder, target)?;
+    mount::mount_bind(directory, target)?;
     Ok(mount::mount_remount(target, MountFlags::BIND | MountFlags::RDONLY, "")?)
 }
 
@@ -88,9 +88,9 @@ fn lend_glibc(root: &Path) -> Result<()> {
     let architecture = host::output(Command::new("dpkg").arg("--print-architecture"))?;
     let package = format!("libc6:{}", architecture.trim());
     for file in host::output(Command::new("dpkg-query").args(["-L", &package]))?.lines() {
-        let in_library_folder =
-            file.rsplit('/').nth(1).is_some_and(|folder| folder.contains("-linux-"));
-        if in_library_folder && Path::new(file).is_file() {
+        let in_library_directory =
+            file.rsplit('/').nth(1).is_some_and(|directory| directory.contains("-linux-"));
+        if in_library_directory && Path::new(file).is_file() {
             // A link in the tree could lead the copy out of it.
             let target = under(root, file);
             if target.is_symlink() {

@@ -18,8 +18,8 @@ pub struct Footprints {
 }
 
 fn descriptors(site: &Site, node: &str) -> usize {
-    let folder = format!("/proc/{}/fd", site.cluster.pid(node));
-    std::fs::read_dir(folder).expect("a live slurmd").count()
+    let directory = format!("/proc/{}/fd", site.cluster.pid(node));
+    std::fs::read_dir(directory).expect("a live slurmd").count()
 }
 
 fn memory(site: &Site) -> u32 {

@@ -45,11 +45,11 @@ impl KeyFiles {
     const SET_VARIABLE: &str = "SLURM_SACK_JWKS";
     const SINGLE_VARIABLE: &str = "SLURM_SACK_KEY";
 
-    /// The files in `folders`, unless the environment names others.
-    pub fn within(folders: &[PathBuf]) -> Self {
+    /// The files in `directories`, unless the environment names others.
+    pub fn within(directories: &[PathBuf]) -> Self {
         let candidates = |variable, name| match env::var_os(variable) {
             Some(file) => vec![file.into()],
-            None => folders.iter().map(|folder| folder.join(name)).collect(),
+            None => directories.iter().map(|directory| directory.join(name)).collect(),
         };
         Self {
             sets: candidates(Self::SET_VARIABLE, "slurm.jwks"),

@@ -95,8 +95,8 @@ mod tests {
 
     #[test]
     fn a_unified_tree_is_judged_by_the_groups_that_it_has() {
-        let folder = tempfile::tempdir().unwrap();
-        let mount = Group::at(folder.path());
+        let directory = tempfile::tempdir().unwrap();
+        let mount = Group::at(directory.path());
         fs::write(mount.0.join("cgroup.controllers"), "cpu memory\n").unwrap();
         fs::create_dir(mount.0.join("a.slice")).unwrap();
         for file in ["cgroup.events", "cgroup.freeze", "memory.max"] {

@@ -37,7 +37,7 @@ impl NodeCgroups {
             CgroupTracking::SignalTasks
         };
         Some(Cgroups {
-            job: self.job_folder(&home, &given),
+            job: self.job_directory(&home, &given),
             step: layout::step_name(given.id),
             home,
             tracking: needs.tracking.then_some(tracking),
@@ -55,7 +55,7 @@ impl NodeCgroups {
         })
     }
 
-    fn job_folder(&self, home: &CgroupHome, given: &Allocation) -> String {
+    fn job_directory(&self, home: &CgroupHome, given: &Allocation) -> String {
         let by_number = layout::job_name(given.id);
         if layout::is_v1(home) {
             return format!("uid_{}/{by_number}", given.uid);

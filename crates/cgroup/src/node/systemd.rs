@@ -95,8 +95,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_bus_that_hangs_or_hangs_up_is_given_up() {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("bus");
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("bus");
         let listener = tokio::net::UnixListener::bind(&socket).unwrap();
         let hang_up = async { drop(listener.accept().await) };
         assert!(tokio::join!(connect_to(&socket), hang_up).0.is_err());

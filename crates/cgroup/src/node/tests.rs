@@ -13,12 +13,12 @@ pub fn configure(slurm_conf: &str, cgroup_conf: &str) -> (Config, CgroupConf) {
     (config, conf)
 }
 
-/// Paths that end in a slash are folders, and others empty files.
+/// Paths that end in a slash are directories, and others empty files.
 fn tree(paths: &[&str]) -> TempDir {
     let mount = TempDir::new().unwrap();
     for path in paths {
-        let (folder, file) = path.rsplit_once('/').unwrap_or(("", path));
-        fs::create_dir_all(mount.path().join(folder)).unwrap();
+        let (directory, file) = path.rsplit_once('/').unwrap_or(("", path));
+        fs::create_dir_all(mount.path().join(directory)).unwrap();
         if !file.is_empty() {
             fs::write(mount.path().join(path), "").unwrap();
         }
@@ -153,16 +153,16 @@ async fn from_26_05_a_new_job_is_named_by_its_sluid() {
     let mut node = prepare(&mount, ("ProctrackType=proctrack/pgid", ""), "n1", &[]).await.unwrap();
     node.home =
         Some(CgroupHome::V2 { scope: mount.path().join(scope).into(), controllers: vec![] });
-    let folder = |node: &NodeCgroups, job, version| {
+    let directory = |node: &NodeCgroups, job, version| {
         let release = Release::new(version);
         let id = StepId { sluid: 33, ..StepId::new(job, 0) };
         node.plan(Allocation { id, release, ..Allocation::default() }).unwrap().job
     };
-    assert_eq!(folder(&node, 7, Version::V25_11), "job_7");
-    assert_eq!(folder(&node, 7, Version::V26_05), "s0000000000011");
-    assert_eq!(folder(&node, 8, Version::V26_05), "job_8");
+    assert_eq!(directory(&node, 7, Version::V25_11), "job_7");
+    assert_eq!(directory(&node, 7, Version::V26_05), "s0000000000011");
+    assert_eq!(directory(&node, 8, Version::V26_05), "job_8");
     node.conf.job_id_paths = true;
-    assert_eq!(folder(&node, 7, Version::V26_05), "job_7");
+    assert_eq!(directory(&node, 7, Version::V26_05), "job_7");
 }
 
 #[tokio::test]

@@ -64,7 +64,7 @@ fn make_base(base: &Group, controller: Controller, setting: &'static str) -> Res
         Controller::Cpuset => base.inherit_cpuset(),
         _ => Ok(()),
     });
-    // Also shows that a folder which was there already can be written.
+    // Also shows that a directory which was there already can be written.
     made.and_then(|()| base.write("cgroup.clone_children", 0)).map_err(defeats(setting))
 }
 

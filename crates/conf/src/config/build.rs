@@ -21,7 +21,7 @@ pub(super) fn build(
 
     let slurmd_port = slurmd_port(s)?;
     let slurmd_parameters = SlurmdParameters::read(s, &mut warnings)?;
-    let plugin_folders = plugstack::folders(s.text("PluginDir"));
+    let plugin_directories = plugstack::directories(s.text("PluginDir"));
     let plug_stack_config = match s.written("PlugStackConfig").map(|setting| &*setting.value) {
         Some("") => PathBuf::new(),
         named => path.with_file_name("").join(named.unwrap_or("plugstack.conf")),
@@ -97,8 +97,8 @@ pub(super) fn build(
         networks,
         plugins: Plugins::read(s),
         gres_types,
-        spank_lines: plugstack::read(&plug_stack_config, &plugin_folders, &mut warnings)?.lines,
-        plugin_folders,
+        spank_lines: plugstack::read(&plug_stack_config, &plugin_directories, &mut warnings)?.lines,
+        plugin_directories,
         plug_stack_config,
 
         vsize_factor: s.number("VSizeFactor")?.unwrap_or(0),

@@ -123,8 +123,8 @@ pub struct Config {
     /// `PlugStackConfig`, or plugstack.conf beside slurm.conf. It need not exist.
     pub plug_stack_config: PathBuf,
     pub spank_lines: Vec<SpankLine>,
-    /// `PluginDir`, or else what `default_plugin_folders` was given.
-    pub plugin_folders: Vec<PathBuf>,
+    /// `PluginDir`, or else what `default_plugin_directories` was given.
+    pub plugin_directories: Vec<PathBuf>,
 
     /// The limit on virtual memory, in percent of the job's real memory. Zero is none.
     pub vsize_factor: u16,

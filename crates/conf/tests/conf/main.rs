@@ -46,7 +46,7 @@ fn assert_error(text: impl AsRef<[u8]>, line: usize, cause: &str) {
     assert!(error.message.contains(cause), "{error}");
 }
 
-/// A folder of configuration files.
+/// A directory of configuration files.
 struct Site(TempDir);
 
 impl Site {
@@ -69,7 +69,7 @@ impl Site {
         Config::load(self.0.path().join("slurm.conf"))
     }
 
-    /// `message` without the folder's path.
+    /// `message` without the directory's path.
     fn relative(&self, message: impl ToString) -> String {
         message.to_string().replace(&format!("{}/", self.0.path().display()), "")
     }

@@ -10,18 +10,18 @@ use crate::detected::Gpu;
 
 /// Fails if the driver has no GPU. One that cannot be read is left out, and named in `problems`.
 pub(super) fn gpus(root: &Path, problems: &mut Vec<String>) -> Result<Vec<Gpu>, String> {
-    let folder = root.join("proc/driver/nvidia/gpus");
+    let directory = root.join("proc/driver/nvidia/gpus");
     let entries =
-        fs::read_dir(&folder).map_err(|error| format!("{}: {error}", folder.display()))?;
+        fs::read_dir(&directory).map_err(|error| format!("{}: {error}", directory.display()))?;
     let addresses: Vec<_> = entries.flatten().map(|entry| entry.file_name()).collect();
     if addresses.is_empty() {
-        return Err(format!("{} is empty", folder.display()));
+        return Err(format!("{} is empty", directory.display()));
     }
     let mut gpus = Vec::new();
     for address in addresses {
         let cpus = locality::near(root, &address.to_string_lossy());
         let cpus = cpus.map_err(|problem| problems.push(problem)).unwrap_or_default();
-        match gpu(&folder.join(&address).join("information"), cpus) {
+        match gpu(&directory.join(&address).join("information"), cpus) {
             Ok(gpu) => gpus.push(gpu),
             Err(problem) => problems.push(problem),
         }

@@ -19,7 +19,7 @@ use crate::{DeviceRule, Error, Found, Inventory, Machine};
 const DEVICES: [(&str, u32); 5] =
     [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9)];
 
-/// A folder that stands for a machine's root. Its four cores share two CPUs.
+/// A directory that stands for a machine's root. Its four cores share two CPUs.
 struct Site {
     root: TempDir,
     release: Version,

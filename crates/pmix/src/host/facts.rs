@@ -21,7 +21,7 @@ fn joined(ranks: &[u32]) -> String {
 
 pub fn of_server(assignment: &Assignment, pmix: &Pmix) -> Vec<Fact> {
     let mut facts = vec![
-        ("pmix.srvr.tmpdir", text(&assignment.server_folder)),
+        ("pmix.srvr.tmpdir", text(&assignment.server_directory)),
         // The library looks for itself in the node map, which holds Slurm's names.
         ("pmix.hname", text(&assignment.layout.nodes[assignment.place].name)),
     ];
@@ -39,7 +39,7 @@ pub fn of_step(assignment: &Assignment, pmix: &Pmix) -> Vec<Fact> {
         ("pmix.spawned", Value::Flag(false)),
         ("pmix.euid", Value::Number(assignment.user.uid)),
         ("pmix.tmpdir", text(&pmix.scratch_base)),
-        ("pmix.nsdir", text(&assignment.scratch_folder)),
+        ("pmix.nsdir", text(&assignment.scratch_directory)),
         ("pmix.tdir.rmclean", Value::Flag(true)),
         ("pmix.univ.size", Value::Number(size)),
         ("pmix.job.size", Value::Number(size)),

@@ -61,7 +61,7 @@ fn serve(child: &Child) -> io::Result<()> {
     host.report(&Report::Born { pid: process::id() });
     let assignment: Assignment = channel::read_blocking(&mut orders)?;
     let pmix = assignment.layout.pmix.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
-    let scratch = Path::new(&assignment.scratch_folder);
+    let scratch = Path::new(&assignment.scratch_directory);
     if let Err(cause) = settle_in(child, &assignment).and_then(|()| make_scratch(scratch)) {
         host.report(&Report::Started(Err(cause.to_string())));
         host.report(&Report::CleanedUp);
@@ -82,9 +82,9 @@ fn serve(child: &Child) -> io::Result<()> {
     };
     nix::unistd::alarm::set(CLEAN_UP_LIMIT);
     library.into_iter().for_each(Running::finalize);
-    // The server's folder itself stays, since the spool is not the user's.
-    for folder in [Path::new(&assignment.server_folder), scratch] {
-        let _ = fs::remove_dir_all(folder);
+    // The server's directory itself stays, since the spool is not the user's.
+    for directory in [Path::new(&assignment.server_directory), scratch] {
+        let _ = fs::remove_dir_all(directory);
     }
     host.report(&Report::CleanedUp);
     Ok(())
@@ -102,15 +102,15 @@ fn settle_in(child: &Child, assignment: &Assignment) -> io::Result<()> {
     child.become_user(user.uid, user.gid, &user.groups)
 }
 
-fn make_scratch(folder: &Path) -> io::Result<()> {
+fn make_scratch(directory: &Path) -> io::Result<()> {
     let is_own = || {
         let own = nix::unistd::geteuid().as_raw();
-        fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == own)
+        fs::symlink_metadata(directory).is_ok_and(|found| found.is_dir() && found.uid() == own)
     };
-    match DirBuilder::new().mode(0o700).create(folder) {
-        // Nodes may share the folder's file system.
+    match DirBuilder::new().mode(0o700).create(directory) {
+        // Nodes may share the directory's file system.
         Err(cause) if !is_own() => {
-            Err(io::Error::other(format!("cannot create {}: {cause}", folder.display())))
+            Err(io::Error::other(format!("cannot create {}: {cause}", directory.display())))
         }
         _ => Ok(()),
     }

@@ -36,10 +36,10 @@ pub fn hardware(parameters: Option<&str>) -> Result<(), Fatal> {
 }
 
 pub fn gres(cli: &Cli) -> Result<(), Fatal> {
-    let folder = runtime::start_folder();
+    let directory = runtime::start_directory();
     runtime::block_on(async {
-        let source = Source::choose(cli, &folder).await?;
-        let setup = Setup::load(cli, &folder, &configless::locate(&source, cli).await?).await?;
+        let source = Source::choose(cli, &directory).await?;
+        let setup = Setup::load(cli, &directory, &configless::locate(&source, cli).await?).await?;
         let release =
             Release::new(setup.pinned.or_else(|| remembered(&setup)).unwrap_or(Version::NEWEST));
         let found = setup.discover_gres(release, DEVICE_PATIENCE).await?;

@@ -38,8 +38,8 @@ mod tests {
 
     #[test]
     fn a_failure_keeps_the_old_file_and_no_draft_stays() {
-        let folder = tempfile::tempdir().unwrap();
-        let [path, draft] = ["file", "draft"].map(|name| folder.path().join(name));
+        let directory = tempfile::tempdir().unwrap();
+        let [path, draft] = ["file", "draft"].map(|name| directory.path().join(name));
         fs::write(&draft, "of a killed slurmd").unwrap();
         write(&path, &draft, 0o755, b"old").unwrap();
         let full =

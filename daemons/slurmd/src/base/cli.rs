@@ -66,7 +66,7 @@ pub struct Cli {
 
     /// Change to the directory of SlurmdLogFile, or else to SlurmdSpoolDir
     #[arg(short = 's')]
-    pub change_folder: bool,
+    pub change_directory: bool,
 
     /// Log one level more than info; may be repeated
     #[arg(short = 'v', action = ArgAction::Count)]
@@ -134,11 +134,11 @@ impl Cli {
         !self.foreground && !self.systemd && std::process::id() != 1
     }
 
-    /// `folder` is where `slurmd` was started.
-    pub fn stepd_path(&self, folder: &Path, slurmd: &Path) -> PathBuf {
+    /// `directory` is where `slurmd` was started.
+    pub fn stepd_path(&self, directory: &Path, slurmd: &Path) -> PathBuf {
         self.stepd
             .as_ref()
-            .map_or_else(|| slurmd.with_file_name("slurmstepd"), |it| folder.join(it))
+            .map_or_else(|| slurmd.with_file_name("slurmstepd"), |it| directory.join(it))
     }
 
     /// The first of stock's flags that was given but is for a feature that this slurmd lacks.

@@ -27,7 +27,7 @@ pub fn keep<T>(part: T) -> &'static T {
 }
 
 /// Where relative paths start from.
-pub fn start_folder() -> PathBuf {
+pub fn start_directory() -> PathBuf {
     std::env::current_dir().unwrap_or_else(|_| "/".into())
 }
 

@@ -9,7 +9,7 @@ use slurmd_conf::{AuthInfo, AuthType, Config};
 use slurmd_installation::Installation;
 
 use super::hardware;
-use super::source::CACHE_FOLDER;
+use super::source::CACHE_DIRECTORY;
 
 pub const PUBLIC_SACK_SOCKET: &str = "/run/slurm/sack.socket";
 
@@ -27,7 +27,7 @@ impl Authentication {
         let keyed_credentials = config.cred_type == AuthType::Slurm;
         let (info, cluster) = (&config.auth_info, Some(config.cluster_name.clone()));
         let signer = (keyed_messages || keyed_credentials)
-            .then(|| signer(&key_folders(&config.path, installation), info, cluster))
+            .then(|| signer(&key_directories(&config.path, installation), info, cluster))
             .transpose()?;
         let backend =
             |keyed| signer.clone().filter(|_| keyed).map_or_else(|| munge(info), Backend::Slurm);
@@ -65,7 +65,7 @@ pub fn without_config(
     info: &AuthInfo,
     installation: &Installation,
 ) -> Vec<Result<Backend, KeyError>> {
-    let keyed = signer(&local_folders(installation), info, None).map(Backend::Slurm);
+    let keyed = signer(&local_directories(installation), info, None).map(Backend::Slurm);
     match keyed {
         _ if KeyFiles::named_in_environment() => vec![keyed],
         // Its error is for the site that has no MUNGE and forgot the key.
@@ -85,12 +85,12 @@ fn munge(info: &AuthInfo) -> Backend {
 }
 
 fn signer(
-    folders: &[PathBuf],
+    directories: &[PathBuf],
     info: &AuthInfo,
     cluster: Option<String>,
 ) -> Result<Signer, KeyError> {
     Ok(Signer {
-        keys: KeyFiles::within(folders).load()?.into(),
+        keys: KeyFiles::within(directories).load()?.into(),
         ttl: info.ttl,
         cluster,
         host: hardware::short_hostname(),
@@ -99,16 +99,19 @@ fn signer(
 }
 
 /// The key lies beside slurm.conf, but no controller hands it out.
-fn key_folders(slurm_conf: &Path, installation: &Installation) -> Vec<PathBuf> {
+fn key_directories(slurm_conf: &Path, installation: &Installation) -> Vec<PathBuf> {
     let beside = slurm_conf.with_file_name("");
-    let mut folders =
-        if beside.ends_with(CACHE_FOLDER) { local_folders(installation) } else { Vec::new() };
-    folders.push(beside);
-    folders
+    let mut directories = if beside.ends_with(CACHE_DIRECTORY) {
+        local_directories(installation)
+    } else {
+        Vec::new()
+    };
+    directories.push(beside);
+    directories
 }
 
 /// Where a slurm.conf would be.
-fn local_folders(installation: &Installation) -> Vec<PathBuf> {
+fn local_directories(installation: &Installation) -> Vec<PathBuf> {
     let named = env::var_os("SLURM_CONF").map(PathBuf::from);
     let files = named.into_iter().chain(installation.configs.iter().cloned());
     files.map(|file| file.with_file_name("")).collect()

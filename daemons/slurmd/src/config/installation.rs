@@ -42,7 +42,7 @@ pub async fn load_config(path: &Path) -> Result<(Loaded, Search), Fatal> {
     let (subject, file) = (Subject::Configuration(path.into()), path.to_owned());
     let mut loaded = blocking::run(subject, LOAD_PATIENCE, move || Config::load(file)).await??;
     let search = search(hints(Some(&loaded.config))).await;
-    loaded.config.default_plugin_folders(&search.found.plugin_folders);
+    loaded.config.default_plugin_directories(&search.found.plugin_directories);
     default_socket(&mut loaded.config.auth_info, &search.found);
     Ok((loaded, search))
 }
@@ -84,6 +84,6 @@ fn hints(config: Option<&Config>) -> Hints {
     Hints {
         programs: called_as.into_iter().chain(env::current_exe()).collect(),
         config: config.map(|config| config.path.clone()).or_else(named),
-        plugin_dir: config.map(|config| config.plugin_folders.clone()).unwrap_or_default(),
+        plugin_dir: config.map(|config| config.plugin_directories.clone()).unwrap_or_default(),
     }
 }

@@ -24,7 +24,7 @@ use crate::base::cli::Cli;
 pub struct Configuration {
     pub cli: Cli,
     /// Where slurmd was started, which relative paths refer to.
-    pub start_folder: PathBuf,
+    pub start_directory: PathBuf,
     pub source: Source,
     setup: RefCell<Arc<Setup>>,
     /// Every stepd is sent each new value.
@@ -32,9 +32,9 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    pub fn new(cli: Cli, start_folder: PathBuf, source: Source, setup: Arc<Setup>) -> Self {
+    pub fn new(cli: Cli, start_directory: PathBuf, source: Source, setup: Arc<Setup>) -> Self {
         let settings = watch::Sender::new(setup.stepd_settings(&cli));
-        Self { cli, start_folder, source, setup: setup.into(), settings }
+        Self { cli, start_directory, source, setup: setup.into(), settings }
     }
 
     pub fn setup(&self) -> Arc<Setup> {

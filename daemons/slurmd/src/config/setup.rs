@@ -59,22 +59,22 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Relative paths start from `folder`.
-    pub async fn load(cli: &Cli, folder: &Path, path: &Path) -> Result<Arc<Self>, Fatal> {
+    /// Relative paths start from `directory`.
+    pub async fn load(cli: &Cli, directory: &Path, path: &Path) -> Result<Arc<Self>, Fatal> {
         let subject = Subject::Configuration(path.into());
         let (loaded, search) = installation::load_config(path).await?;
-        let (cli, folder) = (cli.clone(), folder.to_owned());
-        let read = move || Self::read(&cli, &folder, loaded, search);
+        let (cli, directory) = (cli.clone(), directory.to_owned());
+        let read = move || Self::read(&cli, &directory, loaded, search);
         blocking::run(subject, LOAD_PATIENCE, read).await?.map(Arc::new)
     }
 
     /// Blocks, on files and on name services.
-    fn read(cli: &Cli, folder: &Path, loaded: Loaded, search: Search) -> Result<Self, Fatal> {
+    fn read(cli: &Cli, directory: &Path, loaded: Loaded, search: Search) -> Result<Self, Fatal> {
         let Loaded { config, mut warnings } = loaded;
         let hostname = hardware::short_hostname();
         let listed = || find_node(&config, cli.node.as_deref(), &hostname);
         let OwnNode { mut node, keys: dynamic_keys, spool_dir } =
-            OwnNode::find(cli, &config, folder, &mut warnings, listed)?;
+            OwnNode::find(cli, &config, directory, &mut warnings, listed)?;
 
         let (refusals, lacking): (Vec<_>, Vec<_>) = config
             .unsupported()
@@ -110,7 +110,7 @@ impl Setup {
         let helpers = Helpers::load(&config, &node.name, &mut warnings)?;
         let resources = Resources::load(&config, &mut node, &cgroup_conf)?;
         let place = |pattern: &slurmd_conf::PathPattern| {
-            folder.join(pattern.expand(&node.name, &node.hostname))
+            directory.join(pattern.expand(&node.name, &node.hostname))
         };
         Ok(Self {
             spool_dir,
@@ -120,7 +120,7 @@ impl Setup {
             log_file: cli
                 .log_file
                 .as_ref()
-                .map(|path| folder.join(path))
+                .map(|path| directory.join(path))
                 .or(config.log_file.as_ref().map(place)),
             slurm_uid,
             warnings: warnings
@@ -188,9 +188,9 @@ impl Setup {
 
     /// While `TmpFS` hangs, the configured size stands in: the controller drains a node that has less.
     pub async fn tmp_disk_mb(&self) -> u32 {
-        let folder = self.config.tmp_disk_path(&self.node);
-        let subject = Subject::Path(folder.clone());
-        match blocking::run(subject, BRIEF, move || hardware::tmp_disk_mb(&folder)).await {
+        let directory = self.config.tmp_disk_path(&self.node);
+        let subject = Subject::Path(directory.clone());
+        match blocking::run(subject, BRIEF, move || hardware::tmp_disk_mb(&directory)).await {
             Ok(size) => size.inspect_err(|cause| complain(format_args!("{cause}"))).unwrap_or(0),
             Err(_) => self.node.hardware.tmp_disk_mib,
         }

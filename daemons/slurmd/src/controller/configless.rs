@@ -37,8 +37,9 @@ pub async fn locate(source: &Source, cli: &Cli) -> Result<PathBuf, Fatal> {
     let attempt = async {
         let (addresses, files) = first_fetch(servers, auth, at_hand.as_deref()).await?;
         let hostname = hardware::short_hostname();
-        let folder = cache::folder(&files, cli.node.as_deref().unwrap_or(&hostname), &hostname)?;
-        let path = cache::fill(&folder, &files)?;
+        let directory =
+            cache::directory(&files, cli.node.as_deref().unwrap_or(&hostname), &hostname)?;
+        let path = cache::fill(&directory, &files)?;
         fetched_from.replace(addresses);
         Ok::<_, String>(path)
     };
@@ -61,13 +62,14 @@ pub async fn locate(source: &Source, cli: &Cli) -> Result<PathBuf, Fatal> {
     }
 }
 
-/// Puts the controller's files in `folder` and nowhere else. Returns the path of slurm.conf.
-pub async fn copy_to(source: &Source, folder: &Path) -> Result<PathBuf, String> {
+/// Puts the controller's files in `directory` and nowhere else. Returns the path of slurm.conf.
+pub async fn copy_to(source: &Source, directory: &Path) -> Result<PathBuf, String> {
     match source {
         Source::File(path) => Ok(path.clone()),
-        Source::Controller { servers, auth, .. } => {
-            cache::write(folder, &first_fetch(servers, auth, source.at_hand().as_deref()).await?.1)
-        }
+        Source::Controller { servers, auth, .. } => cache::write(
+            directory,
+            &first_fetch(servers, auth, source.at_hand().as_deref()).await?.1,
+        ),
     }
 }
 

@@ -30,7 +30,7 @@ const PATIENCE_WITH_NAME: Duration = Duration::from_secs(3);
 /// Gives a `-F` node its name. If that takes a controller that is away, it calls `waiting` and waits.
 pub async fn settle(
     cli: &Cli,
-    folder: &Path,
+    directory: &Path,
     setup: Arc<Setup>,
     mut waiting: impl FnMut(),
 ) -> Result<Arc<Setup>, Fatal> {
@@ -64,8 +64,8 @@ pub async fn settle(
         }
     };
     waits::end(Awaited::Controller);
-    remember(cli, &setup.config, folder, &name)?;
-    Setup::load(cli, folder, &setup.config.path).await
+    remember(cli, &setup.config, directory, &name)?;
+    Setup::load(cli, directory, &setup.config.path).await
 }
 
 /// The outer error is worth another try.
@@ -152,7 +152,7 @@ impl Uplink {
     /// Whether the node may register under its name. A controller that has forgotten this machine makes
     /// it a node anew, and under another name slurmd starts over.
     pub(super) async fn confirm_name(&self) -> bool {
-        let config @ Configuration { cli, start_folder, .. } = self.config;
+        let config @ Configuration { cli, start_directory, .. } = self.config;
         if cli.future.is_none() {
             return true;
         }
@@ -164,7 +164,8 @@ impl Uplink {
         if verdict.as_ref().is_ok_and(|name| *name == config.name()) {
             return true;
         }
-        match verdict.and_then(|name| remember(cli, &config.setup().config, start_folder, &name)) {
+        match verdict.and_then(|name| remember(cli, &config.setup().config, start_directory, &name))
+        {
             Ok(()) => self.control.reconfigure.notify_one(),
             Err(cause) => {
                 error!("{cause}");

@@ -55,7 +55,8 @@ impl Daemon {
     ) -> &'static Self {
         let (setup, config) = (config.setup(), keep(config));
         let auth = Authenticator::new(setup.auth_settings(&config.cli));
-        let recorder = keep(Recorder::load(spool.folder(), setup.node.parameters.enable_metrics));
+        let recorder =
+            keep(Recorder::load(spool.directory(), setup.node.parameters.enable_metrics));
         let (store, control) = (keep(Store::new(spool)), keep(Control::default()));
         let uplink = keep(Uplink::new(config, store, control, auth.clone()));
         let features = keep(Features::new(features));

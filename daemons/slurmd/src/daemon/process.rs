@@ -48,11 +48,13 @@ pub async fn tune(cli: &Cli, setup: &Setup) {
     } else if SlurmdBinary::is_remote() {
         check("keep slurmd's code in memory", daemon::lock_code());
     }
-    if cli.change_folder || !cli.foreground {
+    if cli.change_directory || !cli.foreground {
         let spool = setup.spool_dir.clone();
-        let folder = setup.log_file.as_deref().and_then(Path::parent).unwrap_or(&spool).to_owned();
-        let subject = Subject::Path(folder.clone());
-        let change = move || env::set_current_dir(folder).or_else(|_| env::set_current_dir(spool));
+        let directory =
+            setup.log_file.as_deref().and_then(Path::parent).unwrap_or(&spool).to_owned();
+        let subject = Subject::Path(directory.clone());
+        let change =
+            move || env::set_current_dir(directory).or_else(|_| env::set_current_dir(spool));
         let changed = blocking::run(subject, BRIEF, change).await;
         check("change the directory", changed.unwrap_or_else(|hung| Err(hung.into())));
     }

@@ -53,7 +53,7 @@ impl Daemon {
         let (config, old) = (self.config, self.config.setup());
         // The old configuration may stay, and must not go on offering a device that is gone.
         let _ = self.jobs.check_devices().await;
-        let next = match Setup::load(&config.cli, &config.start_folder, &old.config.path).await {
+        let next = match Setup::load(&config.cli, &config.start_directory, &old.config.path).await {
             // A successor may understand the file, but would fail at the rest just the same.
             Err(unread) => Err(unread),
             // Under its new name, the node starts over.
@@ -96,8 +96,8 @@ impl Daemon {
     /// Gives `command` what this slurmd was started with.
     async fn successor(&self, mut command: Command) -> Command {
         command.args(env::args_os().skip(1));
-        if Stamp::of(&self.config.start_folder).await.is_ok() {
-            command.current_dir(&self.config.start_folder);
+        if Stamp::of(&self.config.start_directory).await.is_ok() {
+            command.current_dir(&self.config.start_directory);
         }
         handover::VARIABLES
             .map(OsStr::new)

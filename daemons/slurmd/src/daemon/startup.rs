@@ -34,13 +34,13 @@ use crate::controller::{configless, future};
 use crate::features::FeatureSet;
 
 pub fn run(cli: Cli) -> Result<(), Fatal> {
-    let start_folder = runtime::start_folder();
+    let start_directory = runtime::start_directory();
     let binary = SlurmdBinary::find().or_fatal("cannot find slurmd's own file")?;
-    let stepd = cli.stepd_path(&start_folder, &binary.path);
+    let stepd = cli.stepd_path(&start_directory, &binary.path);
     if env::var_os(TRIAL).is_some() {
         let trial = block_on(async {
-            let source = Source::choose(&cli, &start_folder).await?;
-            Setup::load(&cli, &start_folder, &source.at_hand().unwrap_or_default()).await?;
+            let source = Source::choose(&cli, &start_directory).await?;
+            Setup::load(&cli, &start_directory, &source.at_hand().unwrap_or_default()).await?;
             StepdBinary::open(stepd, None).await
         });
         println!("{}", trial.map_or_else(|error| error.text, |_| TRIAL_PASSED.into()));
@@ -71,10 +71,11 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         };
         // A stock slurmd that hands over serves nothing until we have taken over or failed.
         let may_wait = predecessor.is_none();
-        let first = first_setup(&cli, &start_folder, may_wait, &mut waiting);
+        let first = first_setup(&cli, &start_directory, may_wait, &mut waiting);
         let (source, setup) = unless_stopped(&mut stop, first).await?;
         let setup =
-            unless_stopped(&mut stop, future::settle(&cli, &start_folder, setup, waiting)).await?;
+            unless_stopped(&mut stop, future::settle(&cli, &start_directory, setup, waiting))
+                .await?;
         let address = unless_stopped(&mut stop, setup.listen_address()).await?;
         logging::configure(&cli, &setup, true);
         info!("slurmd-rs {} started as node {}", env!("CARGO_PKG_VERSION"), setup.node.name);
@@ -83,7 +84,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
             .or_fatal(format_args!("cannot use SlurmdSpoolDir {}", setup.spool_dir.display()))?;
         process::tune(&cli, &setup).await;
         let signals = Signals::listen(stop).or_fatal("cannot listen for signals")?;
-        let stepd = keep(StepdBinary::open(stepd, Some(spool.folder())).await?);
+        let stepd = keep(StepdBinary::open(stepd, Some(spool.directory())).await?);
         let features = FeatureSet::prepare(&setup, stepd).await?;
         // A stock slurmd that hands over exits once it knows our pid, and carries on if we fail first.
         if let Some(pipe) = predecessor {
@@ -96,7 +97,7 @@ pub fn run(cli: Cli) -> Result<(), Fatal> {
         let listener = process::listen(listener.map(TcpListener::from), address)?;
         let inherited_boot = env::var(BOOT_TIME).ok().and_then(|time| time.parse().ok());
         let rebooted = cli.rebooted.then(|| inherited_boot.unwrap_or_else(unix_time));
-        let config = Configuration::new(cli, start_folder, source, setup);
+        let config = Configuration::new(cli, start_directory, source, setup);
         let daemon = Daemon::assemble(config, spool, stepd, features);
         daemon.uplink.rebooted.set(rebooted);
         daemon.sack.open(daemon.store, &daemon.config.setup(), sack)?;
@@ -145,7 +146,7 @@ async fn unless_stopped<T>(stop: &mut Option<Stop>, wait: impl Future<Output = T
 /// A file that is not there, or a controller that is not, is waited for after a call of `waiting`.
 async fn first_setup(
     cli: &Cli,
-    folder: &Path,
+    directory: &Path,
     may_wait: bool,
     mut waiting: impl FnMut(),
 ) -> Result<(Source, Arc<Setup>), Fatal> {
@@ -154,8 +155,9 @@ async fn first_setup(
     loop {
         let attempt = async {
             // Without a slurm.conf the node seems configless, but its directory may be mounted late.
-            let source = Source::choose(cli, folder).await?;
-            let setup = Setup::load(cli, folder, &configless::locate(&source, cli).await?).await?;
+            let source = Source::choose(cli, directory).await?;
+            let setup =
+                Setup::load(cli, directory, &configless::locate(&source, cli).await?).await?;
             Ok((source, setup))
         };
         match attempt.await {

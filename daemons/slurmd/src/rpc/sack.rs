@@ -152,19 +152,19 @@ async fn accept(sack: &'static Sack, listener: Rc<UnixListener>) {
     }
 }
 
-/// Whoever can write to the folder can put a socket of their own there, and vouch for anyone.
+/// Whoever can write to the directory can put a socket of their own there, and vouch for anyone.
 fn bind_public(slurm_uid: u32) -> io::Result<BlockingListener> {
     let path = Path::new(PUBLIC_SACK_SOCKET);
-    let folder = path.parent().unwrap_or(path);
-    match fs::create_dir(folder) {
-        Ok(()) => fs::set_permissions(folder, Permissions::from_mode(0o755))?,
+    let directory = path.parent().unwrap_or(path);
+    match fs::create_dir(directory) {
+        Ok(()) => fs::set_permissions(directory, Permissions::from_mode(0o755))?,
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
         Err(cause) => return Err(cause),
     }
-    let status = fs::symlink_metadata(folder)?;
+    let status = fs::symlink_metadata(directory)?;
     if !status.is_dir() || ![0, slurm_uid, Uid::effective().as_raw()].contains(&status.uid()) {
-        let folder = folder.display();
-        let cause = format!("{folder} must be a folder of root, SlurmUser or SlurmdUser");
+        let directory = directory.display();
+        let cause = format!("{directory} must be a directory of root, SlurmUser or SlurmdUser");
         return Err(io::Error::other(cause));
     }
     bind(path)

@@ -123,10 +123,10 @@ fn create(path: &Path, output: OutputFiles) -> io::Result<File> {
     let flags = O_NOCTTY | if output.append { 0 } else { O_TRUNC };
     let open = || File::options().append(true).create(true).custom_flags(flags).open(path);
     match (open(), path.parent()) {
-        (Err(error), Some(folder))
-            if error.kind() == io::ErrorKind::NotFound && output.create_folders =>
+        (Err(error), Some(directory))
+            if error.kind() == io::ErrorKind::NotFound && output.create_directories =>
         {
-            let made = DirBuilder::new().recursive(true).mode(0o755).create(folder);
+            let made = DirBuilder::new().recursive(true).mode(0o755).create(directory);
             // Another node may have made it meanwhile.
             open().map_err(|error| made.err().unwrap_or(error))
         }
@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn a_directory_that_cannot_be_made_gives_its_own_cause() {
         let top = tempfile::tempdir().unwrap();
-        let output = OutputFiles { append: false, create_folders: true, label_offset: None };
+        let output = OutputFiles { append: false, create_directories: true, label_offset: None };
         create(&top.path().join("made/out"), output).unwrap();
         // Even root cannot make a directory where a dangling link is.
         std::os::unix::fs::symlink("absent", top.path().join("link")).unwrap();

@@ -25,7 +25,10 @@ pub fn begin(step: &'static Step) {
     say(step, || debug_levels_line(level, log.file_level, log.syslog_level));
     let (node, pid) = (&step.stepd.node, std::process::id());
     debug!("step {} on {node}: {} tasks, slurmstepd pid {pid}", step.id, spec.tasks.len());
-    debug!("uid {} runs {:?} in {:?}", spec.user.uid, spec.program.arguments, spec.program.folder);
+    debug!(
+        "uid {} runs {:?} in {:?}",
+        spec.user.uid, spec.program.arguments, spec.program.directory
+    );
 }
 
 /// One of stock's lines for `verbose` and above.

@@ -50,7 +50,7 @@ pub async fn save_output(step: &'static Step) {
             let _ = io.saved_in.set(path);
         }
         Err(cause) => {
-            let directory = step.spec.program.folder.display();
+            let directory = step.spec.program.directory.display();
             error!("the output that srun has not taken cannot be saved in {directory}: {cause}");
         }
     }
@@ -67,7 +67,7 @@ async fn save(step: &'static Step) -> io::Result<PathBuf> {
 
 fn path(step: &Step, namesakes: u32) -> PathBuf {
     let number = if namesakes == 0 { String::new() } else { format!(".{namesakes}") };
-    Path::new(&step.spec.program.folder)
+    Path::new(&step.spec.program.directory)
         .join(format!("slurm-{}-{}{number}.unread", step.id, step.stepd.node))
 }
 

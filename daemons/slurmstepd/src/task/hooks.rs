@@ -105,7 +105,7 @@ impl TaskProcess<'_> {
             self.say(owner.epilog_failure(-1));
             return Ok(0);
         }
-        let directory = Path::new(&self.step.spec.program.folder);
+        let directory = Path::new(&self.step.spec.program.directory);
         if let Err(error) = std::env::set_current_dir(directory) {
             let (directory, error) = (directory.display(), error_text(&error));
             self.say(format!(

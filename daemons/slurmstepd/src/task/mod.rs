@@ -196,11 +196,11 @@ impl TaskProcess<'_> {
             Some(_) => child.become_user(user.uid, user.gid, &user.groups)?,
             None => become_owner(child, &self.step.spec)?,
         }
-        let folder = Path::new(&self.step.spec.program.folder);
-        env::set_current_dir(folder).or_else(|error| {
+        let directory = Path::new(&self.step.spec.program.directory);
+        env::set_current_dir(directory).or_else(|error| {
             self.say(format!(
                 "couldn't chdir to `{}': {}: going to /tmp instead",
-                folder.display(),
+                directory.display(),
                 error_text(&error)
             ));
             env::set_current_dir("/tmp")

@@ -43,8 +43,8 @@ fn find(name: &OsStr, search_path: Option<&OsStr>) -> PathBuf {
         Some(b'/') => name.into(),
         Some(b'.') => std::env::current_dir().unwrap_or_default().join(name),
         _ => std::env::split_paths(search_path.unwrap_or_default())
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .map(|folder| folder.join(name))
+            .filter(|directory| !directory.as_os_str().is_empty())
+            .map(|directory| directory.join(name))
             .find(|candidate| candidate.metadata().is_ok_and(|found| !found.is_dir()))
             .unwrap_or_else(|| name.into()),
     }

@@ -25,7 +25,7 @@ use crate::{Drain, Error, Framed, JobRecord, NodeRecord, Progress, Work};
 /// Records keep the oldest version and suite that can hold them, so that a downgrade reads them.
 const RECORD_VERSION: u16 = 1;
 const RECORD_SUITE: Suite = Suite::K12;
-const FOLDER_PREFIX: &str = "slurmd-rs.";
+const DIRECTORY_PREFIX: &str = "slurmd-rs.";
 const SOCKET: &str = "link";
 const BROADCAST_SOCKET: &str = "bcast";
 const SACK_SOCKET: &str = "sack.socket";
@@ -109,7 +109,7 @@ pub struct Survey {
     pub drains: BTreeSet<String>,
 }
 
-/// One node's folder below `SlurmdSpoolDir`, which only root may enter.
+/// One node's directory below `SlurmdSpoolDir`, which only root may enter.
 #[derive(Debug)]
 pub struct Spool {
     path: PathBuf,
@@ -133,23 +133,23 @@ impl Spool {
         })
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn directory(&self) -> &Path {
         &self.path
     }
 
     fn path(spool_dir: &Path, node: &str) -> PathBuf {
-        spool_dir.join(format!("{FOLDER_PREFIX}{node}"))
+        spool_dir.join(format!("{DIRECTORY_PREFIX}{node}"))
     }
 
-    /// Those that have a folder there.
+    /// Those that have a directory there.
     pub fn nodes(spool_dir: &Path) -> Vec<String> {
         let entries = fs::read_dir(spool_dir).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        let node = |name: &str| name.strip_prefix(FOLDER_PREFIX).map(String::from);
-        folders.filter_map(|folder| node(folder.file_name().to_str()?)).collect()
+        let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let node = |name: &str| name.strip_prefix(DIRECTORY_PREFIX).map(String::from);
+        directories.filter_map(|directory| node(directory.file_name().to_str()?)).collect()
     }
 
-    /// Those that were set aside. It makes no folder.
+    /// Those that were set aside. It makes no directory.
     pub fn damaged_records(spool_dir: &Path, node: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(Self::path(spool_dir, node)).into_iter().flatten().flatten();
         let paths = entries.map(|entry| entry.path());

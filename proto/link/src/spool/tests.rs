@@ -2,23 +2,23 @@ use std::os::unix::net::UnixStream;
 
 use super::*;
 
-fn open(folder: &Path) -> Spool {
-    Spool::open_with_spare(folder, "n1", &folder.join("spare")).unwrap()
+fn open(directory: &Path) -> Spool {
+    Spool::open_with_spare(directory, "n1", &directory.join("spare")).unwrap()
 }
 
 fn spool_with_jobs() -> (tempfile::TempDir, Spool) {
-    let folder = tempfile::tempdir().unwrap();
-    let spool = open(folder.path());
+    let directory = tempfile::tempdir().unwrap();
+    let spool = open(directory.path());
     for job in [1, 2] {
         spool.store(&job, &JobRecord { job, ..JobRecord::default() }).unwrap();
     }
-    (folder, spool)
+    (directory, spool)
 }
 
 #[test]
 fn a_damaged_record_is_set_aside_and_harms_no_other() {
-    let (_folder, spool) = spool_with_jobs();
-    let path = spool.folder().join("1.job");
+    let (_directory, spool) = spool_with_jobs();
+    let path = spool.directory().join("1.job");
     let mut bytes = fs::read(&path).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(&path, bytes).unwrap();
@@ -32,8 +32,8 @@ fn a_damaged_record_is_set_aside_and_harms_no_other() {
 
 #[test]
 fn every_truncation_reads_as_damage() {
-    let (_folder, spool) = spool_with_jobs();
-    let path = spool.folder().join("1.job");
+    let (_directory, spool) = spool_with_jobs();
+    let path = spool.directory().join("1.job");
     let bytes = fs::read(&path).unwrap();
     for len in 0..bytes.len() {
         fs::write(&path, &bytes[..len]).unwrap();
@@ -47,7 +47,7 @@ fn every_truncation_reads_as_damage() {
 /// Has even root's changes of these files refused until `then` returns, though not reads of others.
 /// A directory cannot be unlinked, renamed over or written to.
 fn refusing(spool: &Spool, names: &[&str], then: impl FnOnce()) {
-    let paths = Vec::from_iter(names.iter().map(|name| spool.folder().join(name)));
+    let paths = Vec::from_iter(names.iter().map(|name| spool.directory().join(name)));
     let aside = |path: &Path| PathBuf::from(format!("{}-aside", path.display()));
     for path in &paths {
         let _ = fs::rename(path, aside(path));
@@ -66,19 +66,19 @@ fn changed(job: u32) -> JobRecord {
 
 #[test]
 fn a_healthy_spool_makes_no_spare_directory() {
-    let (folder, spool) = spool_with_jobs();
+    let (directory, spool) = spool_with_jobs();
     spool.remove::<JobRecord>(&1);
     drop((spool.bind(Serial(1)).unwrap(), spool.bind(Serial(1)).unwrap()));
     spool.remove_work(Serial(1));
     spool.probe().unwrap();
-    assert!(spool.take_fault().is_none() && !folder.path().join("spare").exists());
+    assert!(spool.take_fault().is_none() && !directory.path().join("spare").exists());
     assert_eq!(spool.directory.names().unwrap(), ["2.job"]);
 }
 
 #[test]
 fn what_is_refused_is_seen_by_every_process_and_moves_back() {
-    let (folder, spool) = spool_with_jobs();
-    let other = open(folder.path());
+    let (directory, spool) = spool_with_jobs();
+    let other = open(directory.path());
     let assert_seen = || {
         assert_eq!(other.survey().unwrap().jobs, [1, 3].into());
         let loaded = [1, 2, 3].map(|job| other.load::<JobRecord>(&job).unwrap());
@@ -96,13 +96,13 @@ fn what_is_refused_is_seen_by_every_process_and_moves_back() {
     });
     assert_seen();
     other.probe().unwrap();
-    fs::remove_dir(folder.path().join("spare")).unwrap();
+    fs::remove_dir(directory.path().join("spare")).unwrap();
     assert_seen();
 }
 
 #[test]
 fn a_later_change_is_not_hidden_by_the_spare_directory() {
-    let (_folder, spool) = spool_with_jobs();
+    let (_directory, spool) = spool_with_jobs();
     refusing(&spool, &["1.job", "2.job"], || {
         spool.remove::<JobRecord>(&1);
         spool.store(&2, &changed(2)).unwrap();
@@ -114,8 +114,8 @@ fn a_later_change_is_not_hidden_by_the_spare_directory() {
 
 #[test]
 fn a_socket_in_the_spare_directory_lasts_as_long_as_its_work() {
-    let (folder, spool) = spool_with_jobs();
-    let (other, serial, mut listener) = (open(folder.path()), Serial(7), None);
+    let (directory, spool) = spool_with_jobs();
+    let (other, serial, mut listener) = (open(directory.path()), Serial(7), None);
     drop(spool.bind(serial).unwrap());
     refusing(&spool, &["7.link"], || listener = Some(spool.bind(serial).unwrap()));
     spool.probe().unwrap();

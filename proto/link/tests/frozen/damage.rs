@@ -31,9 +31,10 @@ fn read(name: &str, bytes: &[u8]) -> Result<(), Error> {
 }
 
 fn load<R: Record>(key: R::Key, bytes: &[u8]) -> Result<(), Error> {
-    let folder = tempfile::tempdir().unwrap();
-    let spool = Spool::open(folder.path(), "n1").unwrap();
-    fs::write(folder.path().join(format!("slurmd-rs.n1/{key}.{}", R::EXTENSION)), bytes).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let spool = Spool::open(directory.path(), "n1").unwrap();
+    fs::write(directory.path().join(format!("slurmd-rs.n1/{key}.{}", R::EXTENSION)), bytes)
+        .unwrap();
     spool.load::<R>(&key).map(drop).map_err(|error| error.cause)
 }
 

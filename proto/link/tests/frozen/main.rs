@@ -109,9 +109,9 @@ fn assert_stored_and_loaded<R: Record + Debug + PartialEq>(
     file: &str,
     samples: &[(&'static str, R)],
 ) {
-    let folder = tempfile::tempdir().unwrap();
-    let spool = Spool::open(folder.path(), "n1").unwrap();
-    let path = folder.path().join("slurmd-rs.n1").join(file);
+    let directory = tempfile::tempdir().unwrap();
+    let spool = Spool::open(directory.path(), "n1").unwrap();
+    let path = directory.path().join("slurmd-rs.n1").join(file);
     assert_frozen(samples.iter().map(|(name, sample)| {
         spool.store(key, sample).unwrap();
         (*name, fs::read(&path).unwrap())
@@ -200,12 +200,12 @@ fn progress_is_frozen() {
 
 #[test]
 fn the_socket_keeps_its_name() {
-    let folder = tempfile::tempdir().unwrap();
-    let spool = Spool::open(folder.path(), "n1").unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let spool = Spool::open(directory.path(), "n1").unwrap();
     fs::write(spool.socket(Serial(12)), "").unwrap();
-    assert!(folder.path().join("slurmd-rs.n1/12.link").exists());
+    assert!(directory.path().join("slurmd-rs.n1/12.link").exists());
     fs::write(spool.sack_socket(), "").unwrap();
-    assert!(folder.path().join("slurmd-rs.n1/sack.socket").exists());
+    assert!(directory.path().join("slurmd-rs.n1/sack.socket").exists());
 }
 
 fn known_kinds<T: Framed>() -> impl Iterator<Item = u16> {

@@ -19,7 +19,7 @@ pub fn script() -> Work {
 
 pub fn script_with_slurm() -> Work {
     let mut work = bare_script();
-    let slurm = Some(SiteSlurm { path: "/e/s.conf".into(), folders: vec!["/p".into()] });
+    let slurm = Some(SiteSlurm { path: "/e/s.conf".into(), directories: vec!["/p".into()] });
     if let Payload::Script(script) = &mut work.payload {
         let stack = vec![Plugin { slurm, ..stack(false).remove(0) }];
         script.plugins = Some(ScriptPlugins { stack, epilog: false });

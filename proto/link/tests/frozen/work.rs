@@ -133,7 +133,7 @@ fn step([first, second, _]: [bool; 3]) -> Step {
         program: Program {
             arguments: vec!["prog".into(), "arg".into()],
             environment: variables("PROGRAM"),
-            folder: "/cwd".into(),
+            directory: "/cwd".into(),
             umask: Some(25),
             nice: Some(-26),
             propagated_limits: vec!["NOFILE".into()],
@@ -147,7 +147,7 @@ fn step([first, second, _]: [bool; 3]) -> Step {
             stdout: Stream::Srun,
             stderr: Stream::File("/err".into()),
         }],
-        output: OutputFiles { append: first, create_folders: second, label_offset: Some(28) },
+        output: OutputFiles { append: first, create_directories: second, label_offset: Some(28) },
         hooks: Hooks {
             site_prolog: Some("/sp".into()),
             user_prolog: Some("/up".into()),

@@ -89,8 +89,8 @@ fn contents() -> Vec<Vec<u8>> {
 }
 
 fn key_set(json: &[u8]) -> Option<Keys> {
-    with_files(&[("slurm.jwks", json)], |folder| {
-        let file = folder.join("slurm.jwks");
+    with_files(&[("slurm.jwks", json)], |directory| {
+        let file = directory.join("slurm.jwks");
         fs::set_permissions(&file, Permissions::from_mode(0o600)).expect("our file");
         KeyFiles { sets: vec![file], singles: Vec::new() }.load().ok()
     })

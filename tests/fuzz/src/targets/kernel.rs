@@ -80,7 +80,7 @@ fn hardware(bytes: &[u8]) {
         "sys/devices/system/node/node1/distance",
     ];
     let Some((&choice, bytes)) = bytes.split_first() else { return };
-    // Every CPU and node that is online costs a look into its folder.
+    // Every CPU and node that is online costs a look into its directory.
     if bytes.windows(3).any(|digits| digits.iter().all(u8::is_ascii_digit)) {
         return;
     }

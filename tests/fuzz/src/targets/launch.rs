@@ -55,9 +55,10 @@ impl Site {
         let settings = "SelectType=select/cons_tres\nTaskPlugin=task/affinity\nGresTypes=gpu,widget\n\
             JobAcctGatherType=jobacct_gather/linux\nNodeName=n[1-4] Sockets=4 Gres=gpu:2,widget:8";
         let (config, found) =
-            with_files(&[("gres.conf", b"Name=gpu File=/dev/nvidia[0-1]")], |folder| {
+            with_files(&[("gres.conf", b"Name=gpu File=/dev/nvidia[0-1]")], |directory| {
                 let text = [settings, slurm_conf::REQUIRED].concat();
-                let config = Config::parse(text, folder.join("slurm.conf")).expect("valid").config;
+                let config =
+                    Config::parse(text, directory.join("slurm.conf")).expect("valid").config;
                 let found = siblings::discover(&config, version).expect("two GPUs");
                 (config, found)
             });

@@ -58,8 +58,8 @@ fn connections() -> Vec<Vec<u8>> {
 }
 
 fn file(bytes: &[u8]) {
-    with_files(&[("slurmd-rs.n1/1.work", bytes)], |folder| {
-        let loaded = Spool::open(folder, "n1").expect("a spool").load::<Work>(&Serial(1));
+    with_files(&[("slurmd-rs.n1/1.work", bytes)], |directory| {
+        let loaded = Spool::open(directory, "n1").expect("a spool").load::<Work>(&Serial(1));
         assert!(!matches!(loaded, Ok(None)));
     });
 }

@@ -48,8 +48,9 @@ const YAML: &[&str] = &[
 
 /// Loads a slurm.conf with these `settings`, beside one other file.
 fn beside(settings: &str, name: &str, content: &[u8], examine: impl FnOnce(&Config)) {
-    with_files(&[(name, &without_way_out(content))], |folder| {
-        if let Ok(loaded) = Config::parse([settings, REQUIRED].concat(), folder.join("slurm.conf"))
+    with_files(&[(name, &without_way_out(content))], |directory| {
+        if let Ok(loaded) =
+            Config::parse([settings, REQUIRED].concat(), directory.join("slurm.conf"))
         {
             examine(&loaded.config);
         }
@@ -70,7 +71,7 @@ fn gres(bytes: &[u8]) {
     });
 }
 
-/// For n1, on a machine whose root is the configuration's folder.
+/// For n1, on a machine whose root is the configuration's directory.
 pub fn discover(config: &Config, version: Version) -> Option<Found> {
     let cores = [0, 1, 0, 1].map(|cpu| vec![cpu]);
     let release = Release::new(version);

@@ -51,8 +51,10 @@ fn two_files(bytes: &[u8]) {
     let bytes = without_way_out(bytes);
     let [main, included] = parts(&bytes, 0);
     let main = [main, REQUIRED.as_bytes()].concat();
-    with_files(&[("slurm.conf", &main), ("a", included)], |folder| {
-        Config::load(folder.join("slurm.conf")).iter().for_each(|loaded| examine(&loaded.config));
+    with_files(&[("slurm.conf", &main), ("a", included)], |directory| {
+        Config::load(directory.join("slurm.conf"))
+            .iter()
+            .for_each(|loaded| examine(&loaded.config));
     });
 }
 

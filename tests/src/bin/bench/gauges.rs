@@ -67,7 +67,7 @@ pub fn memory(pids: &[i32], key: &str) -> f64 {
     each.sum::<f64>() / pids.len() as f64
 }
 
-/// The folders in /proc of the processes' threads.
+/// The directories in /proc of the processes' threads.
 pub fn threads(pids: &[i32]) -> Vec<String> {
     let entries = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
     entries.flatten().flatten().map(|entry| entry.path().display().to_string()).collect()

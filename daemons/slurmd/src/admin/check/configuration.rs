@@ -10,7 +10,7 @@ use super::report::Report;
 use super::report::Subject::{self, Authentication, Features};
 use crate::base::Fatal;
 use crate::base::cli::Cli;
-use crate::config::source::{CACHE_FOLDER, Source};
+use crate::config::source::{CACHE_DIRECTORY, Source};
 use crate::config::{Setup, authentication, installation};
 use crate::controller::configless;
 
@@ -19,15 +19,15 @@ const CONFIG: Subject = Subject::Config;
 pub struct Place {
     pub path: PathBuf,
     /// Holds a controller's files, and goes with this value.
-    _folder: Option<TempDir>,
+    _directory: Option<TempDir>,
 }
 
-pub async fn locate(cli: &Cli, folder: &Path, report: &mut Report) -> Option<Place> {
-    let source = Source::choose(cli, folder)
+pub async fn locate(cli: &Cli, directory: &Path, report: &mut Report) -> Option<Place> {
+    let source = Source::choose(cli, directory)
         .await
         .map_err(|cause| report.problem(CONFIG, cause).advise("Correct slurmd's options."))
         .ok()?;
-    let at_hand = source.at_hand().map(|path| Place { path, _folder: None });
+    let at_hand = source.at_hand().map(|path| Place { path, _directory: None });
     if !source.is_controller() {
         return at_hand;
     }
@@ -47,15 +47,15 @@ async fn fetch(source: &Source, report: &mut Report) -> Result<Place, String> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     let made = tempfile::Builder::new().prefix("slurmd-check.").permissions(private).tempdir();
     let scratch = made.map_err(|cause| format!("there is no room for it: {cause}"))?;
-    let folder = scratch.path().join(CACHE_FOLDER);
-    report.hide_folder(&folder);
-    let path = configless::copy_to(source, &folder).await?;
-    Ok(Place { path, _folder: Some(scratch) })
+    let directory = scratch.path().join(CACHE_DIRECTORY);
+    report.hide_directory(&directory);
+    let path = configless::copy_to(source, &directory).await?;
+    Ok(Place { path, _directory: Some(scratch) })
 }
 
 pub async fn load(
     cli: &Cli,
-    folder: &Path,
+    directory: &Path,
     path: &Path,
     report: &mut Report,
 ) -> Option<Arc<Setup>> {
@@ -84,7 +84,7 @@ pub async fn load(
         report.problem(Authentication, cause).advise(advice);
         return nothing_more(report);
     }
-    let setup = match Setup::load(cli, folder, path).await {
+    let setup = match Setup::load(cli, directory, path).await {
         Ok(setup) => setup,
         Err(cause) => return unusable(report, cause),
     };

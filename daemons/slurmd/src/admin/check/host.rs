@@ -1,4 +1,4 @@
-//! What slurmd needs of its host: its slurmstepd, its port, its limits and its folders.
+//! What slurmd needs of its host: its slurmstepd, its port, its limits and its directories.
 
 use std::fs::File;
 use std::net::UdpSocket;
@@ -22,7 +22,7 @@ const LITTLE_ROOM_MIB: u64 = 64;
 /// Returns the slurmstepd that steps would run under.
 pub async fn daemons(
     cli: &Cli,
-    folder: &Path,
+    directory: &Path,
     setup: &Setup,
     report: &mut Report,
 ) -> Option<StepdBinary> {
@@ -35,7 +35,7 @@ pub async fn daemons(
         None => report.ok(Daemon, "no slurmd is running"),
     }
     network(setup, running.is_some(), report).await;
-    let path = cli.stepd_path(folder, &std::env::current_exe().unwrap_or_default());
+    let path = cli.stepd_path(directory, &std::env::current_exe().unwrap_or_default());
     let advice = "Install slurmd and slurmstepd together, or name the latter with -d.";
     StepdBinary::open(path, None)
         .await
@@ -84,7 +84,7 @@ async fn network(setup: &Setup, is_running: bool, report: &mut Report) {
     report.warning(Network, doubt).advise("See that NodeAddr leads here from the other hosts.");
 }
 
-pub fn folders(setup: &Setup, report: &mut Report) {
+pub fn directories(setup: &Setup, report: &mut Report) {
     spool(setup, report);
     for (key, file) in
         [("SlurmdLogFile", setup.log_file.as_ref()), ("SlurmdPidFile", Some(&setup.pid_file))]
@@ -97,7 +97,7 @@ pub fn folders(setup: &Setup, report: &mut Report) {
                 file.display(),
                 error_text(&cause.into())
             );
-            report.warning(Daemon, text).advise("Make its folder, or change the path.");
+            report.warning(Daemon, text).advise("Make its directory, or change the path.");
         }
     }
     if let Some(mounts) = &setup.job_container {
@@ -131,7 +131,8 @@ fn spool(setup: &Setup, report: &mut Report) {
         }
     };
     // Each user runs their batch script from here. slurmd sets the mode of the spool itself.
-    let is_closed = |folder: &&Path| folder.metadata().is_ok_and(|found| found.mode() & 0o011 == 0);
+    let is_closed =
+        |directory: &&Path| directory.metadata().is_ok_and(|found| found.mode() & 0o011 == 0);
     if let Some(closed) =
         spool.ancestors().skip(1).find(is_closed).filter(|_| setup.slurmd_uid == 0)
     {
@@ -169,11 +170,12 @@ fn spool(setup: &Setup, report: &mut Report) {
     }
 }
 
-/// The folder itself or, where slurmd would have to make it, the nearest above it that exists.
-fn home_of(folder: &Path) -> Result<&Path, String> {
-    let home = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(folder);
+/// The directory itself or, where slurmd would have to make it, the nearest above it that exists.
+fn home_of(directory: &Path) -> Result<&Path, String> {
+    let home =
+        directory.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(directory);
     if !home.is_dir() {
-        return Err(format!("{} is not a folder", home.display()));
+        return Err(format!("{} is not a directory", home.display()));
     }
     access(home, AccessFlags::W_OK).map(|()| home).map_err(|cause| error_text(&cause.into()))
 }

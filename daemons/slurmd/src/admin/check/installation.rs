@@ -24,15 +24,15 @@ pub fn examine(config: &Config, search: &Search, report: &mut Report) {
         None => report.otherwise_ok(Installation, "no Slurm is found, so the usual paths stand in"),
     }
 
-    let folders = env::join_paths(&config.plugin_folders).unwrap_or_default();
+    let directories = env::join_paths(&config.plugin_directories).unwrap_or_default();
     let origin = match &found.slurm {
         _ if config.sets_plugin_dir() => format!("from {}", config.location("PluginDir")),
         Some(slurm) => {
-            format!("the folder of {}, then the usual ones", slurm.version.file.display())
+            format!("the directory of {}, then the usual ones", slurm.version.file.display())
         }
-        None => "the usual folders".into(),
+        None => "the usual directories".into(),
     };
-    report.ok(Installation, format!("PluginDir is {}: {origin}", folders.display()));
+    report.ok(Installation, format!("PluginDir is {}: {origin}", directories.display()));
 
     let named = found.slurm.as_ref().map_or(&[][..], |slurm| &slurm.libpmix);
     if let Some(list) = env::var_os(LIBPMIX_VARIABLE) {

@@ -31,9 +31,11 @@ pub fn run(cli: &Cli) -> Result<ExitCode, Fatal> {
 }
 
 async fn examine(cli: &Cli, report: &mut Report) {
-    let folder = runtime::start_folder();
-    let Some(place) = configuration::locate(cli, &folder, report).await else { return };
-    let Some(setup) = configuration::load(cli, &folder, &place.path, report).await else { return };
+    let directory = runtime::start_directory();
+    let Some(place) = configuration::locate(cli, &directory, report).await else { return };
+    let Some(setup) = configuration::load(cli, &directory, &place.path, report).await else {
+        return;
+    };
     let spoken = cluster::examine(cli, &setup, report).await;
     let release = Release::new(setup.pinned.or(spoken).unwrap_or(Version::NEWEST));
     if let Some(cause) = crate::config::dynamic::unreachable(&setup, release) {
@@ -42,11 +44,11 @@ async fn examine(cli: &Cli, report: &mut Report) {
     machine::hardware(&setup, release, report).await;
     machine::devices(&setup, release, report).await;
     scripts::examine(&setup, release, report);
-    let stepd = host::daemons(cli, &folder, &setup, report).await;
+    let stepd = host::daemons(cli, &directory, &setup, report).await;
     if is_slurmd_user(&setup) {
         machine::cgroups(&setup, report);
         plugins::examine(&setup, stepd.as_ref(), report).await;
-        host::folders(&setup, report);
+        host::directories(&setup, report);
     } else {
         let user = &setup.config.slurmd_user;
         for subject in [Subject::Cgroups, Subject::Plugins, Subject::Spool] {

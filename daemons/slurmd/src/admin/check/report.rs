@@ -66,7 +66,7 @@ impl Unadvised<'_> {
 pub struct Report {
     pub node: Option<String>,
     /// Where a controller's files lie during the check. That path would tell the reader nothing.
-    passing_folder: Option<String>,
+    passing_directory: Option<String>,
     findings: Vec<Finding>,
 }
 
@@ -107,8 +107,8 @@ impl Report {
         }
     }
 
-    pub fn hide_folder(&mut self, folder: &Path) {
-        self.passing_folder = Some(format!("{}/", folder.display()));
+    pub fn hide_directory(&mut self, directory: &Path) {
+        self.passing_directory = Some(format!("{}/", directory.display()));
     }
 
     fn add(&mut self, status: Status, subject: Subject, text: impl ToString) -> Unadvised<'_> {
@@ -124,10 +124,10 @@ impl Report {
     }
 
     pub fn print(mut self, json: bool) -> Result<ExitCode, Fatal> {
-        if let Some(folder) = &self.passing_folder {
+        if let Some(directory) = &self.passing_directory {
             for finding in &mut self.findings {
                 for text in [&mut finding.text].into_iter().chain(&mut finding.advice) {
-                    *text = text.replace(folder, "the controller's ");
+                    *text = text.replace(directory, "the controller's ");
                 }
             }
         }

@@ -115,7 +115,7 @@ pub fn fault(path: &Path, for_users: bool) -> Option<(String, &'static str)> {
     }
     let is_closed = |path: &Path| path.metadata().is_ok_and(|found| found.mode() & 0o011 == 0);
     if for_users && path.ancestors().any(is_closed) {
-        let advice = "Let all users read and execute it, and enter the folders above it.";
+        let advice = "Let all users read and execute it, and enter the directories above it.";
         return Some(("cannot be run by ordinary users".into(), advice));
     }
     let mut start = Vec::new();

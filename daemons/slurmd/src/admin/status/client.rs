@@ -85,13 +85,13 @@ fn has_the_job(report: Report, job: Option<u32>) -> Result<Report, Trouble> {
 }
 
 async fn home(cli: &Cli) -> Result<Home, Fatal> {
-    let folder = runtime::start_folder();
-    let path = Source::choose(cli, &folder).await?.at_hand();
+    let directory = runtime::start_directory();
+    let path = Source::choose(cli, &directory).await?.at_hand();
     let path = path.ok_or_else(|| Fatal::new("there is no slurm.conf"))?;
     let subject = Subject::Configuration(path.clone());
     let config = blocking::run(subject, CONFIG_PATIENCE, move || Config::load(path)).await??.config;
     let node = find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;
-    let pid_file = folder.join(config.pid_file.expand(&node.name, &node.hostname));
+    let pid_file = directory.join(config.pid_file.expand(&node.name, &node.hostname));
     Ok(Home { node: node.name, pid_file, port: node.port })
 }
 

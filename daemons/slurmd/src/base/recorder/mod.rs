@@ -22,9 +22,9 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Takes up the timelines that an earlier slurmd left in `folder`.
-    pub fn load(folder: &Path, has_metrics: bool) -> Self {
-        let timelines = Timelines::load(folder).into();
+    /// Takes up the timelines that an earlier slurmd left in `directory`.
+    pub fn load(directory: &Path, has_metrics: bool) -> Self {
+        let timelines = Timelines::load(directory).into();
         Self { timelines, totals: OnceCell::new(), has_metrics: has_metrics.into() }
     }
 

@@ -85,8 +85,8 @@ impl Timeline {
 }
 
 impl Timelines {
-    pub fn load(folder: &Path) -> Self {
-        let (path, mut bytes) = (folder.join("timeline"), Vec::new());
+    pub fn load(directory: &Path) -> Self {
+        let (path, mut bytes) = (directory.join("timeline"), Vec::new());
         let _ = File::open(&path).and_then(|file| file.take(LONGEST_FILE).read_to_end(&mut bytes));
         let mut timelines = Self::default();
         for line in bytes.split(|byte| *byte == b'\n') {
@@ -220,14 +220,14 @@ mod tests {
 
     #[test]
     fn a_busy_job_keeps_its_start_and_its_end_in_a_bounded_file() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut timelines = Timelines::load(folder.path());
+        let directory = tempfile::tempdir().unwrap();
+        let mut timelines = Timelines::load(directory.path());
         (0..10_000).for_each(|number| note(&mut timelines, 1, number));
         let kept = texts(&timelines, 1);
         assert_eq!(kept[19..22], ["19", "9900 entries are left out", "9920"]);
         assert_eq!(kept.len(), 101);
-        assert!(folder.path().join("timeline").metadata().unwrap().len() < SLACK * 3 / 2);
-        assert_eq!(texts(&Timelines::load(folder.path()), 1), kept);
+        assert!(directory.path().join("timeline").metadata().unwrap().len() < SLACK * 3 / 2);
+        assert_eq!(texts(&Timelines::load(directory.path()), 1), kept);
     }
 
     #[test]
@@ -245,12 +245,12 @@ mod tests {
 
     #[test]
     fn a_torn_line_costs_only_itself() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut timelines = Timelines::load(folder.path());
+        let directory = tempfile::tempdir().unwrap();
+        let mut timelines = Timelines::load(directory.path());
         note(&mut timelines, 1, "before");
         timelines.journal.as_mut().unwrap().file.write_all(b"\n{\"job\":1,\"en\xff").unwrap();
         note(&mut timelines, 1, "after");
-        assert_eq!(texts(&Timelines::load(folder.path()), 1), ["before", "after"]);
+        assert_eq!(texts(&Timelines::load(directory.path()), 1), ["before", "after"]);
     }
 
     #[test]

@@ -30,7 +30,7 @@ impl OwnNode {
     pub fn find(
         cli: &Cli,
         config: &Config,
-        folder: &Path,
+        directory: &Path,
         warnings: &mut Vec<Warning>,
         listed: impl FnOnce() -> Result<Node, Fatal>,
     ) -> Result<Self, Fatal> {
@@ -39,8 +39,8 @@ impl OwnNode {
             let keys = keys.insert(completed_keys(cli, config)?);
             on_this_host(config.nodes.dynamic(&given_name(cli), keys, warnings)?)
         } else if cli.future.is_some() {
-            spool_dir = future::stock_spool(cli, config, folder);
-            on_this_host(future::node(cli, config, folder)?)
+            spool_dir = future::stock_spool(cli, config, directory);
+            on_this_host(future::node(cli, config, directory)?)
         } else {
             listed()?
         };
@@ -53,7 +53,7 @@ impl OwnNode {
             warnings.push(Warning { location: node.location.clone(), message });
         }
         let spool_dir = spool_dir
-            .unwrap_or_else(|| folder.join(config.spool_dir.expand(&node.name, &node.hostname)));
+            .unwrap_or_else(|| directory.join(config.spool_dir.expand(&node.name, &node.hostname)));
         Ok(Self { node, keys, spool_dir })
     }
 }

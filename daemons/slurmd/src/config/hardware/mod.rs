@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_missing_tmp_fs_has_no_space() {
-        assert_eq!(tmp_disk_mb(Path::new("/no/such/folder")).unwrap(), 0);
+        assert_eq!(tmp_disk_mb(Path::new("/no/such/directory")).unwrap(), 0);
         assert!(tmp_disk_mb(Path::new("/dev/null/below")).is_err());
     }
 }

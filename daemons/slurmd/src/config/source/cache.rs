@@ -12,67 +12,70 @@ use crate::base::atomic;
 
 /// Where client commands look when there is no slurm.conf.
 const LINK: &str = "/run/slurm/conf";
-pub const FOLDER_NAME: &str = "conf-cache";
+pub const DIRECTORY_NAME: &str = "conf-cache";
 const MAIN_FILE: &str = "slurm.conf";
 
-/// In `folder`, or else wherever the link leads.
-pub fn existing(folder: Option<PathBuf>) -> Option<PathBuf> {
-    Some(folder.or_else(|| fs::read_link(LINK).ok())?.join(MAIN_FILE)).filter(|path| path.exists())
+/// In `directory`, or else wherever the link leads.
+pub fn existing(directory: Option<PathBuf>) -> Option<PathBuf> {
+    Some(directory.or_else(|| fs::read_link(LINK).ok())?.join(MAIN_FILE))
+        .filter(|path| path.exists())
 }
 
-pub fn folder(files: &ConfigFiles, node: &str, hostname: &str) -> Result<PathBuf, String> {
+pub fn directory(files: &ConfigFiles, node: &str, hostname: &str) -> Result<PathBuf, String> {
     let spool = files.spool_dir.as_ref().ok_or("the controller named no SlurmdSpoolDir")?;
-    Ok(PathPattern::new(spool.to_string()).expand(node, hostname).join(FOLDER_NAME))
+    Ok(PathPattern::new(spool.to_string()).expand(node, hostname).join(DIRECTORY_NAME))
 }
 
 /// Returns the path of slurm.conf.
-pub fn fill(folder: &Path, files: &ConfigFiles) -> Result<PathBuf, String> {
-    let spool = folder.parent().unwrap_or(folder);
-    public_folder(spool).map_err(|cause| format!("cannot make {}: {cause}", spool.display()))?;
-    let path = write(folder, files)?;
-    if let Err(cause) = link(folder) {
+pub fn fill(directory: &Path, files: &ConfigFiles) -> Result<PathBuf, String> {
+    let spool = directory.parent().unwrap_or(directory);
+    public_directory(spool).map_err(|cause| format!("cannot make {}: {cause}", spool.display()))?;
+    let path = write(directory, files)?;
+    if let Err(cause) = link(directory) {
         tracing::warn!("client commands will not find the configuration at {LINK}: {cause}");
     }
     Ok(path)
 }
 
 /// The same, without offering them to client commands.
-pub fn write(folder: &Path, files: &ConfigFiles) -> Result<PathBuf, String> {
-    write_all(folder, &files.files)
-        .map_err(|cause| format!("cannot write to {}: {cause}", folder.display()))?;
-    Ok(folder.join(MAIN_FILE))
+pub fn write(directory: &Path, files: &ConfigFiles) -> Result<PathBuf, String> {
+    write_all(directory, &files.files)
+        .map_err(|cause| format!("cannot write to {}: {cause}", directory.display()))?;
+    Ok(directory.join(MAIN_FILE))
 }
 
-fn write_all(folder: &Path, files: &[ConfigFile]) -> io::Result<()> {
-    public_folder(folder)?;
+fn write_all(directory: &Path, files: &[ConfigFile]) -> io::Result<()> {
+    public_directory(directory)?;
     for file in files {
         let name = file.name.as_ref().map_or(Path::new(""), |name| name.as_path());
         if !matches!(name.components().collect::<Vec<_>>()[..], [Component::Normal(_)]) {
             return Err(io::Error::other(format!("{name:?} is no plain file name")));
         }
-        let path = folder.join(name);
+        let path = directory.join(name);
         if !file.exists {
             fs::remove_file(path).or_else(|cause| {
                 if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) }
             })?;
             continue;
         }
-        let draft = folder.join(format!(".draft.{}", std::process::id()));
+        let draft = directory.join(format!(".draft.{}", std::process::id()));
         let mode = if file.executable { 0o755 } else { 0o644 };
         atomic::write(&path, &draft, mode, file.content.as_deref().unwrap_or_default())?;
     }
     Ok(())
 }
 
-fn public_folder(folder: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    fs::set_permissions(folder, Permissions::from_mode(0o755))
+fn public_directory(directory: &Path) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    fs::set_permissions(directory, Permissions::from_mode(0o755))
 }
 
-fn link(folder: &Path) -> io::Result<()> {
+fn link(directory: &Path) -> io::Result<()> {
     let draft = PathBuf::from(format!("{LINK}.{}", std::process::id()));
-    public_folder(draft.parent().unwrap_or(&draft))?;
-    atomic::replace(Path::new(LINK), &draft, |draft| symlink(folder.components().as_path(), draft))
+    public_directory(draft.parent().unwrap_or(&draft))?;
+    atomic::replace(Path::new(LINK), &draft, |draft| {
+        symlink(directory.components().as_path(), draft)
+    })
 }
 
 #[cfg(test)]
@@ -91,24 +94,24 @@ mod tests {
     #[test]
     fn files_come_and_go_as_the_controller_says() {
         let spool = tempfile::tempdir().unwrap();
-        let folder = spool.path().join("conf-cache");
-        write_all(&folder, &[file("gres.conf", Some("old"), false)]).unwrap();
+        let directory = spool.path().join("conf-cache");
+        write_all(&directory, &[file("gres.conf", Some("old"), false)]).unwrap();
         write_all(
-            &folder,
+            &directory,
             &[file("gres.conf", None, false), file("prolog", Some("#!/bin/sh"), true)],
         )
         .unwrap();
         let names: Vec<_> =
-            fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+            fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().file_name()).collect();
         assert_eq!(names, ["prolog"]);
         assert_eq!(
-            fs::metadata(folder.join("prolog")).unwrap().permissions().mode() & 0o777,
+            fs::metadata(directory.join("prolog")).unwrap().permissions().mode() & 0o777,
             0o755
         );
     }
 
     #[test]
-    fn no_name_leads_out_of_the_folder() {
+    fn no_name_leads_out_of_the_directory() {
         let spool = tempfile::tempdir().unwrap();
         let outside = spool.path().join("outside");
         for name in ["../outside", outside.to_str().unwrap(), "", ".."] {

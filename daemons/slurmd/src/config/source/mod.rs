@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use slurmd_conf::{AuthInfo, Config};
 use slurmd_rpc::ControllerAddress;
 
-pub use self::cache::FOLDER_NAME as CACHE_FOLDER;
+pub use self::cache::DIRECTORY_NAME as CACHE_DIRECTORY;
 use self::server::Server;
 pub use self::servers::Servers;
 use super::installation;
@@ -36,12 +36,12 @@ pub enum Source {
 }
 
 impl Source {
-    pub async fn choose(cli: &Cli, folder: &Path) -> Result<Self, Fatal> {
+    pub async fn choose(cli: &Cli, directory: &Path) -> Result<Self, Fatal> {
         let named = cli.config.clone().or_else(|| env::var_os("SLURM_CONF").map(Into::into));
         if cli.conf_server.is_none() && env::var_os(CONF_CACHE).is_none() {
             let local = if named.is_some() { named } else { default_config().await? };
             if let Some(path) = local {
-                return Ok(Self::File(folder.join(path)));
+                return Ok(Self::File(directory.join(path)));
             }
         }
         let servers = match env::var("SLURM_CONF_SERVER").ok().or(cli.conf_server.clone()) {

@@ -59,7 +59,7 @@ impl Daemon {
             let steps = table.all().flat_map(|job| table.steps(job.record().job));
             steps.filter_map(|step| step.stepd).for_each(|stepd| stepd.tell(Command::Terminate));
         }
-        sweep_batch_folders(&setup, &jobs.table());
+        sweep_batch_directories(&setup, &jobs.table());
         store.change_node(|node| {
             node.reboot.take_if(|_| has_booted);
             node.stock_format = stock_format.map(|format| format.to_wire()).or(node.stock_format);
@@ -88,7 +88,7 @@ impl Daemon {
             if was_sick && !is_sick() {
                 let (setup, known) = (self.config.setup(), self.jobs.table().step_ids());
                 unknown_steps(&setup, known).await;
-                sweep_batch_folders(&setup, &self.jobs.table());
+                sweep_batch_directories(&setup, &self.jobs.table());
             }
         }
     }
@@ -216,12 +216,12 @@ async fn unknown_steps(setup: &Setup, known: Vec<StepId>) -> Vec<StepId> {
 }
 
 /// Removes the scripts of jobs that no node in this spool has a step of.
-fn sweep_batch_folders(setup: &Setup, jobs: &Table) {
+fn sweep_batch_directories(setup: &Setup, jobs: &Table) {
     let Ok(entries) = fs::read_dir(&setup.spool_dir) else { return };
     let names: Vec<_> =
         entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    let own_folder = format!("slurmd-rs.{}", setup.node.name);
-    if names.iter().any(|name| name.starts_with("slurmd-rs.") && *name != own_folder) {
+    let own_directory = format!("slurmd-rs.{}", setup.node.name);
+    if names.iter().any(|name| name.starts_with("slurmd-rs.") && *name != own_directory) {
         return;
     }
     // A step's socket is named `<node>_<job>.<step>`.
@@ -233,8 +233,8 @@ fn sweep_batch_folders(setup: &Setup, jobs: &Table) {
             continue;
         };
         if !with_socket.contains(&job) && jobs.steps(job).is_empty() {
-            let folder = setup.spool_dir.join(name);
-            let _ = (fs::remove_file(folder.join("slurm_script")), fs::remove_dir(folder));
+            let directory = setup.spool_dir.join(name);
+            let _ = (fs::remove_file(directory.join("slurm_script")), fs::remove_dir(directory));
         }
     }
 }

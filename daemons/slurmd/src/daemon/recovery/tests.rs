@@ -14,7 +14,7 @@ fn a_damaged_record_lets_a_running_job_go_on_and_no_other_start() {
         let _stepd = node.leave_running(1, 7);
         node.leave_work(2, 8, Role::Batch, None);
         for name in ["7.job", "8.job", "9.job"] {
-            fs::write(node.spool().folder().join(name), "damaged").unwrap();
+            fs::write(node.spool().directory().join(name), "damaged").unwrap();
         }
         let table = node.start().await.jobs.table();
         let state = |job| table.get(job).map(|job| (job.record().prolog, job.has_works())).unwrap();

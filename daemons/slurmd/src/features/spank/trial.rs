@@ -15,11 +15,11 @@ use crate::base::programs;
 pub const START_PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn plugin(config: &Config, line: &SpankLine) -> Plugin {
-    let folders = config.plugin_folders.iter().map(Into::into).collect();
+    let directories = config.plugin_directories.iter().map(Into::into).collect();
     Plugin {
         paths: line.paths.iter().map(Into::into).collect(),
         required: line.required,
-        slurm: Some(SiteSlurm { path: config.path.clone().into(), folders }),
+        slurm: Some(SiteSlurm { path: config.path.clone().into(), directories }),
         arguments: line.arguments.iter().map(Into::into).collect(),
     }
 }

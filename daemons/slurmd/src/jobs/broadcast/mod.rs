@@ -41,7 +41,7 @@ struct Broadcast {
     destination: Option<Text>,
     blocks: mpsc::Sender<Delivery>,
     is_writing: Cell<bool>,
-    /// The folder for the libraries of the executable that came first.
+    /// The directory for the libraries of the executable that came first.
     libraries: RefCell<Option<OsString>>,
 }
 
@@ -53,7 +53,7 @@ struct OpenFile {
     last_block: u32,
 }
 
-/// A destination that ends in a slash is a folder. A launch of that folder means the same file.
+/// A destination that ends in a slash is a directory. A launch of that directory means the same file.
 pub fn complete_path(path: &mut OsString, id: StepId, node: &str) {
     if path.as_encoded_bytes().ends_with(b"/") {
         path.push(format!("slurm_bcast_{}.{}_{node}", id.job, id.step));
@@ -67,7 +67,7 @@ fn io_failure(what: &str, cause: &io::Error) -> Failure {
 
 impl Broadcasts {
     /// Where the libraries that were just sent for a step are.
-    pub fn library_folders(&self, id: StepId, uid: u32) -> Vec<OsString> {
+    pub fn library_directories(&self, id: StepId, uid: u32) -> Vec<OsString> {
         let all = self.0.borrow();
         let own = all.iter().filter(|known| {
             let (meant, user) = (known.credential.step_id, &known.credential.identity);
@@ -201,7 +201,7 @@ impl Broadcast {
     }
 
     async fn clean_up(&self, jobs: &Jobs, OpenFile { writer, path, .. }: &mut OpenFile) {
-        // An ended job's private folders go anyway, and every other file is the node's too.
+        // An ended job's private directories go anyway, and every other file is the node's too.
         let job = || self.job(jobs).filter(|_| !self.is_revoked(jobs));
         if let Err(failure) = writer.abandon(jobs, job).await {
             warn!("sbcast: a part of {path:?} may be left: {failure}");
@@ -230,7 +230,7 @@ impl Broadcast {
         (open.last_block, block.destination) = (number, Some(open.path.as_os_str().into()));
         open.writer.write(block).await?;
         if number == 1 && flags.contains(BroadcastFlags::EXECUTABLE) {
-            self.libraries.replace(Some(slurmd_broadcast::library_folder(&open.path)));
+            self.libraries.replace(Some(slurmd_broadcast::library_directory(&open.path)));
         }
         if flags.contains(BroadcastFlags::LAST_BLOCK) {
             *file = None;
@@ -253,7 +253,7 @@ impl Broadcast {
             return Err(Failure::new(EINVAL, "a library's name must be a bare file name"));
         }
         match &*self.libraries.borrow() {
-            Some(folder) => Ok([folder, name.as_os_str()].join(OsStr::new("/"))),
+            Some(directory) => Ok([directory, name.as_os_str()].join(OsStr::new("/"))),
             None => Err(Failure::new(EINVAL, "no executable came before this library")),
         }
     }

@@ -43,7 +43,7 @@ struct JobFacts {
     /// The mounts of its extern step, if it has one of ours. It keeps them whatever is reconfigured.
     held_namespace: Option<Option<Namespace>>,
     /// Where `srun --bcast` has left libraries for the step.
-    library_folders: Vec<OsString>,
+    library_directories: Vec<OsString>,
 }
 
 impl Site {
@@ -73,7 +73,7 @@ impl Jobs {
             }
         });
         let resized = job.filter(|job| job.has_live_run()).and_then(|job| job.record().resized);
-        JobFacts { resized, held_namespace: held, library_folders: Vec::new() }
+        JobFacts { resized, held_namespace: held, library_directories: Vec::new() }
     }
 
     /// The mounts of a job, for joining them.
@@ -107,8 +107,8 @@ impl Jobs {
         user: User,
         srun: Caller,
     ) -> Result<Step, LaunchFailure> {
-        let library_folders = self.broadcasts.library_folders(launch.step_id, user.uid);
-        let facts = JobFacts { library_folders, ..self.facts(launch.step_id.job) };
+        let library_directories = self.broadcasts.library_directories(launch.step_id, user.uid);
+        let facts = JobFacts { library_directories, ..self.facts(launch.step_id.job) };
         let unplaced = steps::tasks(&self.site(srun.version), &facts, launch, user, srun)?;
         Ok(self.place(unplaced, &launch.credential).await)
     }

@@ -124,7 +124,7 @@ pub fn script_patterns(host: &Host<'_>, scripts: &Scripts) -> Vec<std::ffi::OsSt
     let last = scripts.patterns.len().saturating_sub(1);
     let counted =
         scripts.patterns.iter().skip(if host.release.runs_every_script_line { 0 } else { last });
-    // A script that the controller distributes is named without a folder.
+    // A script that the controller distributes is named without a directory.
     counted.map(|pattern| host.config.path.with_file_name("").join(pattern).into()).collect()
 }
 

@@ -81,7 +81,7 @@ pub(super) fn batch(
         tasks: vec![task(0, &Environment::default(), None, plan.stdio)],
         output: OutputFiles {
             append: plan.output.append,
-            create_folders: plan.output.create_folders,
+            create_directories: plan.output.create_directories,
             label_offset: None,
         },
         nicer: plan.inherited.priority.nicer(),
@@ -197,7 +197,7 @@ pub(super) fn tasks(
         ),
         output: OutputFiles {
             append: plan.output.append,
-            create_folders: plan.output.create_folders,
+            create_directories: plan.output.create_directories,
             label_offset,
         },
         nicer: plan.inherited.priority.nicer(),
@@ -253,14 +253,14 @@ fn find_broadcast(mut step: Step, id: StepId, node: &str, facts: &JobFacts) -> S
     for program in own.chain([&mut step.program.arguments]).filter_map(|list| list.first_mut()) {
         complete_path(program, id, node);
     }
-    let mut folders = facts.library_folders.clone();
-    if !folders.is_empty() {
+    let mut directories = facts.library_directories.clone();
+    if !directories.is_empty() {
         const NAME: &str = "LD_LIBRARY_PATH";
         let environment = &mut step.program.environment;
         let given = environment.extract_if(.., |(name, _)| name == NAME).map(|(_, value)| value);
-        // An empty entry would stand for the working folder.
-        folders.extend(given.filter(|value| !value.is_empty()));
-        environment.push((NAME.into(), folders.join(OsStr::new(":"))));
+        // An empty entry would stand for the working directory.
+        directories.extend(given.filter(|value| !value.is_empty()));
+        environment.push((NAME.into(), directories.join(OsStr::new(":"))));
     }
     step
 }
@@ -274,13 +274,13 @@ fn tree(position: TreePosition) -> Tree {
 fn program(
     arguments: &[Text],
     environment: &Environment,
-    folder: Option<&Text>,
+    directory: Option<&Text>,
     inherited: &Inherited,
 ) -> Program {
     Program {
         arguments: arguments.iter().map(|argument| argument.as_os_str().into()).collect(),
         environment: environment.variables(),
-        folder: folder.cloned().unwrap_or_default().into(),
+        directory: directory.cloned().unwrap_or_default().into(),
         umask: inherited.umask,
         nice: inherited
             .priority

@@ -118,8 +118,8 @@ impl Callbacks {
         self.contained(child, || {
             task::acting_as(&step.spec.user, || {
                 // Each task says so, if the directory cannot be entered.
-                let _ =
-                    env::set_current_dir(&program.folder).or_else(|_| env::set_current_dir("/tmp"));
+                let _ = env::set_current_dir(&program.directory)
+                    .or_else(|_| env::set_current_dir("/tmp"));
                 self.call(Callback::UserInit, None)
             })?
         })?;

@@ -23,8 +23,8 @@ pub enum HardwareError {
 /// The online CPUs of the machine whose `sys` is below `root`, whatever this process may run on.
 pub fn machine(root: &Path, counting: Counting) -> Result<Machine, HardwareError> {
     let devices = root.join("sys/devices");
-    let folder = devices.join("system/cpu");
-    let mut usable = read_set(&folder.join("online"))?.unwrap_or_default();
+    let directory = devices.join("system/cpu");
+    let mut usable = read_set(&directory.join("online"))?.unwrap_or_default();
     if !counting.efficiency_cores
         && let Some(fast) = read_set(&devices.join("cpu_core/cpus"))?
         && fast.intersects(&usable)
@@ -32,14 +32,15 @@ pub fn machine(root: &Path, counting: Counting) -> Result<Machine, HardwareError
         usable = &usable & &fast;
     }
 
-    let sharing =
-        |list: &str| partition(&folder, &usable, |cpu| read_set(&cpu.join("topology").join(list)));
+    let sharing = |list: &str| {
+        partition(&directory, &usable, |cpu| read_set(&cpu.join("topology").join(list)))
+    };
     let mut cores = sharing("thread_siblings_list")?;
     if cores.is_empty() {
         cores = usable.iter().map(|cpu| IdSet::from_iter([cpu])).collect();
     }
     let packages = sharing("core_siblings_list")?;
-    let caches = partition(&folder, &usable, l3_siblings)?;
+    let caches = partition(&directory, &usable, l3_siblings)?;
     let (numa_nodes, domains) = read_numa_nodes(&devices.join("system/node"), &usable)?;
     let numa_sockets = distinct_cpu_sets(&domains).len();
     let count_sockets = |kind| match kind {
@@ -50,7 +51,7 @@ pub fn machine(root: &Path, counting: Counting) -> Result<Machine, HardwareError
     let sockets = count_sockets(counting.socket);
     let neighbourhoods = neighbourhoods(domains);
 
-    let unfit = || HardwareError::CpuCount { path: folder.clone(), count: usable.len() };
+    let unfit = || HardwareError::CpuCount { path: directory.clone(), count: usable.len() };
     let figure = |count: usize| u16::try_from(count).ok().filter(|&n| n > 0).ok_or_else(unfit);
     let geometry = Geometry {
         cpus: figure(usable.len())?,
@@ -75,16 +76,16 @@ fn place(core: &IdSet, groups: &BTreeSet<IdSet>) -> Vec<Option<usize>> {
     around.into_iter().chain([core]).map(IdSet::first).collect()
 }
 
-/// The groups of usable CPUs that share something. `siblings` reads one group from a CPU's folder.
+/// The groups of usable CPUs that share something. `siblings` reads one group from a CPU's directory.
 fn partition(
-    folder: &Path,
+    directory: &Path,
     usable: &IdSet,
     siblings: impl Fn(&Path) -> Result<Option<IdSet>, HardwareError>,
 ) -> Result<Vec<IdSet>, HardwareError> {
     let mut groups = Vec::new();
     let mut left = usable.clone();
     while let Some(cpu) = left.first() {
-        let found = siblings(&folder.join(format!("cpu{cpu}")))?;
+        let found = siblings(&directory.join(format!("cpu{cpu}")))?;
         let mut group = found.as_ref().map(|siblings| siblings & &left).unwrap_or_default();
         group.insert(cpu);
         left = &left - &group;
@@ -130,15 +131,15 @@ impl Domain {
 
 /// A kernel without NUMA gives one node that has everything.
 fn read_numa_nodes(
-    folder: &Path,
+    directory: &Path,
     usable: &IdSet,
 ) -> Result<(Vec<NumaNode>, Vec<Domain>), HardwareError> {
-    let Some(online) = read_set(&folder.join("online"))? else {
+    let Some(online) = read_set(&directory.join("online"))? else {
         return Ok((vec![NumaNode { id: 0, cpus: usable.clone(), has_memory: true }], Vec::new()));
     };
-    let with_memory = read_set(&folder.join("has_memory"))?.unwrap_or_else(|| online.clone());
+    let with_memory = read_set(&directory.join("has_memory"))?.unwrap_or_else(|| online.clone());
     let read_node = |(position, id)| {
-        let node = folder.join(format!("node{id}"));
+        let node = directory.join(format!("node{id}"));
         let cpus = &read_set(&node.join("cpulist"))?.unwrap_or_default() & usable;
         let row = read(&node.join("distance"))?.unwrap_or_default();
         let row = row.split_whitespace().map_while(|distance| distance.parse().ok()).collect();

@@ -7,7 +7,7 @@ use crate::extern_step::across_restarts;
 
 pub const TESTS: &[Test] = &[
     test!(a_job_has_its_own_tmp_and_shared_memory_until_it_ends).on(Debian::ALL),
-    test!(dirs_chooses_the_private_folders),
+    test!(dirs_chooses_the_private_directories),
     test!(a_node_can_opt_out),
     test!(later_mounts_reach_a_job_only_if_shared),
     test!(scripts_run_around_the_namespace),
@@ -22,7 +22,7 @@ pub const TESTS: &[Test] = &[
 const BASE: &str = "/var/scratch/n1";
 
 /// `keys` go on BasePath's line.
-pub fn with_private_folders(cluster: Cluster, keys: &str) -> Cluster {
+pub fn with_private_directories(cluster: Cluster, keys: &str) -> Cluster {
     number_namespaces_in_order();
     private_mounts(cluster, keys)
 }
@@ -38,7 +38,7 @@ fn number_namespaces_in_order() {
 }
 
 fn start(keys: &str) -> Cluster {
-    with_private_folders(Cluster::new(1), keys).start()
+    with_private_directories(Cluster::new(1), keys).start()
 }
 
 fn running(body: &str) -> Job {
@@ -53,7 +53,7 @@ fn inside(job: Job, command: &str) -> String {
 
 fn cancel_and_expect_nothing_left(job: Job) {
     out(&format!("scancel {job}"));
-    until("the job's folder is gone", || !exists(format!("{BASE}/{job}")));
+    until("the job's directory is gone", || !exists(format!("{BASE}/{job}")));
     assert!(!read("/proc/self/mounts").contains(&format!("{BASE}/{job}")));
 }
 
@@ -75,7 +75,7 @@ fn a_job_has_its_own_tmp_and_shared_memory_until_it_ends() {
     cancel_and_expect_nothing_left(jobs[1].1);
 }
 
-fn dirs_chooses_the_private_folders() {
+fn dirs_chooses_the_private_directories() {
     needs_release(Release(23, 2)..);
     start("Dirs=/var/tmp");
     let job = running("touch {/var/tmp,/tmp,/dev/shm}/mine");
@@ -85,7 +85,7 @@ fn dirs_chooses_the_private_folders() {
 
 fn a_node_can_opt_out() {
     needs_release(Release(23, 11)..);
-    let cluster = with_private_folders(Cluster::new(2), "");
+    let cluster = with_private_directories(Cluster::new(2), "");
     append("/etc/slurm/job_container.conf", "NodeName=n2 BasePath=none\n");
     cluster.start();
     out("srun -N2 bash -c 'touch /tmp/$SLURMD_NODENAME'");
@@ -123,11 +123,11 @@ fn scripts_run_around_the_namespace() {
     cancel_and_expect_nothing_left(job);
     assert_eq!(read("/var/seen"), "gift\nresult\n");
 
-    let (folder, gid) = (format!("{BASE}/{job}"), out("id -g"));
+    let (directory, gid) = (format!("{BASE}/{job}"), out("id -g"));
     let always = format!("SLURMD_NODENAME=n1\nSLURM_CONF={CONF}\nSLURM_JOB_ID={job}\n");
-    let holder = format!("SLURM_NS={folder}/.ns\n");
+    let holder = format!("SLURM_NS={directory}/.ns\n");
     let facts = format!(
-        "SLURM_JOB_GID={gid}\nSLURM_JOB_MOUNTPOINT_SRC={folder}/.{job}\nSLURM_JOB_UID=1001\n\
+        "SLURM_JOB_GID={gid}\nSLURM_JOB_MOUNTPOINT_SRC={directory}/.{job}\nSLURM_JOB_UID=1001\n\
          SLURM_JOB_USER=alice\nSLURM_JOB_WORK_DIR=/home/alice\n"
     );
     for (name, more) in [("init", facts.clone()), ("clone", facts + &holder), ("last", holder)] {
@@ -144,7 +144,7 @@ fn a_failed_init_script_runs_nothing() {
         job.field("Restarts") != "0" || job.field("JobState") == "FAILED"
     });
     assert!(!exists("ran"));
-    until("the job's folder is gone", || !exists(format!("{BASE}/{job}")));
+    until("the job's directory is gone", || !exists(format!("{BASE}/{job}")));
 }
 
 fn output_files_are_inside_only_for_an_entire_step() {
@@ -176,7 +176,7 @@ fn a_starting_slurmd_removes_what_dead_jobs_left() {
     write(&format!("{BASE}/999/.ns"), "");
     write(&format!("{BASE}/other/kept"), "");
     cluster.start_node("n1", "");
-    until("the dead job's folder is gone", || !exists(format!("{BASE}/999")));
+    until("the dead job's directory is gone", || !exists(format!("{BASE}/999")));
     assert_eq!(inside(job, "ls /tmp"), "mine");
     assert!(exists(format!("{BASE}/other/kept")));
 }

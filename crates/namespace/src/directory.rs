@@ -1,10 +1,10 @@
-//! A job's folder, laid out as stock does it so that either can take over from the other.
+//! A job's directory, laid out as stock does it so that either can take over from the other.
 //!
 //! ```text
 //! <base>/<job>/            root's, and a private mount of itself
 //! <base>/<job>/.ns         the namespace is mounted here, which keeps it alive
-//! <base>/<job>/.<job>/     the scratch folder
-//! <base>/<job>/.<job>/_tmp the job's /tmp, and so on for the other private folders
+//! <base>/<job>/.<job>/     the scratch directory
+//! <base>/<job>/.<job>/_tmp the job's /tmp, and so on for the other private directories
 //! ```
 
 use std::ffi::OsString;
@@ -48,16 +48,16 @@ pub(crate) fn absolute(path: &Path) -> io::Result<&Path> {
     if path.is_absolute() { Ok(path) } else { Err(io::Error::other("not an absolute path")) }
 }
 
-/// Refuses what a user has put there, as anyone can if the base is a public scratch folder.
+/// Refuses what a user has put there, as anyone can if the base is a public scratch directory.
 pub(crate) fn open(base: &OwnedFd, job: u32) -> io::Result<OwnedFd> {
-    let folder = tree::open_folder(base, job.to_string())?;
-    match rustix::fs::fstat(&folder)?.st_uid {
-        owner if owner == rustix::process::geteuid().as_raw() => Ok(folder),
+    let directory = tree::open_directory(base, job.to_string())?;
+    match rustix::fs::fstat(&directory)?.st_uid {
+        owner if owner == rustix::process::geteuid().as_raw() => Ok(directory),
         owner => Err(io::Error::other(format!("it belongs to user {owner}"))),
     }
 }
 
-/// The jobs that have a folder in `base`.
+/// The jobs that have a directory in `base`.
 pub(crate) fn jobs(base: &OwnedFd) -> io::Result<Vec<u32>> {
     let number = |name: &str| name.parse().ok().filter(|job: &u32| job.to_string() == name);
     let mut jobs = Vec::new();
@@ -71,8 +71,13 @@ pub(crate) fn jobs(base: &OwnedFd) -> io::Result<Vec<u32>> {
 /// A descriptor by which a process can enter.
 pub fn open_namespace(base: &std::ffi::OsStr, job: u32) -> Result<OwnedFd, Error> {
     let attempt = || -> io::Result<OwnedFd> {
-        let folder = open(&open_base(base)?, job)?;
-        Ok(rustix::fs::openat(folder, HOLDER, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+        let directory = open(&open_base(base)?, job)?;
+        Ok(rustix::fs::openat(
+            directory,
+            HOLDER,
+            OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     };
     attempt().context(|| format!("open the job's namespace, {}/{job}/{HOLDER}", base.display()))
 }
@@ -94,8 +99,8 @@ pub fn remove(namespace: &Namespace) -> Result<(), Error> {
 pub(crate) fn erase(base: &OwnedFd, namespace: &Namespace) -> io::Result<()> {
     let name = name(namespace);
     mounts::detach(base.as_fd(), &name)?;
-    let folder = open(base, namespace.job)?;
-    let emptied = tree::empty(folder);
+    let directory = open(base, namespace.job)?;
+    let emptied = tree::empty(directory);
     match rustix::fs::unlinkat(base, &name, rustix::fs::AtFlags::REMOVEDIR) {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
         Err(error) => emptied.and(Err(error.into())),
