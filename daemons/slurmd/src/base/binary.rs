@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use slurmd_link::VERSIONS;
@@ -23,6 +23,7 @@ use super::blocking::{self, BRIEF, Subject};
 use super::{Fatal, OrFatal, atomic, programs};
 
 const COPY_PATIENCE: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_secs(60);
 const COPY_PREFIX: &str = "slurmstepd-";
 
 /// Tells one content of a path from another.
@@ -91,7 +92,8 @@ pub struct StepdBinary {
     good: RefCell<Opened>,
     /// The one that slurmd started with, once another has replaced it.
     first: OnceCell<Opened>,
-    last_seen: Cell<Stamp>,
+    /// The last that has failed its trial, which may not have been its fault.
+    failed: Cell<Option<(Stamp, Instant)>>,
     trying: Mutex<()>,
 }
 
@@ -108,7 +110,7 @@ impl StepdBinary {
         Ok(Self {
             path,
             spool: spool.map(Into::into),
-            last_seen: good.installed.into(),
+            failed: Cell::default(),
             good: good.into(),
             first: OnceCell::new(),
             trying: Mutex::new(()),
@@ -123,7 +125,7 @@ impl StepdBinary {
         Self {
             path: path.into(),
             spool: None,
-            last_seen: good.installed.into(),
+            failed: Cell::default(),
             good: good.into(),
             first,
             trying,
@@ -134,24 +136,20 @@ impl StepdBinary {
     pub async fn refresh(&self) {
         let Ok(stamp) = Stamp::of(&self.path).await else { return };
         let _alone = self.trying.lock().await;
-        if self.last_seen.get() == stamp {
+        let has_just_failed =
+            |(failed, time): (Stamp, Instant)| failed == stamp && time.elapsed() < RETRY;
+        if self.good.borrow().installed == stamp || self.failed.get().is_some_and(has_just_failed) {
             return;
         }
         match try_stepd(&self.path, self.spool.as_deref()).await {
             Ok((good, version)) => {
                 info!("new steps run {version}");
-                self.last_seen.set(good.installed);
                 let _ = self.first.set(self.good.replace(good));
             }
             Err(cause) => {
                 let path = self.path.display();
                 warn!("{path}: {cause}; new steps run the slurmstepd that was there before");
-                // Only a verdict on the file is kept, not a failure to reach one.
-                if cause.kind() == io::ErrorKind::InvalidData
-                    || cause.raw_os_error() == Some(nix::libc::ENOEXEC)
-                {
-                    self.last_seen.set(stamp);
-                }
+                self.failed.set(Some((stamp, Instant::now())));
             }
         }
     }
@@ -223,12 +221,12 @@ fn copy(original: &mut File, stamp: Stamp, spool: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// The file and its version. [`io::ErrorKind::InvalidData`] says that it is unfit.
+/// The file and its version.
 async fn try_stepd(path: &Path, spool: Option<&Path>) -> io::Result<(Opened, String)> {
     let (own, spool) = (path.to_owned(), spool.map(Path::to_owned));
     let open = move || Opened::at(&own, spool.as_deref());
     let opened = blocking::run(Subject::Path(path.into()), COPY_PATIENCE, open).await??;
-    let unfit = |cause: String| Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+    let unfit = |cause: String| Err(io::Error::other(cause));
     let version = programs::output(opened.command().arg("-V")).await?;
     match link_versions(&version) {
         None => unfit("it is not the slurmstepd of slurmd-rs".into()),

@@ -84,10 +84,13 @@ fn has_the_job(report: Report, job: Option<u32>) -> Result<Report, Trouble> {
     Err(TroubleKind::NoSuchJob.because(format!("this node knows of no job {job}{whose}")))
 }
 
-async fn home(cli: &Cli) -> Result<Home, Fatal> {
+async fn config_path(cli: &Cli) -> Result<PathBuf, Fatal> {
+    let source = Source::choose(cli, &runtime::start_directory()).await?;
+    source.at_hand().ok_or_else(|| Fatal::new("there is no slurm.conf"))
+}
+
+async fn home(cli: &Cli, path: PathBuf) -> Result<Home, Fatal> {
     let directory = runtime::start_directory();
-    let path = Source::choose(cli, &directory).await?.at_hand();
-    let path = path.ok_or_else(|| Fatal::new("there is no slurm.conf"))?;
     let subject = Subject::Configuration(path.clone());
     let config = blocking::run(subject, CONFIG_PATIENCE, move || Config::load(path)).await??.config;
     let node = find_node(&config, cli.node.as_deref(), &hardware::short_hostname())?;
@@ -96,10 +99,22 @@ async fn home(cli: &Cli) -> Result<Home, Fatal> {
 }
 
 async fn find(cli: &Cli) -> Result<Report, Trouble> {
-    // Its directory may be the very thing that hangs, and the daemon can name that.
-    let late = |_| Err(Fatal::passing("the configuration does not answer"));
-    let home = timeout(CONFIG_PATIENCE, home(cli)).await.unwrap_or_else(late);
     let question = Question { job: cli.job };
+    let late = |_| Err(Fatal::passing("slurm.conf does not answer"));
+    let path = timeout(CONFIG_PATIENCE, config_path(cli)).await.unwrap_or_else(late);
+    // The configuration may be the very thing that hangs. A process that looks a name up behind the
+    // daemon cannot even exit, so the files are read only if they must tell whose daemon this is.
+    if let Ok(path) = &path
+        && let Ok(Ok(report)) = ask(&socket::by_flags(cli), question).await
+        && report
+            .slurmd
+            .config
+            .as_ref()
+            .map_or(!report.waits.is_empty(), |own| path == Path::new(own))
+    {
+        return Ok(report);
+    }
+    let home = async { home(cli, path?).await }.await;
     let own = home.iter().map(|home| (socket::beside(&home.pid_file), true));
     let sockets: Vec<_> = own.chain([(socket::by_flags(cli), false)]).collect();
     let started = Instant::now();
