@@ -235,7 +235,7 @@ fn the_nvidia_driver_tells_what_there_is() {
 
 fn exactly_the_granted_gpus_open() {
     let cluster = confined(Cluster::new(1), "ConstrainDevices=yes");
-    let _cluster = with_gres(cluster, "gpu", "CPUs=4 Gres=gpu:4", FOUR_GPUS).start();
+    let cluster = with_gres(cluster, "gpu", "CPUs=4 Gres=gpu:4", FOUR_GPUS).start();
     let opens = "$(for n in 0 1 2 3; do head -c0 /dev/nvidia$n 2>&- && echo -n $n; done)";
     script(
         "/usr/bin/probe",
@@ -244,7 +244,8 @@ fn exactly_the_granted_gpus_open() {
     let body = "probe; srun -l probe | sort; echo held; await go";
     let first = Job::submit("-n2 --gpus-per-task=1", body);
     // Stock's SLURM_STEP_GPUS is not the task's own.
-    let listed = |own, by_stock| if stock_is_chosen() { by_stock } else { own };
+    let is_stock = Daemons::Stock.runs_as(cluster.pid("n1"));
+    let listed = |own, by_stock| if is_stock { by_stock } else { own };
     let expected = format!("0,1 - [01]\n0: 0 0 [0]\n1: 0 {} [1]\nheld\n", listed(1, 0));
     assert_eq!(first.wait_output("held"), expected);
     assert_eq!(each_task("-n2 --gpus-per-task=1 probe"), format!("0 2 [2]/0 {} [3]", listed(3, 2)));
