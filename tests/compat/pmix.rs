@@ -22,7 +22,9 @@ fn ranks_exchange_keys_and_end_together() {
     );
     let cluster = Cluster::new(4).set("TreeWidth", "2").set("MpiDefault", "pmix");
     let cluster = pmix::start(cluster, &[Daemons::Tested; 4]);
-    let places = out("srun --mpi=pmix_v5 -N2 -n3 -m cyclic ./ranks place fence");
+    // Stock nodes cannot share a scratch directory.
+    let srun = "SLURM_PMIX_TMPDIR=/tmp srun";
+    let places = out(&format!("{srun} --mpi=pmix_v5 -N2 -n3 -m cyclic ./ranks place fence"));
     assert_eq!(
         sorted_lines(&places),
         [
@@ -37,8 +39,6 @@ fn ranks_exchange_keys_and_end_together() {
         "one two 0 0000000200000000-0000000200000000 /var/tmp/spmix_appdir_1001_2.0"
     );
 
-    // Stock nodes cannot share a scratch directory.
-    let srun = "SLURM_PMIX_TMPDIR=/tmp srun";
     assert_sums(6, &format!("{srun} -N4 -n6 ./ranks collect collect sum fence fence"));
     assert_sums(4, &format!("{srun} -N4 ./ranks fence sum fence"));
     assert_sums(4, &format!("SLURM_PMIX_DIRECT_CONN=no {srun} -N4 ./ranks collect sum fence"));
