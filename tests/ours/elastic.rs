@@ -121,9 +121,11 @@ fn ranks_find_each_other_on_nodes_that_no_file_places() {
     let cluster = if has_ports { empty() } else { cloud(4) };
     let cluster = cluster.set("SchedulerParameters", "sched_min_interval=0,bf_interval=1");
     cluster.start_controller();
-    for node in names(4) {
-        let dynamic = format!("-Z --conf Port={}", cluster.port(&node));
-        cluster.start_node(&node, if has_ports { &dynamic } else { "" });
+    // The controller orders dynamic nodes as they come.
+    for node in ["n1", "n2", "n4", "n3"] {
+        let dynamic = format!("-Z --conf Port={}", cluster.port(node));
+        cluster.start_node(node, if has_ports { &dynamic } else { "" });
+        until_eq(|| cluster.state(node), "idle");
     }
     wait_for_nodes("n1,n2,n3,n4");
     let srun = "SLURM_PMI2_TREE_WIDTH=2 srun --mpi=pmi2";

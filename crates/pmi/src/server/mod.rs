@@ -100,7 +100,15 @@ impl Server {
     pub fn start(setup: Setup<'_>) -> io::Result<(&'static Self, Vec<Handout>)> {
         let Setup { step, layout, step_number, node, mailbox, courier, auth, patience } = setup;
         let mut facts = Facts::new(layout, step_number, &step.program.environment)?;
-        let (node_id, tasks) = (layout.node_id, step.tasks.len());
+        let tasks = step.tasks.len();
+        let mut places: Vec<_> = (0..layout.nodes.len()).collect();
+        places.sort_by_key(|&place| layout.component_of(*layout.nodes[place].ranks.first()?));
+        // srun numbers a component's nodes in the controller's order, but lists them by name.
+        // The trees need the number that the other nodes work out for this one.
+        let first_rank = step.tasks.first().map(|task| task.id.saturating_add(layout.task_offset));
+        let is_own = |place: usize| layout.nodes[place].ranks.first() == first_rank.as_ref();
+        let own = (0..).zip(&places).find(|(_, place)| is_own(**place));
+        let node_id = own.map_or(layout.node_id, |(id, _)| id);
         let nodes = u32::try_from(layout.nodes.len()).map_err(io::Error::other)?;
         // srun has the first place in the fences' tree.
         let position = TreePosition::with_width(
@@ -109,8 +117,6 @@ impl Server {
             facts.fence_width,
         )
         .ok_or_else(|| io::Error::other(format!("srun calls this node {node_id} of {nodes}")))?;
-        let mut places: Vec<_> = (0..layout.nodes.len()).collect();
-        places.sort_by_key(|&place| layout.component_of(*layout.nodes[place].ranks.first()?));
         let mut space = Store::default();
         facts.presets.drain(..).try_for_each(|pair| space.put(pair)).map_err(io::Error::other)?;
         let namesakes = layout.nodes.iter().map(|other| other.name.as_str());
