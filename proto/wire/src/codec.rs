@@ -31,21 +31,26 @@ impl<T: Layout + Clone + Default> Wire for T {
 }
 
 /// Lays out fields of `$owner` in order. `since` and `until` are both inclusive, and
-/// `=> function` replaces the layout of the field's type.
+/// `=> function` replaces the layout of the field's type. A string in place of a name is the
+/// [shape](crate::shape::Shape) of fields that are not kept.
 macro_rules! fields {
     ($c:ident, $owner:expr;
-     $($field:ident $(since $since:ident)? $(until $until:ident)? $(=> $how:expr)?),+ $(,)?) => {$(
+     $($field:tt $(since $since:ident)? $(until $until:ident)? $(=> $how:expr)?),+ $(,)?) => {$(
         if $c.has(
             $crate::codec::fields!(@or $($crate::Version::$since,)? $crate::Version::V20_11),
             $crate::codec::fields!(@or $($crate::Version::$until,)? $crate::Version::NEWEST_SERVED),
         ) {
-            $c.field(
-                stringify!($field),
-                &mut $owner.$field,
-                $crate::codec::fields!(@or $($how,)? $crate::codec::Codec::value),
-            )?;
+            $crate::codec::fields!(@one $c, $owner, $field $(, $how)?)?;
         }
     )+};
+    (@one $c:ident, $owner:expr, $field:ident $(, $how:expr)?) => {
+        $c.field(
+            stringify!($field),
+            &mut $owner.$field,
+            $crate::codec::fields!(@or $($how,)? $crate::codec::Codec::value),
+        )
+    };
+    (@one $c:ident, $owner:expr, $shape:literal) => { $c.unread($shape) };
     (@or $first:expr $(, $default:expr)?) => { $first };
 }
 pub(crate) use fields;

@@ -63,6 +63,39 @@ flag_words! {
         const LOCAL_IO = 0x1000;
     }
 
+    StepFlags: u32 {
+        /// Its CPUs are not shared with other steps.
+        const EXCLUSIVE = 0x0001;
+        /// It outlives the failure of a node.
+        const NO_KILL = 0x0002;
+        const OVERCOMMIT = 0x0004;
+        const WHOLE = 0x0008;
+        const INTERACTIVE = 0x0010;
+        /// `--mem=0`: it may use all of the job's memory, and reserves none.
+        const MEM_ZERO = 0x0020;
+        /// `--overlap`: it reserves nothing.
+        const OVERLAP_FORCE = 0x0040;
+        const NO_SIGNAL_FAIL = 0x0080;
+        const EXTERNAL_LAUNCHER = 0x0100;
+        const GRES_ALLOW_TASK_SHARING = 0x0200;
+        const WAIT_FOR_CHILDREN = 0x0400;
+        const KILL_ON_BAD_EXIT = 0x0800;
+        const ASYNC = 0x1000;
+    }
+
+    JobFlags: u64 {
+        const GRES_ENFORCE_BIND = 1 << 4;
+        const TASK_COUNT_SET = 1 << 14;
+        const CPUS_PER_TASK_SET = 1 << 15;
+        const GRES_DISABLE_BIND = 1 << 19;
+        const MEMORY_SET = 1 << 23;
+        const EXTERNAL = 1 << 24;
+        const GRES_ONE_TASK_PER_SHARING = 1 << 38;
+        const GRES_MULTIPLE_TASKS_PER_SHARING = 1 << 39;
+        const GRES_ALLOW_TASK_SHARING = 1 << 40;
+        const STEPMGR_ENABLED = 1 << 41;
+    }
+
     KillFlags: u16 {
         /// Only the batch script's shell.
         const BATCH = 0x0001;

@@ -6,7 +6,7 @@
 use crate::codec::{Codec, Layout, fields};
 use crate::{Bitmap, GresConfigFlags, Result, Text, Version};
 
-const MAGIC: u32 = 0x438a_34d4;
+pub(crate) const MAGIC: u32 = 0x438a_34d4;
 
 /// The number by which records name a kind of resource, such as "gpu".
 pub fn gres_id(name: &str) -> u32 {

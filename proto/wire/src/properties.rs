@@ -63,11 +63,12 @@ samples! {
         ..Self::default()
     };
     HeaderFlags, RegistrationFlags, RebootFlags, ConfigRequestFlags, LaunchFlags, KillFlags,
-    CpuBindFlags, MemoryBindFlags, AcceleratorBindFlags, X11Flags, GresConfigFlags
+    CpuBindFlags, MemoryBindFlags, AcceleratorBindFlags, X11Flags, GresConfigFlags, StepFlags,
+    JobFlags
         => Self::from_bits_retain(Sample::sample());
     // These get their content when the codec descends into them.
     AuthBlock, ClusterRecord, ConfigFile, Energy, GresConfig, JobAccounting, JobGres, JobOption,
-    PrologGres, StepGres, StepId, Tres => Self::default();
+    PrologGres, StepGres, StepId, Tres, StepLayout, AsyncLaunch => Self::default();
 }
 
 impl<T: Sample> Sample for Option<T> {
@@ -114,7 +115,8 @@ pub(crate) fn vary(name: &str, field: &mut dyn Any) {
         Vec<u8>, Vec<u16>, Vec<u32>, Vec<u64>, Vec<Text>, Vec<Vec<u32>>, Vec<Vec<u64>>,
         Vec<Option<Bitmap>>, Vec<Option<SocketAddr>>, Vec<ConfigFile>, Vec<Energy>,
         Vec<GresConfig>, Vec<JobGres>, Vec<JobOption>, Vec<PrologGres>, Vec<StepGres>,
-        Vec<StepId>, Vec<Tres>,
+        Vec<StepId>, Vec<Tres>, StepFlags, JobFlags, Option<u64>, Option<StepLayout>,
+        Option<AsyncLaunch>,
     }
 }
 

@@ -62,18 +62,31 @@ impl Codec<'_> {
         }
     }
 
+    /// In an older message, where it has no length and `after` bytes follow it.
+    pub(crate) fn switch_before_end(
+        &mut self,
+        switch: &mut Option<SwitchData>,
+        after: usize,
+    ) -> Result<()> {
+        self.bare_switch(switch, self.left().len().saturating_sub(after))
+    }
+
     /// In an older launch, where it has no length and only the bytes that `follow` show its end.
     pub(crate) fn unsized_switch(
         &mut self,
         switch: &mut Option<SwitchData>,
         follow: &[u8],
     ) -> Result<()> {
+        let end = self.left().windows(follow.len()).position(|window| window == follow);
+        self.bare_switch(switch, end.unwrap_or_default())
+    }
+
+    fn bare_switch(&mut self, switch: &mut Option<SwitchData>, length: usize) -> Result<()> {
         let mut bytes = match switch {
             None if self.version <= Version::V23_02 => NONE.to_be_bytes().to_vec(),
             _ => join(switch.as_ref()),
         };
-        let end = self.left().windows(follow.len()).position(|window| window == follow);
-        self.raw(&mut bytes, end.unwrap_or_default())?;
+        self.raw(&mut bytes, length)?;
         *switch = self.split_switch(&bytes)?;
         Ok(())
     }

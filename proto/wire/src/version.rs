@@ -136,3 +136,11 @@ impl Layout for Version {
         Ok(())
     }
 }
+
+/// A version that is only noted, and may be unset or unknown.
+impl Layout for Option<Version> {
+    fn layout(&mut self, c: &mut Codec) -> Result<()> {
+        *self = Version::from_wire(c.pass(self.map_or(0, Version::to_wire))?).ok();
+        Ok(())
+    }
+}

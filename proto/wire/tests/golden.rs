@@ -278,7 +278,9 @@ fn rare_messages() {
     assert_eq!(*find!("rare", UpdateNode).1, drain);
     assert_eq!(find!("rare", JobRequeue).1.flags, job_state::LAUNCH_FAILED);
     assert_eq!(find!("rare", UpdateJobMemory).1.memory_per_node, 50);
-    assert!(find!("stepmgr", LaunchProlog).1.stepmgr_records.is_some());
+    let tail = find!("stepmgr", LaunchProlog).1.stepmgr_records.expect("the records");
+    let records = records::StepmgrRecords::from_bytes(Version::V26_05, &tail).expect("records");
+    assert_eq!(records.partition.name, text("main"), "{records:#?}");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! What a node asks the controller about a job or about itself. The answers are long records made
 //! for `squeue` and `sinfo`, and only their beginnings are read.
 
-use super::shape::{self, Shape};
 use crate::codec::{Codec, Layout, fields, layout};
+use crate::shape::{self, Shape};
 use crate::{Bitmap, Result, StepId, Text, Version, job_state};
 
 /// Before 25.11, only the job's number is sent.

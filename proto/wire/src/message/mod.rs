@@ -11,8 +11,8 @@ mod node;
 mod prolog;
 mod registration;
 mod reply;
-mod shape;
 mod step;
+mod step_create;
 
 use std::fmt;
 
@@ -28,6 +28,7 @@ pub use prolog::*;
 pub use registration::*;
 pub use reply::*;
 pub use step::*;
+pub use step_create::*;
 
 use crate::codec::{Codec, Layout};
 use crate::{Error, NodeAddresses, Result, ReturnCode, StepId, Text, Version};
@@ -136,6 +137,8 @@ messages! {
     4014 REQUEST_JOB_ALLOCATION_INFO      V22_05 AllocationRequest(AllocationRequest),
     4015 RESPONSE_JOB_ALLOCATION_INFO     V22_05 Allocation(Box<Allocation>),
     4022 REQUEST_JOB_NOTIFY               V22_05 JobNotify(JobNotify),
+    5001 REQUEST_JOB_STEP_CREATE          V23_02 StepCreate(Box<StepCreate>),
+    5002 RESPONSE_JOB_STEP_CREATE         V23_02 StepCreated(Box<StepCreated>),
     5005 REQUEST_CANCEL_JOB_STEP          V22_05 CancelStep(Cancel),
     5016 REQUEST_STEP_COMPLETE            V22_05 StepComplete(Box<StepComplete>),
     5018 REQUEST_COMPLETE_BATCH_SCRIPT    V22_05 CompleteBatchScript(Box<CompleteBatchScript>),
