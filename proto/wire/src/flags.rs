@@ -94,6 +94,7 @@ flag_words! {
         const GRES_MULTIPLE_TASKS_PER_SHARING = 1 << 39;
         const GRES_ALLOW_TASK_SHARING = 1 << 40;
         const STEPMGR_ENABLED = 1 << 41;
+        const EXPEDITED_REQUEUE = 1 << 45;
     }
 
     KillFlags: u16 {

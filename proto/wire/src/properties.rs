@@ -45,6 +45,7 @@ samples! {
     i64 => fastrand::i64(..);
     Text => (0..fastrand::u8(..9)).map(|_| fastrand::u8(1..)).collect::<Vec<_>>().into();
     String => (0..fastrand::u8(..9)).map(|_| fastrand::alphanumeric()).collect();
+    Version => one_of(&Self::ALL);
     ReturnCode => Self(fastrand::i32(..));
     Bitmap => Self::new(fastrand::usize(..70), (0..70).filter(|_| fastrand::bool()));
     SwitchData => Self { plugin_id: fastrand::u32(101..110), data: Sample::sample() };
@@ -68,7 +69,8 @@ samples! {
         => Self::from_bits_retain(Sample::sample());
     // These get their content when the codec descends into them.
     AuthBlock, ClusterRecord, ConfigFile, Energy, GresConfig, JobAccounting, JobGres, JobOption,
-    PrologGres, StepGres, StepId, Tres, StepLayout, AsyncLaunch => Self::default();
+    PrologGres, StepGres, StepId, Tres, StepLayout, AsyncLaunch, Allocation, StepInfo,
+    ManagedJob => Self::default();
 }
 
 impl<T: Sample> Sample for Option<T> {
@@ -116,7 +118,7 @@ pub(crate) fn vary(name: &str, field: &mut dyn Any) {
         Vec<Option<Bitmap>>, Vec<Option<SocketAddr>>, Vec<ConfigFile>, Vec<Energy>,
         Vec<GresConfig>, Vec<JobGres>, Vec<JobOption>, Vec<PrologGres>, Vec<StepGres>,
         Vec<StepId>, Vec<Tres>, StepFlags, JobFlags, Option<u64>, Option<StepLayout>,
-        Option<AsyncLaunch>,
+        Option<AsyncLaunch>, Vec<Allocation>, Vec<StepInfo>, Vec<ManagedJob>, Option<Version>,
     }
 }
 

@@ -42,7 +42,8 @@ impl Text {
         Self(bytes)
     }
 
-    pub(crate) fn into_terminated(mut self) -> Vec<u8> {
+    /// With its NUL.
+    pub fn into_terminated(mut self) -> Vec<u8> {
         self.0.push(0);
         self.0
     }

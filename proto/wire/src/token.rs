@@ -116,6 +116,9 @@ pub struct Broadcast {
     pub job_id: u32,
     pub het_job_id: u32,
     pub step_id: u32,
+    /// 0 before 25.11.
+    #[serde(default, skip_serializing_if = "as_sluid::is_unknown", with = "as_sluid")]
+    pub sluid: u64,
 }
 
 impl<'a> Token<'a> {
@@ -198,5 +201,30 @@ mod in_base64 {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<u8>, D::Error> {
         decode_base64(&String::deserialize(input)?).ok_or_else(|| Error::custom("not base64"))
+    }
+}
+
+/// An `s`, and thirteen digits of Crockford's base 32.
+mod as_sluid {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    const DIGITS: &str = "0123456789ABCDEFGHJKMNPQRSTVWXYZ";
+
+    pub fn is_unknown(sluid: &u64) -> bool {
+        *sluid == 0
+    }
+
+    pub fn serialize<S: Serializer>(sluid: &u64, output: S) -> Result<S::Ok, S::Error> {
+        let digit =
+            |place: u64| char::from(DIGITS.as_bytes()[((*sluid >> (5 * place)) % 32) as usize]);
+        output.collect_str(&['s'].into_iter().chain((0..13).rev().map(digit)).collect::<String>())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+        let push = |sum: u64, digit| Some(sum.checked_mul(32)? + DIGITS.find(digit)? as u64);
+        let text = String::deserialize(input)?;
+        let sluid = text.strip_prefix('s').and_then(|digits| digits.chars().try_fold(0, push));
+        sluid.ok_or_else(|| Error::custom("not a SLUID"))
     }
 }

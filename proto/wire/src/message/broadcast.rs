@@ -3,7 +3,7 @@
 use crate::codec::{Codec, Layout, fields, layout};
 use crate::text::before_nul;
 use crate::token::{Claims, Token};
-use crate::{BroadcastFlags, Identity, Problem, Result, StepId, Text, Version};
+use crate::{Bitmap, BroadcastFlags, Identity, Problem, Result, StepId, Text, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FileBroadcast {
@@ -86,7 +86,7 @@ impl BroadcastCredential {
             ..Identity::default()
         };
         Ok(Self {
-            step_id: StepId::new(grant.job_id, grant.step_id),
+            step_id: StepId { sluid: grant.sluid, ..StepId::new(grant.job_id, grant.step_id) },
             het_job_id: grant.het_job_id,
             identity,
             created: claims.issued.cast_signed(),
@@ -145,3 +145,25 @@ impl Layout for SignedBroadcastCredential {
         Ok(())
     }
 }
+
+/// sbcast asks the controller, or the job's step manager, for a credential.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BroadcastCredentialRequest {
+    /// A step, or the whole job.
+    pub step_id: StepId,
+    pub array_task_id: Option<u32>,
+    pub het_offset: Option<u32>,
+    /// From 24.11.
+    pub array_tasks: Option<Bitmap>,
+}
+layout!(BroadcastCredentialRequest: step_id, array_task_id, het_offset, array_tasks since V24_11);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BroadcastGrant {
+    /// Up to 25.05.
+    pub job: u32,
+    /// A host list.
+    pub nodes: String,
+    pub credential: SignedBroadcastCredential,
+}
+layout!(BroadcastGrant: job until V25_05, nodes, "4" until V25_05, credential);

@@ -3,7 +3,7 @@
 
 use crate::codec::{Codec, Layout, fields, layout};
 use crate::shape::{self, Shape};
-use crate::{Bitmap, Result, StepId, Text, Version, job_state};
+use crate::{Bitmap, Result, Runs, StepId, Text, Version, job_state};
 
 /// Before 25.11, only the job's number is sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,28 +17,62 @@ layout!(AllocationRequest: job_id => Codec::job_id, cluster);
 /// Where a job runs now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Allocation {
+    /// Before 25.11, only the job's number is sent.
+    pub job_id: StepId,
+    /// The user's four are from 23.02.
+    pub uid: u32,
+    pub gid: u32,
+    pub user_name: Option<Text>,
+    pub group_name: Option<Text>,
     pub account: Option<Text>,
-    pub alias_list: Option<Text>,
-    pub batch_host: Option<Text>,
+    pub partition: Option<Text>,
+    pub qos: Option<Text>,
+    pub reservation: Option<Text>,
+    /// Variables that the controller's plugins add to the job's.
     pub env: Vec<Text>,
     pub error_code: u32,
-    pub gid: u32,
-    pub group_name: Option<Text>,
     pub submit_message: Option<Text>,
-    pub job: u32,
-    pub node_count: u32,
-    /// Only for a request that names another cluster.
-    pub has_addresses: bool,
     /// A host list.
     pub nodes: String,
-    pub rest: Vec<u8>,
+    pub node_count: u32,
+    pub alias_list: Option<Text>,
+    pub batch_host: Option<Text>,
+    pub cpus_per_node: Runs<u16>,
+    /// As in [`StepCreate`](crate::StepCreate); 0 unless the job asked for it.
+    pub memory: u64,
+    pub tasks_per_board: u16,
+    pub tasks_per_core: u16,
+    pub tasks_per_socket: u16,
+    pub tasks_per_tres: u16,
+    /// From 23.02.
+    pub tres_per_node: Option<Text>,
+    /// From 25.05.
+    pub tres_per_task: Option<Text>,
+    /// From 25.11, as is `version`.
+    pub segment_size: u16,
+    pub version: Option<Version>,
+    /// Up to 22.05.
+    pub select_plugin_id: u32,
 }
 
+// The two bytes say that no addresses and no cluster follow. Those are for a client of another cluster.
 layout!(Allocation:
     account, alias_list until V24_11, batch_host, env, error_code, gid since V23_02,
-    group_name since V23_02, submit_message, job until V25_05, node_count,
-    has_addresses until V24_11, nodes, rest => Codec::rest,
+    group_name since V23_02, submit_message, job_id until V25_05 => Codec::job_id, node_count,
+    "1" until V24_11, nodes, tasks_per_board, tasks_per_core, tasks_per_tres, tasks_per_socket,
+    cpus_per_node => Codec::counted_runs, partition, memory, qos, reservation,
+    select_plugin_id until V22_05, segment_size since V25_11, version since V25_11,
+    job_id since V25_11, tres_per_node since V23_02, tres_per_task since V25_05, uid since V23_02,
+    user_name since V23_02, "1",
 );
+
+/// One for each component of a heterogeneous job, or else the job's only one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HetAllocation {
+    pub components: Vec<Allocation>,
+}
+
+layout!(HetAllocation: components => Codec::short_array);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeInfoRequest {

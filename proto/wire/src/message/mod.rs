@@ -3,6 +3,7 @@
 mod batch;
 mod broadcast;
 mod caller_id;
+mod dbd;
 mod inquiry;
 mod job;
 mod launch;
@@ -11,14 +12,18 @@ mod node;
 mod prolog;
 mod registration;
 mod reply;
+mod srun;
 mod step;
 mod step_create;
+mod step_info;
+mod stepmgr;
 
 use std::fmt;
 
 pub use batch::*;
 pub use broadcast::*;
 pub use caller_id::*;
+pub use dbd::*;
 pub use inquiry::*;
 pub use job::*;
 pub use launch::*;
@@ -27,11 +32,14 @@ pub use node::*;
 pub use prolog::*;
 pub use registration::*;
 pub use reply::*;
+pub use srun::*;
 pub use step::*;
 pub use step_create::*;
+pub use step_info::*;
+pub use stepmgr::*;
 
 use crate::codec::{Codec, Layout};
-use crate::{Error, NodeAddresses, Result, ReturnCode, StepId, Text, Version};
+use crate::{Error, NodeAddresses, Result, ReturnCode, StepId, StepLayout, Text, Version};
 
 /// A message's number. The constants have stock's names, which logs and manuals use.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -118,10 +126,13 @@ messages! {
     1019 REQUEST_ACCT_GATHER_ENERGY       V22_05 AcctGatherEnergy(EnergyRequest),
     1020 RESPONSE_ACCT_GATHER_ENERGY      V22_05 AcctGatherEnergyResponse(NodeEnergy),
     1024 RESPONSE_NODE_REGISTRATION       V22_05 RegistrationResponse(RegistrationResponse),
+    1028 REQUEST_DBD_RELAY                V24_05 DbdRelay(Box<DbdRecord>),
     1029 REQUEST_NODE_HEALTH_CHECK        V26_05 NodeHealthCheck(NodeHealthCheck),
     2001 REQUEST_BUILD_INFO               V22_05 BuildInfoRequest(BuildInfoRequest),
     2002 RESPONSE_BUILD_INFO              V22_05 BuildInfo(BuildInfo),
     2004 RESPONSE_JOB_INFO                V22_05 JobInfo(JobInfo),
+    2005 REQUEST_JOB_STEP_INFO            V23_02 StepInfoRequest(StepInfoRequest),
+    2006 RESPONSE_JOB_STEP_INFO           V23_02 StepInfo(StepInfoList),
     2008 RESPONSE_NODE_INFO               V22_05 NodeInfo(Box<NodeInfo>),
     2013 REQUEST_JOB_ID                   V22_05 JobIdRequest(JobIdRequest),
     2014 RESPONSE_JOB_ID                  V22_05 JobIdResponse(JobIdResponse),
@@ -137,13 +148,21 @@ messages! {
     4014 REQUEST_JOB_ALLOCATION_INFO      V22_05 AllocationRequest(AllocationRequest),
     4015 RESPONSE_JOB_ALLOCATION_INFO     V22_05 Allocation(Box<Allocation>),
     4022 REQUEST_JOB_NOTIFY               V22_05 JobNotify(JobNotify),
+    4023 REQUEST_JOB_SBCAST_CRED          V23_02 BroadcastCredentialRequest(BroadcastCredentialRequest),
+    4024 RESPONSE_JOB_SBCAST_CRED         V23_02 BroadcastGrant(Box<BroadcastGrant>),
+    4026 RESPONSE_HET_JOB_ALLOCATION      V23_02 HetAllocation(HetAllocation),
+    4027 REQUEST_HET_JOB_ALLOC_INFO       V23_02 HetAllocationRequest(AllocationRequest),
     5001 REQUEST_JOB_STEP_CREATE          V23_02 StepCreate(Box<StepCreate>),
     5002 RESPONSE_JOB_STEP_CREATE         V23_02 StepCreated(Box<StepCreated>),
+    5003 REQUEST_STEPMGR_RESIZE_KILL_STEPS V26_05 ResizeKillSteps(ResizeKillSteps),
     5005 REQUEST_CANCEL_JOB_STEP          V22_05 CancelStep(Cancel),
+    5007 REQUEST_UPDATE_JOB_STEP          V23_02 UpdateStep(UpdateStep),
     5016 REQUEST_STEP_COMPLETE            V22_05 StepComplete(Box<StepComplete>),
     5018 REQUEST_COMPLETE_BATCH_SCRIPT    V22_05 CompleteBatchScript(Box<CompleteBatchScript>),
     5019 REQUEST_JOB_STEP_STAT            V22_05 StepStatRequest(StepId),
     5020 RESPONSE_JOB_STEP_STAT           V22_05 StepStat(Box<StepStat>),
+    5021 REQUEST_STEP_LAYOUT              V23_02 StepLayoutRequest(StepId),
+    5022 RESPONSE_STEP_LAYOUT             V23_02 StepLayout(Option<StepLayout>),
     5023 REQUEST_JOB_REQUEUE              V22_05 JobRequeue(JobRequeue),
     5024 REQUEST_DAEMON_STATUS            V22_05 DaemonStatusRequest,
     5025 RESPONSE_SLURMD_STATUS           V22_05 DaemonStatus(DaemonStatus),
@@ -154,6 +173,7 @@ messages! {
     5032 REQUEST_KILL_JOB                 V22_05 KillJob(Cancel),
     5035 REQUEST_NETWORK_CALLERID         V22_05 CallerIdRequest(CallerIdRequest),
     5036 RESPONSE_NETWORK_CALLERID        V22_05 CallerId(CallerIdResponse),
+    5043 REQUEST_STEPS_DRAINED_SUBSCRIBE  V26_05 StepsDrainedSubscribe(StepsDrainedSubscribe),
     6001 REQUEST_LAUNCH_TASKS             V22_05 LaunchTasks(Box<LaunchTasks>),
     6002 RESPONSE_LAUNCH_TASKS            V22_05 LaunchTasksResponse(LaunchTasksResponse),
     6003 MESSAGE_TASK_EXIT                V22_05 TaskExit(TaskExit),
@@ -173,7 +193,14 @@ messages! {
     6017 REQUEST_LAUNCH_PROLOG            V22_05 LaunchProlog(Box<LaunchProlog>),
     6018 REQUEST_COMPLETE_PROLOG          V22_05 CompleteProlog(CompleteProlog),
     6020 RESPONSE_JOB_MEM_USAGE           V26_05 JobMemoryUsage(JobMemoryUsage),
+    7001 SRUN_PING                        V23_02 SrunPing,
+    7002 SRUN_TIMEOUT                     V23_02 SrunTimeout(SrunTimeout),
+    7003 SRUN_NODE_FAIL                   V23_02 SrunNodeFail(SrunNodeFail),
+    7004 SRUN_JOB_COMPLETE                V23_02 SrunJobComplete(StepId),
+    /// With no signal, it tells a waiting srun to ask for its step again.
+    7009 SRUN_STEP_SIGNAL                 V23_02 SrunStepSignal(Cancel),
     7010 SRUN_NET_FORWARD                 V22_05 NetForward(NetForward),
+    7011 SRUN_STEPS_DRAINED               V26_05 SrunStepsDrained,
     8001 RESPONSE_SLURM_RC                V20_11 ReturnCode(ReturnCode),
     8002 RESPONSE_SLURM_RC_MSG            V20_11 ReturnCodeWithText(ReturnCodeWithText),
     8003 RESPONSE_SLURM_REROUTE_MSG       V22_05 Reroute(Reroute),

@@ -82,6 +82,9 @@ impl Layout for StepCreate {
             stdout since V25_05, submit_line,
         );
         self.tres.amounts(c)?;
+        if c.is_reading() && c.version <= Version::V23_02 {
+            self.tres.respell();
+        }
         fields!(c, self; launch since V26_05 => Codec::optional);
         Ok(())
     }
@@ -102,6 +105,25 @@ pub struct TresRequest {
 }
 
 impl TresRequest {
+    /// Up to 23.02, `gres/gpu` was `gres:gpu`.
+    fn respell(&mut self) {
+        let Self { cpus_per_tres, memory_per_tres, total, per_node, per_socket, per_task, .. } =
+            self;
+        let lists = [cpus_per_tres, memory_per_tres, total, per_node, per_socket, per_task];
+        for list in lists.into_iter().flatten() {
+            let respell = |item: &[u8]| match item.strip_prefix(b"gres:") {
+                Some(rest) => [b"gres/", rest].concat(),
+                None => item.to_vec(),
+            };
+            *list = list
+                .split(|&byte| byte == b',')
+                .map(respell)
+                .collect::<Vec<_>>()
+                .join(&b',')
+                .into();
+        }
+    }
+
     /// The six that are always sent together.
     pub(crate) fn amounts(&mut self, c: &mut Codec) -> Result<()> {
         fields!(c, self; bind, frequency, total, per_node, per_socket, per_task);

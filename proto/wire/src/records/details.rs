@@ -58,6 +58,8 @@ pub struct JobDetails {
     pub stderr: Option<Text>,
     pub open_mode: OpenMode,
     pub submit_line: Option<Text>,
+    /// Variables that the controller's plugins add to the job's.
+    pub added_env: Vec<Text>,
     /// From 24.11.
     pub x11: X11Flags,
 }
@@ -99,7 +101,7 @@ impl Layout for JobDetails {
         c.named("dependencies", |c| c.pass(Vec::<Dependency>::new()))?;
         fields!(c, self;
             "s" until V24_05, "s", stderr, stdin, stdout, submit_line, work_dir until V24_05,
-            multi_core => Codec::optional, "vv", "?4mmmmms44", "ss", segment_size until V24_11,
+            multi_core => Codec::optional, "v", added_env, "?4mmmmms44", "ss", segment_size until V24_11,
             reserved_port_count, "s" since V24_11, x11 since V24_11, "ss2" since V24_11,
         );
         Ok(())
