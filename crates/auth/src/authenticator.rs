@@ -116,6 +116,10 @@ impl Authenticator {
         &self.0.replays
     }
 
+    pub(crate) fn calls(&self) -> &Semaphore {
+        &self.0.calls
+    }
+
     pub(crate) async fn seal(&self, reader: Reader, payload: &[u8]) -> Result<Vec<u8>, TokenError> {
         let settings = self.settings();
         settings.backend.seal(reader, payload, settings.timeout, &self.0.calls).await

@@ -215,7 +215,8 @@ async fn only_an_sbcast_token_lets_files_be_written() {
     frame.auth = Some(AuthBlock::new(AuthBlock::SLURM, &signed(SECRET, None, &ping_claims())));
     let sender = auth.verify(&frame).await.unwrap();
     let verify = async |context, inline: Vec<u8>| {
-        let grant = token::Broadcast { nodes: "n1".into(), job_id: 7, het_job_id: 0, step_id: 2 };
+        let grant =
+            token::Broadcast { nodes: "n1".into(), job_id: 7, het_job_id: 0, step_id: 2, sluid: 0 };
         let account = Some(token::Account { gids: vec![100, 5], ..Default::default() });
         let claims = Claims { broadcast: Some(grant), account, ..claims(context, Vec::new()) };
         let bytes = [inline, Text::from(signed(SECRET, None, &claims)).to_bytes(version)].concat();

@@ -34,7 +34,10 @@ impl Signer {
     }
 
     pub(crate) fn blank_claims(&self) -> Claims {
-        let issued = now();
+        self.claims_at(now())
+    }
+
+    pub(crate) fn claims_at(&self, issued: u64) -> Claims {
         Claims {
             issued,
             expires: issued + self.ttl.unwrap_or(DEFAULT_TTL).as_secs(),
