@@ -10,6 +10,8 @@ pub const NO_VAL16: u16 = 0xfffe;
 pub const NO_VAL: u32 = 0xffff_fffe;
 pub const NO_VAL64: u64 = 0xffff_ffff_ffff_fffe;
 pub const INFINITE: u32 = u32::MAX;
+/// The count of a generic resource that jobs do not use up.
+pub const NO_CONSUME: u64 = 0xffff_ffff_ffff_fffd;
 
 /// Set in a memory size that is for each CPU, not for each node.
 pub const MEM_PER_CPU: u64 = 1 << 63;

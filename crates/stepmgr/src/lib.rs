@@ -1,0 +1,5 @@
+//! A job's step manager, without I/O.
+
+#![forbid(unsafe_code)]
+
+pub mod accounting;
