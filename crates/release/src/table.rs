@@ -211,6 +211,19 @@ traits! {
     /// Under `allow-task-sharing`, the verbose line counts the step's devices from 0.
     pub packs_shared_device_mask: V24_05;
 
+    // What the step manager gives a step
+
+    /// The search for a step's nodes starts after the last step's.
+    pub rotates_step_nodes: V24_11;
+    /// It follows the topology, and only nodes that were searched for move it on.
+    pub rotates_steps_by_topology: V26_05;
+    /// A step that has one thread of a core is charged for all of them.
+    pub steps_charge_whole_cores: V24_11;
+    /// Under `CR_CPU`, only for as many as the job uses of each core.
+    pub steps_charge_job_threads: V25_11;
+    /// Nodes are chosen by the CPUs that a step's `--threads-per-core` leaves on them.
+    pub steps_count_usable_threads: V26_05;
+
     // Dynamic nodes and the network
 
     /// A dynamic node has the figures of its line, whatever the hardware.
