@@ -144,7 +144,10 @@ fn containers_work_with_the_other_features() {
     oci::make_bundle();
     let hook = |file: &str| json!([{"path": "/usr/bin/touch", "args": ["touch", format!("/home/alice/{file}")]}]);
     oci::edit_bundle(|it| {
-        it["hooks"] = json!({"prestart": hook("early"), "poststop": hook("late")})
+        it["hooks"] = json!({"prestart": hook("early"), "poststop": hook("late")});
+        // The plugin has the last word on both.
+        it["process"]["env"] =
+            json!(["PATH=/usr/bin", "IMAGE=bundle", "PREPARED=no", "UNPREPARED=yes"]);
     });
     // libpmix takes a client's uid at its word.
     oci::edit_bundle(|it| {
@@ -174,7 +177,7 @@ fn containers_work_with_the_other_features() {
     let job = Job::submit(
         "-N2 -n4",
         &format!(
-            "srun -N1 -n1 --mpi=none {BOX} sh -c 'echo $SEEN $PREPARED $(ls /spool)'
+            "PREPARED=yes srun -N1 -n1 --mpi=none {BOX} sh -c 'echo $SEEN $PREPARED $UNPREPARED $(ls /spool)'
             srun {BOX} ./pmi2 exchange
             srun --mpi=pmix {BOX} ./pmix collect sum fence 2>&1 | grep -v ^hwloc
             until [ -z \"$(ls /tmp/oci/alice)\" ]; do sleep 0.1; done

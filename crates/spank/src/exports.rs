@@ -6,8 +6,7 @@ use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
 use crate::callback::{Callback, Context};
-use crate::environment::Environment;
-use crate::state::{self, Error, State, answer, state};
+use crate::state::{self, Error, State, Step, answer, state};
 use crate::strings::{LONGEST_TEXT, borrowed};
 
 #[unsafe(no_mangle)]
@@ -55,8 +54,8 @@ extern "C" fn spank_remote(handle: *const c_void) -> c_int {
     if handle == state::handle() { (state().context == Some(Context::Remote)).into() } else { -1 }
 }
 
-fn environment(state: &mut State) -> Result<&mut Environment, Error> {
-    Ok(&mut state.step.as_mut().ok_or(Error::NotRemote)?.environment)
+fn step(state: &mut State) -> Result<&mut Step, Error> {
+    state.step.as_mut().ok_or(Error::NotRemote)
 }
 
 #[unsafe(no_mangle)]
@@ -69,7 +68,7 @@ unsafe extern "C" fn spank_getenv(
     // SAFETY: see the top of the file.
     let name = unsafe { borrowed(name) };
     answer(handle, |state, _| {
-        let environment = environment(state)?;
+        let environment = &step(state)?.environment;
         let size = usize::try_from(size).map_err(|_| Error::BadArgument)?;
         let value = name.and_then(|name| environment.get(name)).ok_or(Error::NoVariable)?;
         if let Some(room) = size.checked_sub(1).filter(|_| !buffer.is_null()) {
@@ -94,7 +93,7 @@ unsafe extern "C" fn spank_setenv(
     // SAFETY: see the top of the file.
     let variable = unsafe { borrowed(name).zip(borrowed(value)) };
     answer(handle, |state, _| {
-        let environment = environment(state)?;
+        let Step { environment, decided, .. } = step(state)?;
         match variable.ok_or(Error::BadArgument)? {
             ([], _) => Err(Error::BadArgument),
             (name, _) if overwrite == 0 && environment.get(name).is_some() => {
@@ -103,6 +102,7 @@ unsafe extern "C" fn spank_setenv(
             (name, value) if name.len() + value.len() >= LONGEST_TEXT => Err(Error::Generic),
             (name, value) => {
                 environment.set(name, value);
+                decided.insert(name.into());
                 Ok(())
             }
         }
@@ -114,7 +114,9 @@ unsafe extern "C" fn spank_unsetenv(handle: *const c_void, name: *const c_char) 
     // SAFETY: see the top of the file.
     let name = unsafe { borrowed(name) };
     answer(handle, |state, _| {
-        environment(state)?.unset(name.ok_or(Error::BadArgument)?);
+        let (step, name) = (step(state)?, name.ok_or(Error::BadArgument)?);
+        step.environment.unset(name);
+        step.decided.insert(name.into());
         Ok(())
     })
 }

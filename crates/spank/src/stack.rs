@@ -1,6 +1,7 @@
 //! The loaded plugins of one context, and calling them in order.
 
-use std::ffi::OsString;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
@@ -95,6 +96,7 @@ impl<'a> Stack<'a> {
             arguments: Strings::new(spec.program.arguments.iter().map(|word| word.as_bytes())),
             wrapper: Vec::new(),
             environment: Environment::new(&environment),
+            decided: BTreeSet::new(),
             tasks: spec.tasks.iter().map(task).collect(),
         });
         let mut stack = Self::load(line, Context::Remote, &facts.stack)?;
@@ -167,6 +169,11 @@ impl<'a> Stack<'a> {
     /// What plugins have done to the step's variables so far.
     pub fn changes(&self) -> Vec<Change> {
         self.with_step(|step| step.environment.changes_since(&self.first_environment))
+    }
+
+    /// Whether a plugin has set or unset the variable.
+    pub fn has_decided(&self, name: &OsStr) -> bool {
+        self.with_step(|step| step.decided.contains(name.as_bytes()))
     }
 
     /// In a task: calls `task_init` with the task's own variables, and returns them changed.

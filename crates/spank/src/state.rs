@@ -1,5 +1,6 @@
 //! What the functions that plugins call can see. The lock is never held while a plugin runs.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsString, c_int, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -60,6 +61,8 @@ pub(crate) struct Step {
     /// What plugins have put before the task's command.
     pub wrapper: Vec<OsString>,
     pub environment: Environment,
+    /// The variables that plugins have set or unset, also where that changed nothing.
+    pub decided: BTreeSet<Vec<u8>>,
     pub tasks: Vec<Task>,
 }
 

@@ -12,7 +12,7 @@ SPANK_PLUGIN(preparer, 1);
 
 enum { JOIN_SESSION_KEYRING = 1, SESSION_KEYRING = -3 };
 
-/* A private /tmp, a token and a variable. With an argument, that directory becomes the root. */
+/* A private /tmp, a token and a variable for one that goes. With an argument, that directory becomes the root. */
 int slurm_spank_init_post_opt(spank_t spank, int count, char **words)
 {
     if (!spank_remote(spank))
@@ -21,6 +21,7 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **words)
     syscall(SYS_add_key, "user", "site-token", "x", 1, SESSION_KEYRING);
     int failed = unshare(CLONE_NEWNS) || mount("", "/", "", MS_REC | MS_SLAVE, "")
         || mount("/var/private", "/tmp", "", MS_BIND, "") || (count && chroot(words[0]))
+        || spank_unsetenv(spank, "UNPREPARED")
         || spank_setenv(spank, "PREPARED", "yes", 1) || setenv("PREPARED", "yes", 1);
     return -failed;
 }

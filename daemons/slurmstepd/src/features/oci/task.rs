@@ -14,6 +14,7 @@ use slurmd_sys::child::Child;
 
 use super::runtime::{Runtime, read_bundle};
 use super::{about, supervisor};
+use crate::features::spank;
 use crate::lifecycle::Kind;
 use crate::step::Step;
 use crate::task::{Environment, find_program, say};
@@ -39,6 +40,7 @@ pub fn load(
     let has_login = step.spec.batch.as_ref().is_some_and(|it| it.login_environment.is_some());
     // What Slurm, PAM or a plugin has set on this node stands above the bundle.
     let gives_way = |name: &OsString| match (environment.get(name), submitted.get(name)) {
+        _ if spank::has_decided(step, name) => false,
         (None, _) => true,
         _ if !config.overrides_variables || slurmd_oci::is_slurms(name) => false,
         (_, None) => has_login,

@@ -185,6 +185,10 @@ impl Callbacks {
         self.stack.borrow().iter().flat_map(Stack::changes).collect()
     }
 
+    pub fn has_decided(&self, name: &OsStr) -> bool {
+        self.stack.borrow().iter().any(|stack| stack.has_decided(name))
+    }
+
     pub fn init_task_as_root(&self, task: usize) -> bool {
         self.placing.take();
         self.stack.borrow().iter().for_each(|stack| stack.note_pid(task, process::id()));

@@ -2,7 +2,7 @@
 
 mod callbacks;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 
 use async_trait::async_trait;
@@ -27,6 +27,11 @@ const JOB_FAILURE: ReturnCode = ReturnCode(3012);
 
 #[derive(Default)]
 pub struct Plugins(Callbacks);
+
+/// Whether a plugin has set or unset that variable of the job.
+pub fn has_decided(step: &Step, name: &OsStr) -> bool {
+    super::find::<Plugins>(step).is_some_and(|plugins| plugins.0.has_decided(name))
+}
 
 #[async_trait(?Send)]
 impl Feature for Plugins {
