@@ -16,7 +16,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
-use std::{io, process};
+use std::{io, panic, process};
 
 pub use echo::echo;
 use escape::OneLine;
@@ -34,6 +34,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 /// Slurm's level for ordinary messages. 0 is quiet and 9 the most detailed.
 pub const INFO: u8 = 3;
+const ERROR: u8 = 2;
 /// For each of the file and standard error.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -55,7 +56,7 @@ pub struct Outputs {
 static PROGRAM: OnceLock<&str> = OnceLock::new();
 static MOST_DETAILED: AtomicU8 = AtomicU8::new(0);
 static SINKS: Mutex<Option<Sinks>> = Mutex::new(None);
-/// The process that last logged. In a copy of it, a thread that is gone may hold a lock.
+/// The process that last logged or configured. In a copy of it, a thread that is gone may hold a lock.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Default)]
@@ -78,8 +79,10 @@ pub fn configure(program: &'static str, outputs: Outputs) {
     PROGRAM.get_or_init(|| {
         let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
         slurmd_sys::daemon::at_exit(flush_at_exit);
+        log_panics();
         program
     });
+    OWNER.store(process::id(), Ordering::Relaxed);
     MOST_DETAILED.store(
         outputs.file_level.max(outputs.stderr_level).max(outputs.syslog_level),
         Ordering::Relaxed,
@@ -94,6 +97,18 @@ pub fn configure(program: &'static str, outputs: Outputs) {
         Some(path) => Stream::open(&mut sinks.file, &path)
             .unwrap_or_else(|cause| sinks.cannot_open(&path, &cause)),
     }
+}
+
+/// Nobody reads a slurmstepd's standard error, and a task that panics just ends.
+fn log_panics() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        // The panic may be the log's own.
+        if OWNER.load(Ordering::Relaxed) == process::id() && SINKS.try_lock().is_ok() {
+            write(ERROR, &info.to_string());
+        }
+        usual(info);
+    }));
 }
 
 /// The log file, if it has taken nothing for 2 s although lines wait.
@@ -135,7 +150,7 @@ pub fn local_time_at(milliseconds: i64, format: &str) -> String {
 /// Slurm's level, its label and the syslog priority.
 fn severity(level: Level) -> (u8, &'static str, u8) {
     match level {
-        Level::ERROR => (2, "error: ", 3),
+        Level::ERROR => (ERROR, "error: ", 3),
         Level::WARN => (INFO, "warning: ", 4),
         Level::INFO => (INFO, "", 6),
         Level::DEBUG => (5, "debug:  ", 7),
