@@ -54,17 +54,13 @@ pub fn feed(sink: Sink) -> io::Result<Input> {
 }
 
 /// Until the client hangs up.
-pub async fn listen(mut srun: ReadHalf<Stream>, inputs: &[Input], answers: Option<&Connection>) {
+pub async fn listen(srun: ReadHalf<Stream>, inputs: &[Input], answers: Option<&Connection>) {
     let note = |error| answers.into_iter().for_each(|connection| connection.note_error(&error));
-    // The buffer is made only for an srun that has something to say.
-    let first = match srun.read_u8().await {
-        Ok(first) => [first],
-        Err(error) => return note(error),
-    };
-    let mut srun = first.chain(BufReader::with_capacity(BATCH_FRAMES << 10, srun));
-    let (mut header, mut full_frames) = ([0; IoHeader::SIZE], 0_usize);
+    // Most steps get only the end of their input. A buffer of one byte never keeps any.
+    let mut srun = BufReader::with_capacity(1, srun);
+    let (mut header, mut full_frames, mut is_buffered) = ([0; IoHeader::SIZE], 0_usize, false);
     loop {
-        if full_frames >= BULK_FRAMES && srun.get_ref().1.buffer().is_empty() {
+        if full_frames >= BULK_FRAMES && srun.buffer().is_empty() {
             sleep(PAUSE).await;
         }
         if let Err(error) = srun.read_exact(&mut header).await {
@@ -87,6 +83,10 @@ pub async fn listen(mut srun: ReadHalf<Stream>, inputs: &[Input], answers: Optio
         }
         full_frames =
             if data.len() == IoHeader::MAX_DATA { full_frames.saturating_add(1) } else { 0 };
+        if full_frames > 0 && !is_buffered {
+            (srun, is_buffered) =
+                (BufReader::with_capacity(BATCH_FRAMES << 10, srun.into_inner()), true);
+        }
         let data = Rc::from(data);
         for (task, input) in inputs {
             if header.kind == IoKind::AllStdin

@@ -278,9 +278,8 @@ impl Io {
             );
         };
         let srun = async {
-            if let exits = self.held_exits.take()
-                && !exits.is_empty()
-            {
+            let exits = self.held_exits.take();
+            if !exits.is_empty() {
                 // srun stops waiting for them two seconds later, and would then exit with 0.
                 let _ = timeout(step.rest_of_kill_wait(), self.outlast_srun()).await;
                 let _ = timeout(LAST_CALL, step.send_exits(exits)).await;
