@@ -95,7 +95,7 @@ fn traced_step() -> (Vec<String>, Vec<String>) {
     let said = step.stderr.lines().filter_map(|line| Some(line[line.find("_init ")?..].to_owned()));
     // `task_post_fork` runs beside the task's first callback.
     let mut lines = Vec::from_iter(trace.lines().map(String::from));
-    lines.sort();
+    lines.sort_by_key(|line| line.contains("task_post_fork"));
     (lines, said.collect())
 }
 

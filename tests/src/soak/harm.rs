@@ -125,7 +125,7 @@ impl Harm {
                 kill(pid, Signal::HUP);
                 // Or the next fault would meet the new slurmd's start.
                 let moved = format!("[ /proc/{pid}/exe -ef /usr/sbin/slurmd ]");
-                root(&format!("timeout 20 sh -c 'until {moved}; do sleep 0.05; done'; true"));
+                until("the new slurmd", || sh(&moved).user("root").run().status == 0);
                 site.expect_answer(node);
             }
             Fault::KillStepd | Fault::StopStepd => {
