@@ -42,6 +42,9 @@ pub struct Rule {
     name: Whole,
     stock: Option<Whole>,
     ours: Option<Whole>,
+    /// For a line that comes more often here than on stock.
+    #[serde(default)]
+    more_often: bool,
     /// It takes a race, so no example is sure to show it.
     #[serde(default)]
     pub at_times: bool,
@@ -98,10 +101,12 @@ impl Rule {
     pub fn explains(&self, difference: &Difference) -> bool {
         let fits =
             |pattern: &Option<Whole>, text| pattern.as_ref().is_none_or(|p| p.0.is_match(text));
+        let count = |text: &str| text.parse::<usize>().unwrap_or(0);
         fits(&self.place, &difference.place)
             && self.name.0.is_match(&difference.name)
             && fits(&self.stock, &difference.stock)
             && fits(&self.ours, &difference.ours)
+            && (!self.more_often || count(&difference.ours) > count(&difference.stock))
     }
 
     /// Tells it from the other rules of its entry.
