@@ -19,7 +19,7 @@ const PLANTED: [(&str, &str); 7] = [
 ];
 
 /// Each has shown a fault of ours.
-const FOUND: [&str; 12] = [
+const FOUND: [&str; 14] = [
     "trixie pam=limits propagation=none spank=watches",
     "trixie scripts=all gres=gpus gpus=per-task shape=two-tasks",
     "trixie spank=watches gres=gpus gpus=gres cpus=per-gpu",
@@ -30,6 +30,8 @@ const FOUND: [&str; 12] = [
     "trixie prolog-flags=contain mounts=entire-step spank=contained launcher=sbatch-srun scripts=all service=tuned",
     "trixie tracking=linuxproc task=cgroup constrain=cores spank=watches",
     "trixie scripts=node ending=failure",
+    "testing spank=acts container=bundle",
+    "trixie select=core-memory prolog-flags=x11 steps=manager shape=arbitrary sharing=core-spec",
     "trixie task=cgroup constrain=ram select=core-memory reserved=memory spank=watches",
     "trixie task=cgroup constrain=ram select=core-memory memory=node scripts=all ending=oom-kill-step",
 ];

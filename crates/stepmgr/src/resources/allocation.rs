@@ -45,6 +45,8 @@ pub struct Allocation {
     next_turns: Vec<usize>,
     /// Of the nodes that are present, as is `cpus_on_each_node`.
     pub total_cpus: u64,
+    /// The job holds more than steps can have, as with `--core-spec`.
+    pub has_spare_cpus: bool,
     /// The CPUs for tasks, where each node has as many.
     pub cpus_on_each_node: Option<u32>,
     /// The job's `--mem`.
@@ -153,6 +155,7 @@ impl Allocation {
             is_ranked,
             next_turns,
             total_cpus: 0,
+            has_spare_cpus: false,
             cpus_on_each_node: None,
             memory_per_node: Some(details.memory)
                 .filter(|memory| (1..MEM_PER_CPU).contains(memory)),
@@ -171,6 +174,7 @@ impl Allocation {
             max_tasks_per_node: site.max_tasks_per_node.into(),
         };
         allocation.recount();
+        allocation.has_spare_cpus = u64::from(job.total_cpus) > allocation.total_cpus;
         Ok(allocation)
     }
 

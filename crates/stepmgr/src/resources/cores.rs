@@ -74,6 +74,7 @@ impl Trial<'_> {
         let taken = &self.taken(grant.job_node).cores;
         let fills_job = !demand.overcommit
             && size.cpus == self.job.total_cpus
+            && !self.job.has_spare_cpus
             && demand.tasks_per_core.is_none_or(|n| Some(n) == self.job.threads_per_core);
         if fills_job {
             return taken.is_empty().then(|| node.cores.clone()).ok_or(Shortage::Cpus.refusal());

@@ -28,6 +28,16 @@ fn a_whole_step_has_its_nodes_alone() {
     assert_eq!(job.run("whole overlap").cpu_count(), 8);
 }
 
+/// Such is a job with `--core-spec` and an arbitrary distribution.
+#[test]
+fn a_step_gets_no_more_cores_than_the_job_s_cpus() {
+    let mut records = records(&[(1, 8, 1)]);
+    records.job.total_cpus = 8;
+    let resources = records.job.resources.as_mut().unwrap();
+    (resources.cpus, resources.usable_cpus.0) = (vec![2], vec![(2, 1)]);
+    assert_eq!(cores(under(Version::V26_05, &records).run("n=2")), [0, 1]);
+}
+
 #[test]
 fn a_core_is_not_split_between_steps() {
     let mut job = job(&[(1, 2, 2)]);
