@@ -12,7 +12,7 @@ SPANK_PLUGIN(preparer, 1);
 
 enum { JOIN_SESSION_KEYRING = 1, SESSION_KEYRING = -3 };
 
-/* A private /tmp, a token and a variable for one that goes. With an argument, that directory becomes the root. */
+/* A private /tmp, a token, one variable set and one unset. With an argument, that directory becomes the root. */
 int slurm_spank_init_post_opt(spank_t spank, int count, char **words)
 {
     if (!spank_remote(spank))
